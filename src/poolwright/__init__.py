@@ -1,0 +1,1 @@
+"""Pooling and im2col on generated SIMD and GPU kernels."""

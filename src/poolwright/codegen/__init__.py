@@ -1,0 +1,1 @@
+"""The kernel builder and its printers, which know nothing of pooling."""

@@ -1,0 +1,1 @@
+"""Descriptions of tensors and windows. No LLVM and no devices here."""

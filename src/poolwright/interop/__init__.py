@@ -1,0 +1,1 @@
+"""Adapters for the array types of other libraries."""

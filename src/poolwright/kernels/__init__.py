@@ -1,0 +1,1 @@
+"""Reducers, schedules, and the registry that pairs them with a problem."""
