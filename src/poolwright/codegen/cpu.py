@@ -1,0 +1,35 @@
+"""The frame of a CPU kernel: its arguments, and the text of the finished function."""
+
+from poolwright.codegen.builder import Builder
+from poolwright.codegen.llvm import LlvmPrinter
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import ADDRESS, I64, U8, Type
+from poolwright.codegen.values import Pointer, Value
+
+
+class CpuKernel(Builder):
+    """A function that does the units of work from `first` up to `last`."""
+
+    printer: LlvmPrinter
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target, LlvmPrinter(target))
+        self.scratch = Pointer(self, "%scratch", U8)
+        self.first = Value(self, "%first", I64)
+        self.last = Value(self, "%last", I64)
+
+    def buffer(self, number: int, type: Type) -> Pointer:
+        return Pointer(self, (Pointer(self, "%buffers", ADDRESS) + number).load().ref, type)
+
+    def parameter(self, number: int) -> Value:
+        return (Pointer(self, "%parameters", I64) + number).load()
+
+    def text(self) -> str:
+        # Without "no-builtins" LLVM turns loops into calls to memset, which nothing would link.
+        # A stack probe is a call too. The width keeps AVX-512 vectors whole.
+        signature = (
+            "void @kernel_main(ptr noalias %buffers, ptr noalias %parameters, ptr noalias %scratch,"
+            ' i64 %first, i64 %last) nounwind "no-builtins" "no-stack-arg-probe"'
+            f' "min-legal-vector-width"="{8 * self.target.vector_bytes}"'
+        )
+        return self.printer.module(self.printer.function(signature))
