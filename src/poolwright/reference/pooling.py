@@ -1,0 +1,178 @@
+"""The pooling functions.
+
+`**window` takes `stride`, `padding`, `dilation`, `ceil_mode`, `layout`, `nodata`, `min_count`,
+`empty`, `quant` and `out_quant`; the adaptive functions take those from `layout` on.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from poolwright.core.errors import ValidationError
+from poolwright.reference.numbers import Array
+from poolwright.reference.reductions import Cells, indexed_axes
+from poolwright.reference.windows import adaptive_windows, per_axis, pooled_axes, sliding_windows
+
+
+def _sliding(
+    x: Any,
+    kernel: Any,
+    *,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool | str = False,
+    layout: str | None = None,
+    **values: Any,
+) -> Cells:
+    windows = sliding_windows(
+        np.shape(x),
+        kernel,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        layout=layout,
+    )
+    return Cells(x, windows, layout, **values)
+
+
+def _adaptive(x: Any, size: Any, *, layout: str | None = None, **values: Any) -> Cells:
+    return Cells(x, adaptive_windows(np.shape(x), size, layout), layout, **values)
+
+
+def max_pool(
+    x: Any,
+    kernel: Any,
+    *,
+    return_indices: bool | str = False,
+    index_dtype: Any = "int64",
+    **window: Any,
+) -> Any:
+    """The largest cell of each window."""
+    return _sliding(x, kernel, **window).extreme(True, return_indices, index_dtype)
+
+
+def min_pool(
+    x: Any,
+    kernel: Any,
+    *,
+    return_indices: bool | str = False,
+    index_dtype: Any = "int64",
+    **window: Any,
+) -> Any:
+    """The smallest cell of each window."""
+    return _sliding(x, kernel, **window).extreme(False, return_indices, index_dtype)
+
+
+def avg_pool(
+    x: Any,
+    kernel: Any,
+    *,
+    count_include_pad: bool = False,
+    divisor: int | None = None,
+    rounding: str = "half_away",
+    dtype: Any = None,
+    **window: Any,
+) -> Any:
+    """The sum of each window over `divisor`, or else over its number of cells."""
+    return _sliding(x, kernel, **window).mean(count_include_pad, divisor, rounding, dtype)
+
+
+def sum_pool(x: Any, kernel: Any, *, dtype: Any = None, **window: Any) -> Any:
+    """The sum of each window."""
+    return _sliding(x, kernel, **window).sum(dtype)
+
+
+def lp_pool(
+    x: Any,
+    kernel: Any,
+    *,
+    p: float = 2,
+    mean: bool = False,
+    count_include_pad: bool = False,
+    dtype: Any = None,
+    **window: Any,
+) -> Any:
+    """The p-th root of the sum, or the mean, of |x|^p."""
+    return _sliding(x, kernel, **window).lp(p, mean, count_include_pad, dtype)
+
+
+def mode_pool(x: Any, kernel: Any, **window: Any) -> Any:
+    """The most frequent value of each window; the smallest wins a tie."""
+    return _sliding(x, kernel, **window).mode()
+
+
+def adaptive_avg_pool(
+    x: Any, size: Any, *, rounding: str = "half_away", dtype: Any = None, **window: Any
+) -> Any:
+    """Output i is the mean of cells floor(i * I / O) up to ceil((i + 1) * I / O)."""
+    return _adaptive(x, size, **window).mean(False, None, rounding, dtype)
+
+
+def adaptive_max_pool(
+    x: Any,
+    size: Any,
+    *,
+    return_indices: bool | str = False,
+    index_dtype: Any = "int64",
+    **window: Any,
+) -> Any:
+    """Output i is the largest of cells floor(i * I / O) up to ceil((i + 1) * I / O)."""
+    return _adaptive(x, size, **window).extreme(True, return_indices, index_dtype)
+
+
+def pyramid(
+    x: Any,
+    factor: Any = 2,
+    *,
+    levels: int | None = None,
+    op: str = "avg",
+    layout: str | None = None,
+    nodata: Any = None,
+) -> list[Any]:
+    """Ever smaller levels, each pooled from the one before: `levels`, or until none is smaller."""
+    pool: Any = {
+        "avg": avg_pool,
+        "max": max_pool,
+        "min": min_pool,
+        "sum": sum_pool,
+        "mode": mode_pool,
+    }[op]
+    options = {"rounding": "half_even"} if op == "avg" else {}
+    axes = pooled_axes(layout, np.ndim(x))
+    shrinking = [a for a, f in zip(axes, per_axis(factor, len(axes)), strict=True) if f > 1]
+    result: list[Any] = []
+    while len(result) != levels and any(np.shape(x)[axis] > 1 for axis in shrinking):
+        x = pool(x, factor, ceil_mode=True, layout=layout, nodata=nodata, **options)
+        result.append(x)
+    return result
+
+
+def max_unpool(
+    values: Any,
+    indices: Any,
+    shape: tuple[int, ...],
+    *,
+    layout: str | None = None,
+    index_kind: str = "spatial",
+) -> Array:
+    """Zeros of `shape`, with the values at their indices. The last of duplicates wins."""
+    values, indices = np.asarray(values), np.asarray(indices)
+    result = np.zeros(shape, values.dtype.newbyteorder("="))
+    used = indices != np.array(-1).astype(indices.dtype)
+    if not used.any():
+        return result
+    axes = indexed_axes(index_kind, layout, len(shape))
+    own = np.array(np.nonzero(used))
+    target = own.copy()
+    try:
+        target[axes] = np.unravel_index(indices[used], [shape[axis] for axis in axes])
+    except ValueError as error:
+        raise ValidationError("an index is out of range") from error
+    moved = np.nonzero((target != own).any(1))[0]
+    if layout is not None and not set(moved) <= set(pooled_axes(layout, len(shape))):
+        raise ValidationError("an index is outside its own plane")
+    cells, from_end = np.unique(np.ravel_multi_index(target, shape)[::-1], return_index=True)
+    result.reshape(-1)[cells] = values[used][::-1][from_end]
+    return result

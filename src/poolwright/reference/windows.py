@@ -1,0 +1,112 @@
+"""Which cells each window holds."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poolwright.core.errors import ValidationError
+from poolwright.reference.numbers import Array
+
+
+def letters(layout: str | None, rank: int) -> str:
+    """One capital per axis. Without a layout every axis is pooled."""
+    return "X" * rank if layout is None else layout.upper()
+
+
+def pooled_axes(layout: str | None, rank: int) -> list[int]:
+    return [axis for axis, letter in enumerate(letters(layout, rank)) if letter in "DHWZYX"]
+
+
+def per_axis(argument: Any, axes: int) -> list[Any]:
+    return list(argument) if isinstance(argument, list | tuple | np.ndarray) else [argument] * axes
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Tables shaped (*result, taps), with the taps of a window in row-major order."""
+
+    position: Array  # flat position of the tap in the input; meaningless unless it is real
+    real: Array  # the tap is a cell of the input
+    padding: Array  # the tap is in declared padding, and not past it
+
+    def gather(self, x: Array) -> Array:
+        return x.reshape(-1)[self.position]
+
+
+def sliding_windows(
+    shape: tuple[int, ...],
+    kernel: Any,
+    *,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool | str = False,
+    layout: str | None = None,
+) -> Windows:
+    axes = pooled_axes(layout, len(shape))
+    if isinstance(kernel, str):  # "global"
+        kernel = [shape[axis] for axis in axes]
+    arguments = kernel, kernel if stride is None else stride, dilation, padding
+    tables = {
+        axis: _slide(shape[axis], int(k), int(s), int(d), pads, ceil_mode)
+        for axis, k, s, d, pads in zip(
+            axes, *(per_axis(argument, len(axes)) for argument in arguments), strict=True
+        )
+    }
+    return _combine(shape, tables)
+
+
+def adaptive_windows(shape: tuple[int, ...], size: Any, layout: str | None) -> Windows:
+    axes = pooled_axes(layout, len(shape))
+    tables = {}
+    for axis, count in zip(axes, per_axis(size, len(axes)), strict=True):
+        length = shape[axis]
+        count = length if count is None else count
+        i = np.arange(count)[:, None]
+        start, stop = i * length // count, -(-(i + 1) * length // count)
+        cell = start + np.arange((stop - start).max())
+        tables[axis] = cell, cell < stop
+    return _combine(shape, tables)
+
+
+def _slide(
+    length: int, kernel: int, stride: int, dilation: int, padding: Any, ceil_mode: bool | str
+) -> tuple[Array, Array]:
+    """The cell under each (window, tap) of one axis, and whether the padded axis reaches it."""
+    span = dilation * (kernel - 1) + 1
+    if not isinstance(padding, str):
+        before, after = (int(pad) for pad in per_axis(padding, 2))
+    elif padding == "valid":
+        before = after = 0
+    else:
+        total = max(0, (-(-length // stride) - 1) * stride + span - length)
+        before = total // 2 if padding == "same" else total - total // 2
+        after, ceil_mode = total - before, False
+
+    room = length + before + after - span
+    count = (-(-room // stride) if ceil_mode else room // stride) + 1
+    if ceil_mode and ceil_mode != "keep" and (count - 1) * stride >= length + before:
+        count -= 1
+    if count < 1 or length < 1:
+        raise ValidationError(f"no window of span {span} fits an axis of {length} cells")
+    cell = np.arange(count)[:, None] * stride - before + np.arange(kernel) * dilation
+    return cell, cell < length + after
+
+
+def _combine(shape: tuple[int, ...], tables: dict[int, tuple[Array, Array]]) -> Windows:
+    """The outer product of the axes' tables. A carried axis has one tap per window."""
+    rank = len(shape)
+    position, real, reached = np.array(0), np.array(True), np.array(True)
+    for axis, length in enumerate(shape):
+        cell, within = tables.get(axis, (np.arange(length)[:, None], np.ones((length, 1), bool)))
+        spread = [1] * (2 * rank)
+        spread[axis], spread[rank + axis] = cell.shape
+        cell = cell.reshape(spread)
+        position = position * length + cell.clip(0, length - 1)
+        real = real & (cell >= 0) & (cell < length)
+        reached = reached & within.reshape(spread)
+    flat = (*position.shape[:rank], math.prod(position.shape[rank:]))
+    real, reached = real.reshape(flat), reached.reshape(flat)
+    return Windows(position.reshape(flat), real & reached, ~real & reached)
