@@ -1,0 +1,119 @@
+"""Options and fixtures for the whole suite: devices, a seeded generator and an empty kernel cache."""
+
+import functools
+import os
+import tempfile
+import zlib
+
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+import poolwright as pw  # noqa: E402
+
+KINDS = ("cpu", "opencl", "cuda")
+# Compiling for OpenCL on a CPU takes about ten times as long as our own compiling does.
+SAMPLE_ON_CPU_OPENCL = 0.05
+
+
+def pytest_addoption(parser):
+    def kinds(text):
+        return [kind for kind in text.split(",") if kind]
+
+    group = parser.getgroup("poolwright")
+    group.addoption(
+        "--devices",
+        type=kinds,
+        default=os.environ.get("POOLWRIGHT_TEST_DEVICES", ",".join(KINDS)),
+        help="devices to test if present (POOLWRIGHT_TEST_DEVICES; default cpu,opencl,cuda)",
+    )
+    group.addoption(
+        "--require-devices",
+        type=kinds,
+        default=os.environ.get("POOLWRIGHT_REQUIRE_DEVICES", ""),
+        help="devices whose absence is a failure (POOLWRIGHT_REQUIRE_DEVICES)",
+    )
+    group.addoption(
+        "--sample",
+        type=float,
+        help="share of the `device` tests to run on OpenCL and CUDA "
+        f"(default 1, or {SAMPLE_ON_CPU_OPENCL} where OpenCL runs on a CPU)",
+    )
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # xdist's workers share their parent's cache
+        cache = tempfile.TemporaryDirectory(prefix="poolwright-", ignore_cleanup_errors=True)
+        config.add_cleanup(cache.cleanup)
+        os.environ["POOLWRIGHT_CACHE_DIR"] = cache.name
+    for kind in config.option.devices + config.option.require_devices:
+        if kind not in KINDS:
+            raise pytest.UsageError(f"unknown device {kind!r}: choose from {', '.join(KINDS)}")
+    for kind in config.option.require_devices:
+        if kind not in chosen_devices(config):
+            raise pytest.UsageError(f"the required device {kind!r} is absent or not chosen")
+
+
+@functools.cache
+def is_present(kind):
+    return kind == "cpu" or any(str(device).startswith(kind) for device in pw.devices())
+
+
+def chosen_devices(config):
+    return [kind for kind in config.option.devices if is_present(kind)]
+
+
+@functools.cache
+def share_to_run(config, kind):
+    if kind != "cpu" and config.option.sample is not None:
+        return config.option.sample
+    if kind == "opencl":
+        import pyopencl as cl
+
+        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+        if all(device.type & cl.device_type.CPU for device in devices):
+            return SAMPLE_ON_CPU_OPENCL
+    return 1
+
+
+def pytest_generate_tests(metafunc):
+    own = any("device" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "device" in metafunc.fixturenames and not own:
+        metafunc.parametrize("device", chosen_devices(metafunc.config), indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Keeps a fixed sample of a slow device's tests, with at least one from each file."""
+    kept, dropped, seen = [], [], set()
+    for item in items:
+        kind = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        shared = isinstance(kind, str) and kind in chosen_devices(config)
+        drawn = not shared or zlib.crc32(item.nodeid.encode()) < share_to_run(config, kind) * 2**32
+        (kept if drawn or (item.path, kind) not in seen else dropped).append(item)
+        seen.add((item.path, kind if shared else None))
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    def state(kind):
+        if kind not in config.option.devices:
+            return "skipped (not chosen)"
+        if not is_present(kind):
+            return "skipped (absent)"
+        share = share_to_run(config, kind)
+        return "tested" if share >= 1 else f"tested on a {share:.0%} sample (--sample 1 for all)"
+
+    terminalreporter.write_line("devices: " + "; ".join(f"{k} {state(k)}" for k in KINDS))
+
+
+@pytest.fixture
+def device(request):
+    """The name of each chosen device that is present, for the `device=` keyword."""
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,142 @@
+"""Judges a result by what poolwright promises: equality where it is exact, else an error bound."""
+
+import numpy as np
+import pytest
+
+import poolwright as pw
+from poolwright import reference
+from poolwright.reference.numbers import from_float, is_float
+
+# Of the sum of magnitudes. The second is the same number of float64 roundings.
+FLOAT32_BOUND, FLOAT64_BOUND = 1e-5, 2e-14
+CODE_SLACK = 0.01  # a requantised result is within 0.51 of a code
+SELECTING = ("max_pool", "min_pool", "mode_pool", "adaptive_max_pool", "max_unpool", "im2col")
+ABOUT_STORAGE = ("nodata", "empty", "quant", "out_quant", "dtype", "rounding", "return_indices")
+
+
+def check(name, x, *args, device=None, **options):
+    """Calls `poolwright.<name>`, judges the result against the reference, and returns it."""
+    return check_call(
+        lambda: getattr(pw, name)(x, *args, device=device, **options), name, x, *args, **options
+    )
+
+
+def check_call(call, name, x, *args, **options):
+    """`call()` must do what the reference does: the same result, or a refusal (None)."""
+    try:
+        expected = getattr(reference, name)(x, *args, **options)
+    except pw.ValidationError:
+        with pytest.raises(pw.ValidationError):
+            call()
+        return None
+    actual = call()
+    _judge(actual, expected, name, x, args, options)
+    return actual
+
+
+def assert_conforms(actual, name, x, *args, **options):
+    """`actual` is a right answer to `poolwright.<name>(x, *args, **options)`."""
+    _judge(actual, getattr(reference, name)(x, *args, **options), name, x, args, options)
+
+
+def assert_same(actual, expected):
+    """The same type, shape, mask and values. NaN equals NaN, and 0.0 equals -0.0."""
+    if isinstance(expected, tuple | list):
+        for part, expected_part in zip(actual, expected, strict=True):
+            assert_same(part, expected_part)
+    else:
+        _report(_differing(actual, expected), actual, expected)
+
+
+def _judge(actual, expected, name, x, args, options):
+    if isinstance(expected, tuple):
+        assert_same(actual[1], expected[1])
+        actual, expected = actual[0], expected[0]
+    if isinstance(expected, list):
+        return assert_same(actual, expected)
+    wrong = _differing(actual, expected)
+    if wrong.any() and not _is_exact(name, np.asarray(x).dtype, expected.dtype, options):
+        with np.errstate(all="ignore"):
+            low, high = _interval(name, x, args, options, expected.dtype)
+            values = _plain(actual)
+            wrong &= ~np.ma.filled((low <= values) & (values <= high), False)
+    return _report(wrong, actual, expected)
+
+
+def _is_exact(name, source, result, options):
+    quant, out_quant = options.get("quant"), options.get("out_quant")
+    if out_quant and out_quant.scale != quant.scale:
+        return False
+    inexact = name == "lp_pool" or options.get("weights") is not None
+    return name in SELECTING or not (inexact or is_float(source) or is_float(result))
+
+
+def _interval(name, x, args, options, result):
+    """The least and greatest acceptable results; masked or NaN where only equality will do."""
+    wide = "float64" in (np.asarray(x).dtype.name, result.name)
+    share = FLOAT64_BOUND if wide else FLOAT32_BOUND
+    function, real = getattr(reference, name), _real_values(name, x, options)
+    plain = {key: value for key, value in options.items() if key not in ABOUT_STORAGE}
+    exact = function(real, *args, **plain)
+    if name == "lp_pool":  # a root below 1 magnifies the error of the sum
+        size = exact * max(1, 1 / options.get("p", 2))
+        share = 1e-12 if wide else share
+    elif name == "conv":
+        size = function(abs(real), *(a if a is None else abs(a) for a in args), **plain)
+    else:
+        size = function(abs(real), *args, **plain)
+    mask, exact = np.ma.getmaskarray(exact), np.ma.getdata(exact)
+    bound = share * np.minimum(np.ma.getdata(size), np.finfo(float).max)
+    bound += float(np.finfo("float64" if wide else "float32").smallest_subnormal)
+
+    quant = options.get("out_quant") or options.get("quant")
+    if quant and not is_float(result):
+        exact, bound = exact / quant.scale + quant.zero_point, CODE_SLACK
+    step = {"floor": np.floor, "trunc": np.trunc}.get(options.get("rounding"), np.positive)
+    step = np.positive if is_float(result) else step
+    return [
+        np.ma.MaskedArray(_plain(from_float(step(end), result)), mask)
+        for end in (exact - bound, exact + bound)
+    ]
+
+
+def _real_values(name, x, options):
+    """x in float64, dequantised, with its absent cells masked."""
+    data, quant, nodata = np.ma.getdata(x), options.get("quant"), options.get("nodata")
+    real = data.astype(float)
+    if quant:
+        real = (real - quant.zero_point) * quant.scale
+    if nodata is None and not np.ma.isMaskedArray(x):
+        return real
+    absent = np.ma.getmaskarray(x)
+    if nodata is not None:
+        absent = absent | (
+            np.isnan(real) if nodata != nodata else data == np.array(nodata, data.dtype)
+        )
+    return np.ma.MaskedArray(real, absent)
+
+
+def _plain(array):
+    data = np.ma.getdata(array)
+    with np.errstate(invalid="ignore"):
+        return data.astype(float) if is_float(data.dtype) else data
+
+
+def _differing(actual, expected):
+    assert isinstance(actual, np.ndarray), f"the result is a {type(actual)}"
+    assert actual.shape == expected.shape, f"shape {actual.shape}, not {expected.shape}"
+    assert actual.dtype == expected.dtype, f"dtype {actual.dtype}, not {expected.dtype}"
+    assert np.ma.isMaskedArray(actual) == np.ma.isMaskedArray(expected), "only one is masked"
+    mask = np.ma.getmaskarray(expected)
+    _report(np.ma.getmaskarray(actual) != mask, np.ma.getmaskarray(actual), mask, "masks")
+    a, b = _plain(actual), _plain(expected)
+    return (a != b) & ((a == a) | (b == b)) & ~mask
+
+
+def _report(wrong, actual, expected, what="cells"):
+    if wrong.any():
+        first = tuple(int(i) for i in np.argwhere(wrong)[0])
+        raise AssertionError(
+            f"{wrong.sum()} of {wrong.size} {what} differ; "
+            f"at {first} of {wrong.shape}: {actual[first]!r}, not {expected[first]!r}"
+        )
