@@ -1,0 +1,115 @@
+"""LLVM text to assembly, to object code, and to loaded machine code."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from poolwright.codegen.target import Target
+from poolwright.core.errors import DeviceError
+from poolwright.runtime.lock import LOCK, inner_locks
+from poolwright.runtime.symbols import undefined_symbols
+
+__all__ = [
+    "Library",
+    "assembly",
+    "binding",
+    "compile_and_load",
+    "object_code",
+    "undefined_symbols",
+]
+
+
+@functools.cache
+def binding() -> Any:
+    """llvmlite, which is slow to import and so waits until it is needed."""
+    with LOCK:
+        import llvmlite.binding as llvm
+
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        # Finalisers and Numba take llvmlite's own lock without ours.
+        inner_locks.append(llvm.ffi.lib._lock)
+        return llvm
+
+
+def assembly(text: str, target: Target) -> str:
+    with _optimised(text, target) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+def object_code(text: str, target: Target) -> bytes:
+    with _optimised(text, target) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+class Library:
+    """Object code loaded into this process, for as long as this object lives."""
+
+    def __init__(self, code: bytes) -> None:
+        # LLVM would bind a missing symbol to address 0 without a word.
+        if missing := undefined_symbols(code):
+            raise DeviceError(
+                f"generated code needs {', '.join(missing)}, but may call nothing outside "
+                "itself; please report this as a fault in poolwright"
+            )
+        with LOCK:
+            llvm = binding()
+            try:
+                llvm.check_jit_execution()
+            except OSError as error:
+                raise DeviceError(f"this process may not run generated code: {error}") from error
+            machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
+            # llvmlite's memory manager keeps code and constants within reach of each other.
+            with llvm.create_context() as context, llvm.parse_assembly("", context) as blank:
+                self._engine = llvm.create_mcjit_compiler(blank, machine, use_lmm=True)
+                self._engine.remove_module(blank)  # compiling even this would keep 700 KB
+            self._code = code  # the engine reads it in place
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        """Where a function or a global variable lies."""
+        with LOCK:
+            return int(self._engine.get_global_value_address(name))
+
+
+def compile_and_load(text: str, target: Target) -> Library:
+    return Library(object_code(text, target))
+
+
+@functools.lru_cache(maxsize=8)
+def _machine(target: Target) -> Any:
+    llvm = binding()
+    if target.triple != llvm.get_process_triple():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@contextmanager
+def _optimised(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
+    with LOCK:
+        llvm = binding()
+        machine = _machine(target)
+        # A context keeps every type and constant that it has seen, so each module gets its own.
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.triple = target.triple
+            module.data_layout = str(machine.target_data)
+            module.verify()
+            for function in module.functions:
+                if not function.is_declaration:
+                    _simplify(function, machine)
+            yield machine, module
+
+
+def _simplify(function: Any, machine: Any) -> None:
+    """Level-1 clean-up. Schedules choose their own vectors and unrolling."""
+    llvm = binding()
+    with llvm.create_pipeline_tuning_options(speed_level=1) as options:
+        options.loop_unrolling = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            with builder.getFunctionPassManager() as passes:
+                passes.run(function, builder)

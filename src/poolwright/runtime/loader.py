@@ -1,0 +1,23 @@
+"""From `Code` to machine code in this process, through the memory and disk caches."""
+
+import functools
+
+from poolwright.codegen.target import Target
+from poolwright.kernels.program import Code
+from poolwright.runtime import llvm
+from poolwright.runtime.cache import cached_bytes
+from poolwright.runtime.lock import LOCK
+
+LOADED_LIMIT = 512
+
+
+def load(code: Code, target: Target) -> llvm.Library:
+    """The cache may drop the library at any time: hold it for as long as its code may run."""
+    with LOCK:
+        return _load(code, target)
+
+
+@functools.lru_cache(maxsize=LOADED_LIMIT)
+def _load(code: Code, target: Target) -> llvm.Library:
+    key = f"{llvm.binding().llvm_version_info} {target} {code.key}"
+    return llvm.Library(cached_bytes(key, lambda: llvm.object_code(code.text(), target)))

@@ -1,0 +1,138 @@
+"""Descriptions of the host, of any CPU that LLVM can name, and of NVIDIA GPUs."""
+
+import ctypes
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from poolwright.codegen.target import Isa, Target
+from poolwright.core.errors import DeviceError, ValidationError
+from poolwright.runtime import llvm
+from poolwright.runtime.lock import LOCK
+
+# LLVM's loader reads only ELF objects on Windows.
+_TRIPLES = {
+    "linux": ("x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"),
+    "macos": ("x86_64-apple-macosx11.0", "arm64-apple-macosx11.0"),
+    "windows": ("x86_64-pc-windows-msvc-elf", "aarch64-pc-windows-msvc-elf"),
+}
+_HOST_SYSTEM = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
+
+_V3 = {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+# By the name that POOLWRIGHT_ISA takes, best first: our name, LLVM's, and the features needed.
+_X86_LEVELS: dict[str, tuple[Isa, str, set[str]]] = {
+    "avx512": ("avx512", "x86-64-v4", _V4),
+    "avx2": ("avx2", "x86-64-v3", _V3),
+    "baseline": ("sse2", "x86-64", set()),
+}
+_NEON_ONLY = "+neon,+fp-armv8,-sve,-sme"
+
+_AT_HWCAP = 16
+_HWCAP_ASIMDHP = 1 << 10
+
+_PROBE = """
+define void @probe(ptr %bytes, ptr %halves) {
+  %b = load <64 x i8>, ptr %bytes
+  %b2 = add <64 x i8> %b, %b
+  store <64 x i8> %b2, ptr %bytes
+  %h = load <8 x half>, ptr %halves
+  %h2 = fmul <8 x half> %h, %h
+  store <8 x half> %h2, ptr %halves
+  ret void
+}
+"""
+
+
+def host_target() -> Target:
+    """This machine, or the lower x86 level that `POOLWRIGHT_ISA` names."""
+    return _host_target(os.environ.get("POOLWRIGHT_ISA", ""))
+
+
+def named_target(name: str, system: str | None = None) -> Target:
+    """The x86-64 or AArch64 CPU that LLVM calls `name`, under `system` (default: this one's)."""
+    system = system or _HOST_SYSTEM
+    if system not in _TRIPLES:
+        raise ValidationError(f"system={system!r} is unknown; use one of {', '.join(_TRIPLES)}")
+    is_name = isinstance(name, str) and re.fullmatch(r"(?!help$)[a-z][\w.-]{0,40}", name, re.ASCII)
+    found = _probe(name) if is_name else None
+    if found is None:
+        raise ValidationError(
+            f"target={name!r} is not a 64-bit x86 or Arm CPU that LLVM knows; "
+            "use a name such as 'cortex-a53', 'neoverse-n1', 'apple-m1', 'x86-64-v3' or 'znver4'"
+        )
+    isa, half_arithmetic = found
+    x86_triple, arm_triple = _TRIPLES[system]
+    if isa == "neon":
+        return Target(isa, arm_triple, name, _NEON_ONLY, half_arithmetic)
+    return Target(isa, x86_triple, name, "+64bit")
+
+
+def ptx_target(architecture: str = "sm_80") -> Target:
+    """An NVIDIA GPU. The driver compiles PTX for one architecture on any later one."""
+    return Target("ptx", "nvptx64-nvidia-cuda", architecture, half_arithmetic=True)
+
+
+@functools.cache
+def _host_target(forced: str) -> Target:
+    if forced and forced not in _X86_LEVELS:
+        raise ValidationError(
+            f"POOLWRIGHT_ISA={forced!r} is unknown; unset it or use one of {', '.join(_X86_LEVELS)}"
+        )
+    with LOCK:
+        binding = llvm.binding()
+        triple = binding.get_process_triple() + ("-elf" if _HOST_SYSTEM == "windows" else "")
+        cpu = binding.get_host_cpu_name()
+        features = binding.get_host_cpu_features()
+    if triple.startswith(("aarch64", "arm64")):
+        # LLVM's feature list is incomplete here, and under an emulator lacks even NEON.
+        half = _arm_host_has_half_arithmetic()
+        return Target("neon", triple, cpu, f"{_NEON_ONLY},{'+' if half else '-'}fullfp16", half)
+    if not triple.startswith("x86_64"):
+        raise DeviceError(f"poolwright runs on x86-64 and AArch64 CPUs, and this is {triple}")
+    present = {name for name, enabled in features.items() if enabled}
+    levels = [level for level, (_, _, needed) in _X86_LEVELS.items() if needed <= present]
+    if not forced:
+        return Target(_X86_LEVELS[levels[0]][0], triple, cpu, features.flatten())
+    if forced not in levels:
+        raise DeviceError(f"POOLWRIGHT_ISA={forced!r} is beyond this CPU; use {levels[0]!r}")
+    isa, cpu, _ = _X86_LEVELS[forced]
+    return Target(isa, triple, cpu)
+
+
+def _arm_host_has_half_arithmetic() -> bool:
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDHP)
+    return _HOST_SYSTEM == "macos"
+
+
+@functools.lru_cache(maxsize=256)
+def _probe(name: str) -> tuple[Isa, bool] | None:
+    """The instruction set of a CPU and whether it multiplies halves, read from its code.
+
+    LLVM cannot be asked for its names. It warns of one that it does not know, and then uses
+    no vector registers (on x86, only in 32-bit mode).
+    """
+    with LOCK, _warnings_dropped():
+        arm = llvm.assembly(_PROBE, Target("neon", _TRIPLES["linux"][1], name))
+        if ".16b" in arm:
+            return "neon", re.search(r"fmul\s+v\d+\.8h", arm) is not None
+        x86 = llvm.assembly(_PROBE, Target("sse2", "i686-unknown-linux-gnu", name))
+    widest = re.search(r"paddb\s+%([xyz])mm", x86)
+    isas: dict[str, Isa] = {"x": "sse2", "y": "avx2", "z": "avx512"}
+    return (isas[widest[1]], False) if widest else None
+
+
+@contextmanager
+def _warnings_dropped() -> Iterator[None]:
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
