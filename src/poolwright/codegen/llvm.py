@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from poolwright.codegen.printer import Binary, Comparison, Unary
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import ADDRESS, BOOL, F32, Type
+from poolwright.codegen.types import ADDRESS, BOOL, F16, F32, Type
 from poolwright.codegen.values import Pointer, Value
 
 _FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une", "unordered": "uno"}
@@ -36,6 +36,8 @@ def pointer_type(pointer: Pointer) -> str:
 
 def _literal(number: float, type: Type) -> str:
     if type.is_float:
+        if type == F16:
+            return "0xH" + struct.pack(">e", number).hex()
         if type == F32:
             (number,) = struct.unpack("f", struct.pack("f", number))
         return "0x" + struct.pack(">d", number).hex()

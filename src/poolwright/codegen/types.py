@@ -54,7 +54,7 @@ class Type:
 
 I8, I16, I32, I64 = (Type("i", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (Type("u", bits) for bits in (8, 16, 32, 64))
-F32, F64 = Type("f", 32), Type("f", 64)
+F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 BOOL = Type("b", 1)
 ADDRESS = Type("p", 64)
 

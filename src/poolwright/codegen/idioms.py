@@ -1,0 +1,114 @@
+"""Operations for which some targets have one instruction that LLVM would not find unaided."""
+
+from collections.abc import Callable
+
+from poolwright.codegen.llvm import overload_suffix
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import F32, I32, I64, U8, U16, U32, Type
+from poolwright.codegen.values import Value, agree, concatenate, maximum, minimum, select
+
+
+def propagates_nan(target: Target) -> bool:
+    """Whether a float maximum that keeps NaN costs no more than one that drops it."""
+    return target.isa in ("neon", "ptx")
+
+
+def float_extreme(a: Value, b: Value, largest: bool, hasty: bool = False) -> Value:
+    """The larger or smaller float; NaN if either is.
+
+    A `hasty` one may drop a NaN on x86, but then raises the invalid-operation flag.
+    """
+    a, b = agree(a, b)
+    k = a.k
+    if propagates_nan(k.target):
+        name = f"llvm.{'maximum' if largest else 'minimum'}.{overload_suffix(a)}"
+        return k.intrinsic(name, a.type, a.lanes, a, b)
+    if not k.target.is_x86:
+        return select(a.is_nan(), a, (maximum if largest else minimum)(a, b))
+
+    def instruction(a: Value, b: Value) -> Value:
+        name = f"{'max' if largest else 'min'}.{'ps' if a.type == F32 else 'pd'}"
+        bits = a.lanes * a.type.bits
+        if bits == 512:
+            current_rounding = k.constant(4, I32)
+            return k.intrinsic(
+                f"llvm.x86.avx512.{name}.512", a.type, a.lanes, a, b, current_rounding
+            )
+        family = "avx.{}.256" if bits == 256 else "sse.{}" if a.type == F32 else "sse2.{}"
+        return k.intrinsic("llvm.x86." + family.format(name), a.type, a.lanes, a, b)
+
+    result = _by_register(instruction, a, b)
+    if hasty:
+        return result
+    # All ones is a NaN, and `or` is cheaper than a blend.
+    ones = -(a.is_nan() | b.is_nan()).to(a.type.signed)
+    return (result.bitcast(a.type.signed) | ones).bitcast(a.type)
+
+
+def pair_sums(a: Value, small: bool = False) -> Value:
+    """Adds neighbouring integers into half as many lanes of twice the width.
+
+    `small` promises that an unsigned lane's top bit is clear.
+    """
+    k, wide = a.k, a.type.doubled
+
+    def arm(a: Value) -> Value:
+        result = f"v{a.lanes // 2}i{wide.bits}"
+        name = f"llvm.aarch64.neon.{'s' if wide.is_signed else 'u'}addlp.{result}"
+        return k.intrinsic(f"{name}.{overload_suffix(a)}", wide, a.lanes // 2, a)
+
+    def x86(a: Value) -> Value:
+        ones = k.constant(1, a.type, a.lanes)
+        bits = a.lanes * a.type.bits
+        if a.type.bits == 8:
+            names = {
+                128: "ssse3.pmadd.ub.sw.128",
+                256: "avx2.pmadd.ub.sw",
+                512: "avx512.pmaddubs.w.512",
+            }
+        else:
+            names = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
+        operands = (a, ones) if a.type == U8 else (ones, a)
+        return k.intrinsic(f"llvm.x86.{names[bits]}", wide, a.lanes // 2, *operands)
+
+    if k.target.isa == "neon":
+        return _by_register(arm, a)
+    multiplies_bytes = a.type.bits == 8 and k.target.isa != "sse2"
+    if k.target.is_x86 and (
+        multiplies_bytes or (a.type.bits == 16 and (a.type.is_signed or small))
+    ):
+        return _by_register(x86, a)
+    both = a.bitcast(wide)
+    return (both << a.type.bits >> a.type.bits) + (both >> a.type.bits)
+
+
+def multiply_high(a: Value, b: Value) -> Value:
+    """The upper halves of the products of unsigned 16-bit lanes."""
+    a, b = agree(a, b)
+    if not a.k.target.is_x86:
+        return (a.to(U32) * b.to(U32) >> 16).to(U16)
+
+    def instruction(a: Value, b: Value) -> Value:
+        name = {8: "sse2.pmulhu.w", 16: "avx2.pmulhu.w", 32: "avx512.pmulhu.w.512"}[a.lanes]
+        return a.k.intrinsic(f"llvm.x86.{name}", U16, a.lanes, a, b)
+
+    return _by_register(instruction, a, b)
+
+
+def small_to_float(a: Value, largest: int, type: Type) -> Value:
+    """Converts integers of at most `largest` in size by way of the cheapest type that holds them."""
+    if largest < 1 << 31:
+        return a.to(I32).to(type)
+    return (a.to(I64) if largest < 1 << 63 else a).to(type)
+
+
+def _by_register(instruction: Callable[..., Value], *operands: Value) -> Value:
+    """Applies an instruction of 128 bits or a wider register to vectors of any length."""
+    lanes, type = operands[0].lanes, operands[0].type
+    whole = max(16 // type.size, 1 << (lanes - 1).bit_length())
+    step = min(whole, operands[0].k.target.vector_bytes // type.size)
+    pieces = []
+    for start in range(0, lanes, step):
+        picks = [lane if lane < lanes else None for lane in range(start, start + step)]
+        pieces.append(instruction(*(operand.shuffle(picks) for operand in operands)))
+    return concatenate(pieces).part(0, lanes * pieces[0].lanes // step)

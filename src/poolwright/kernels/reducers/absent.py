@@ -1,0 +1,96 @@
+"""Wraps a reducer so that some cells, or all the cells of a window, may be missing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from poolwright.codegen.halves import to_float
+from poolwright.codegen.types import F32, F64, I64, U8, Type
+from poolwright.codegen.values import Value, select
+from poolwright.kernels.reducers.base import Cells, Reducer, State, Tally, product
+from poolwright.kernels.reducers.results import cell, is_float
+
+
+class Wrapper(Reducer):
+    """Does what `inner` does."""
+
+    def __init__(self, inner: Reducer) -> None:
+        self.inner = inner
+        self.idempotent, self.separable = inner.idempotent, inner.separable
+        self.inexact, self.hazards = inner.inexact, inner.hazards
+        super().__init__(inner.reduction, inner.bounds, inner.target, inner.hasty)
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        return self.inner.identity
+
+    def widen(self, cells: Cells) -> State:
+        return self.inner.widen(cells)
+
+    def combine(self, a: State, b: State) -> State:
+        return self.inner.combine(a, b)
+
+    def reduce(self, states: Sequence[State]) -> State:
+        return self.inner.reduce(states)
+
+
+class SkipAbsent(Wrapper):
+    """Leaves out no-data and masked cells. The last part of the state counts the others."""
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        self.idempotent = False
+        # As wide as the values, so that one comparison serves both.
+        bits = self.inner.identity[0][0].bits
+        while self.bounds.taps >= 1 << bits - 1:
+            bits *= 2
+        self.counter = Type("i", bits)
+        return (*self.inner.identity, (self.counter, 0))
+
+    def widen(self, cells: Cells) -> State:
+        present = self._present(cells)
+        return (*self.inner.only(present, self.inner.widen(cells)), present.to(self.counter))
+
+    def combine(self, a: State, b: State) -> State:
+        return (*self.inner.combine(a[:-1], b[:-1]), a[-1] + b[-1])
+
+    def reduce(self, states: Sequence[State]) -> State:
+        count = sum((state[-1] for state in states[1:]), states[0][-1])
+        return (*self.inner.reduce([state[:-1] for state in states]), count)
+
+    def finish(self, state: State, tally: Tally) -> State:
+        reduction, count = self.reduction, state[-1]
+        values, *indices = self.inner.finish(state[:-1], replace(tally, present=count))
+        too_few = count < min(reduction.min_count, self.bounds.taps + 1)
+        if reduction.nodata is not None:
+            values = select(too_few, cell(reduction.nodata, reduction.result), values)
+        if reduction.empty is not None:
+            values = select(count.equals(0), cell(reduction.empty, reduction.result), values)
+            too_few = too_few & count.differs(0) if not indices else too_few
+        indices = [select(too_few, -1, index) for index in indices]
+        return (values, *indices, *([too_few.to(U8)] if reduction.masked else []))
+
+    def _present(self, cells: Cells) -> Value:
+        source, nodata = self.reduction.source, self.reduction.nodata
+        unmasked = None if cells.mask is None else cells.mask.equals(0)
+        if nodata is None:
+            assert unmasked is not None
+            return unmasked
+        value = cells.value
+        if is_float(source):
+            value = to_float(value, source, F64 if value.type == F64 else F32)
+        valid = ~value.is_nan() if math.isnan(nodata) else value.differs(nodata)
+        return valid if unmasked is None else valid & unmasked
+
+
+class FillEmpty(Wrapper):
+    """Gives windows with no real cell a set value."""
+
+    def __init__(self, inner: Reducer, value: int | float) -> None:
+        super().__init__(inner)
+        self.value = cell(value, inner.reduction.result)
+
+    def finish(self, state: State, tally: Tally) -> State:
+        values, *others = self.inner.finish(state, tally)
+        type = I64 if self.bounds.taps >= 1 << 31 else Type("i", 32)
+        real = product(values.k, tally.real, type)
+        real = values.k.constant(real, type) if isinstance(real, int) else real
+        return (select(real.equals(0), self.value, values), *others)

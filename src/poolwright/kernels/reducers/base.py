@@ -1,0 +1,146 @@
+"""What every reducer is: how cells become states, states combine, and a state becomes results.
+
+A reducer knows no loop and no device. It works on values of any number of lanes.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from poolwright.codegen.builder import Builder
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import F32, F64, I32, Type, storage
+from poolwright.codegen.values import Value, select
+from poolwright.kernels.problem import Reduction
+from poolwright.kernels.program import Hazard
+
+State: TypeAlias = tuple[Value, ...]
+# A number, a number for each lane, or a run-time value of any integer type.
+Factor: TypeAlias = int | tuple[int, ...] | Value
+
+# A float32 sum stays within 1e-5 of exact if no cell passes through more additions than this.
+LONGEST_CHAIN = 150
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What a schedule promises its reducer about the windows."""
+
+    taps: int  # no window has more, padding included
+    has_empty: bool = False  # some window may hold no real cell
+    has_padding: bool = False  # some window may lose taps to a border
+    position: Type = I32  # holds the position of any cell
+    long_chains: bool = False  # sums may pass through more than LONGEST_CHAIN additions
+    position_unit: int = 0  # if set, an index is (position - origin) / this
+
+
+class Cells(NamedTuple):
+    """Cells as they were loaded, with their mask bytes and positions if those are wanted."""
+
+    value: Value
+    mask: Value | None = None
+    position: Value | None = None
+
+
+@dataclass(frozen=True)
+class Tally:
+    """About the windows being finished. Each count is the product of its factors."""
+
+    real: Sequence[Factor]  # cells of the input
+    declared: Sequence[Factor]  # those, and taps in declared padding
+    origin: Value | None = None  # the position of the first tap
+    present: Value | None = None  # the real cells that are not no-data
+
+    def cells(self, k: Builder, type: Type) -> Value | int:
+        """How many cells took part."""
+        return product(k, self.real if self.present is None else [self.present], type)
+
+    def with_padding(self, k: Builder, type: Type) -> Value | int:
+        declared = product(k, self.declared, type)
+        if self.present is None:
+            return declared
+        return self.cells(k, type) + (declared - product(k, self.real, type))
+
+
+def product(k: Builder, factors: Sequence[Factor], type: Type) -> Value | int:
+    result: Value | int = 1
+    for factor in factors:
+        if isinstance(factor, tuple):
+            factor = factor[0] if len(set(factor)) == 1 else k.constant(factor, type)
+        if isinstance(factor, Value) and factor.type != type:
+            # Signed conversions are the cheap ones.
+            narrow = type.is_float and factor.type.bits < 32
+            factor = (factor.to(I32) if narrow else factor).to(type)
+        result = result * factor
+    return result
+
+
+class Reducer(ABC):
+    """`combine` is associative and commutative, but for rounding, and `identity` is its unit."""
+
+    identity: tuple[tuple[Type, int | float], ...]
+    # Whether taking a cell twice changes nothing.
+    idempotent = False
+    # Whether a window may be reduced in parts; if not, only `reduce` applies, to all of its taps.
+    separable = True
+    # Whether rounding makes the result depend on the order of combination.
+    inexact = False
+    # Flags that show this reducer's result may be wrong; only a hasty one has any.
+    hazards = Hazard.NONE
+    # How many neighbouring cells `widen_groups` can combine for less than `widen` costs.
+    group = 1
+
+    def __init__(self, reduction: Reduction, bounds: Bounds, target: Target, hasty: bool) -> None:
+        self.reduction = reduction
+        self.bounds = bounds
+        self.target = target
+        self.hasty = hasty
+        self.source = storage(reduction.source)
+        self.identity = self.prepare()
+
+    @abstractmethod
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        """Chooses types; returns the type and identity of each part of a state."""
+
+    @abstractmethod
+    def widen(self, cells: Cells) -> State: ...
+
+    @abstractmethod
+    def combine(self, a: State, b: State) -> State: ...
+
+    @abstractmethod
+    def finish(self, state: State, tally: Tally) -> State:
+        """The cells of each output buffer."""
+
+    def widen_groups(self, cells: Cells, group: int) -> State:
+        """One lane for each `group` neighbouring cells: a power of two, up to `self.group`."""
+        return self.widen(cells)
+
+    def reduce(self, states: Sequence[State]) -> State:
+        """Combines as a tree, which keeps both latency and rounding small."""
+        if len(states) == 1:
+            return states[0]
+        half = (len(states) + 1) // 2
+        return self.combine(self.reduce(states[:half]), self.reduce(states[half:]))
+
+    def unit(self, k: Builder, lanes: int) -> State:
+        return tuple(k.constant(number, type, lanes) for type, number in self.identity)
+
+    def only(self, keep: Value, state: State) -> State:
+        """The state where `keep` holds, and the identity elsewhere."""
+        parts = zip(state, self.identity, strict=True)
+        return tuple(select(keep, part, number) for part, (_, number) in parts)
+
+    def divisor(self, k: Builder, tally: Tally, type: Type) -> Value | int:
+        if self.reduction.divisor is not None:
+            return self.reduction.divisor
+        if self.reduction.count_include_pad:
+            return tally.with_padding(k, type)
+        return tally.cells(k, type)
+
+    def float_type(self, precise: bool = False) -> Type:
+        """The float to compute in: float64 if the data is, or if asked for and available."""
+        if F64 in (self.source, storage(self.reduction.result)):
+            return F64
+        return F64 if precise and self.target.float64 else F32

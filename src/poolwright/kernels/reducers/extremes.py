@@ -1,0 +1,86 @@
+"""Maximum and minimum, with or without the index."""
+
+import math
+
+from poolwright.codegen.idioms import float_extreme
+from poolwright.codegen.types import F16, F32, I32, Type, storage
+from poolwright.codegen.values import Value, maximum, minimum, select
+from poolwright.kernels.program import Hazard
+from poolwright.kernels.reducers.base import Cells, Reducer, State, Tally
+from poolwright.kernels.reducers.order import Order
+from poolwright.kernels.reducers.results import encode_real
+
+
+class Extreme(Reducer):
+    """Compares floats where the target does that well, and integer keys elsewhere."""
+
+    idempotent = True
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        source = self.reduction.source
+        self.largest = self.reduction.op == "max"
+        self.order = Order(source, self.largest, merge=self.reduction.index is not None)
+        is_float16 = source.kind == "f" and source.itemsize == 2
+        self.type = F16 if is_float16 and self.target.half_arithmetic else self.source
+        if not (self.type.is_float and self.compares_floats()):
+            self.type = self.order.type
+            return ((self.type, self.order.opposite),)
+        if self.hasty and self.target.is_x86:
+            self.hazards = Hazard.INVALID
+        return ((self.type, -math.inf if self.largest else math.inf),)
+
+    def compares_floats(self) -> bool:
+        return True
+
+    def widen(self, cells: Cells) -> State:
+        return (
+            cells.value.bitcast(self.type) if self.type.is_float else self.order.key(cells.value),
+        )
+
+    def combine(self, a: State, b: State) -> State:
+        if self.type.is_float:
+            return (float_extreme(a[0], b[0], self.largest, self.hasty),)
+        return ((maximum if self.largest else minimum)(a[0], b[0]),)
+
+    def finish(self, state: State, tally: Tally) -> State:
+        best = state[0].bitcast(self.source) if self.type.is_float else self.order.cells(state[0])
+        return (requantised(best, self),)
+
+
+class IndexedExtreme(Extreme):
+    """The state is the extreme and its position. The earlier position wins a tie."""
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        return (*super().prepare(), (self.bounds.position, self.bounds.position.highest))
+
+    def compares_floats(self) -> bool:
+        # Float comparisons would need a case for NaN, which the flag spares a hasty kernel.
+        return self.hasty and self.target.is_x86
+
+    def widen(self, cells: Cells) -> State:
+        assert cells.position is not None
+        return (*super().widen(cells), cells.position)
+
+    def combine(self, a: State, b: State) -> State:
+        (best,) = super().combine(a, b)
+        nowhere = self.bounds.position.highest
+        places = [select(side[0].equals(best), side[1], nowhere) for side in (a, b)]
+        return best, minimum(*places)
+
+    def finish(self, state: State, tally: Tally) -> State:
+        assert self.reduction.index is not None
+        index = state[1]
+        if self.bounds.position_unit:
+            assert tally.origin is not None
+            index = (index - tally.origin) // self.bounds.position_unit
+        if self.bounds.has_empty:
+            index = select(state[1].equals(self.bounds.position.highest), -1, index)
+        return (*super().finish(state, tally), index.to(storage(self.reduction.index)))
+
+
+def requantised(cells: Value, reducer: Reducer) -> Value:
+    """The result for a cell that was picked out of the input."""
+    reduction = reducer.reduction
+    if reduction.quant is None or reduction.quant == reduction.out_quant:
+        return cells
+    return encode_real((cells.to(I32) - reduction.quant.zero_point).to(F32), reduction)

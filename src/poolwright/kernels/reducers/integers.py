@@ -1,0 +1,168 @@
+"""Exact sums and means of integers."""
+
+from poolwright.codegen.idioms import multiply_high, pair_sums, small_to_float
+from poolwright.codegen.types import F32, F64, I32, I64, U16, U64, Type
+from poolwright.codegen.values import Int, Value, maximum, select
+from poolwright.kernels.problem import Reduction, Rounding
+from poolwright.kernels.reducers.base import Bounds, Cells, Reducer, State, Tally
+from poolwright.kernels.reducers.results import encode_integer, encode_real, integer_range, is_float
+
+
+def _largest_cell(reduction: Reduction) -> int:
+    lowest, highest = integer_range(reduction.source)
+    return max(-lowest, highest)
+
+
+def needs_two_words(reduction: Reduction, bounds: Bounds) -> bool:
+    """Whether a sum may pass 64 bits, and is not one that wraps as NumPy's does."""
+    source, result = reduction.source, reduction.result
+    wraps = reduction.op == "sum" and (result.kind, result.itemsize) == (source.kind, 8)
+    return not wraps and _largest_cell(reduction) * bounds.taps >= 1 << 62
+
+
+class IntegerSum(Reducer):
+    """Sums in the narrowest type that cannot overflow, and divides exactly."""
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        reduction = self.reduction
+        quant, out_quant = reduction.quant, reduction.out_quant
+        # Codes average as plain integers do, unless the zero point has a part to play.
+        self.centred = quant is not None and (
+            quant != out_quant
+            or reduction.op == "sum"
+            or reduction.rounding == "half_even"
+            or reduction.divisor is not None
+            or (reduction.count_include_pad and self.bounds.has_padding)
+        )
+        self.most_divisor = max(self.bounds.taps, abs(reduction.divisor or 0))
+        reach = _largest_cell(reduction)
+        if self.centred:
+            assert quant is not None
+            reach += abs(quant.zero_point) + (abs(out_quant.zero_point) if out_quant else 0)
+        self.largest = reach * self.most_divisor + self.most_divisor - 1  # with room to round
+        kind = "i" if self.centred or (reduction.divisor or 0) < 0 else self.source.kind
+        fitting = (type for bits in (16, 32) if self.largest <= (type := Type(kind, bits)).highest)
+        self.type = next(fitting, Type(kind, 64))
+        self.group = min(4, self.type.bits // self.source.bits)
+        return ((self.type, 0),)
+
+    def widen(self, cells: Cells) -> State:
+        return (cells.value.to(self.type),)
+
+    def widen_groups(self, cells: Cells, group: int) -> State:
+        sums = cells.value
+        for step in range(group.bit_length() - 1):
+            sums = pair_sums(sums, small=step > 0)
+        return (sums.to(self.type),)
+
+    def combine(self, a: State, b: State) -> State:
+        return tuple(x + y for x, y in zip(a, b, strict=True))
+
+    def finish(self, state: State, tally: Tally) -> State:
+        (total,), k, reduction = state, state[0].k, self.reduction
+        quant, out_quant = reduction.quant, reduction.out_quant
+        if quant is not None and self.centred:
+            total = total - tally.cells(k, self.type) * quant.zero_point
+        if is_float(reduction.result) or (quant and out_quant and quant.scale != out_quant.scale):
+            type = self.float_type(precise=self.largest >= 1 << 24 and self.source.bits > 8)
+            return (self._from_real(small_to_float(total, self.largest, type), tally),)
+        divisor = self._whole_divisor(total, tally)
+        zero_point = out_quant.zero_point if out_quant is not None and self.centred else 0
+        if reduction.rounding != "half_even":
+            total, zero_point = total + divisor * zero_point, 0
+        if isinstance(divisor, int) and divisor < 0:
+            total, divisor = -total, -divisor
+        result = self._quotient(total, divisor, reduction.rounding) + zero_point
+        return (self._saturated(result),)
+
+    def _from_real(self, total: Value, tally: Tally) -> Value:
+        if self.reduction.op == "avg":
+            total = total / self.divisor(total.k, tally, total.type)
+        return encode_real(total, self.reduction)
+
+    def _whole_divisor(self, total: Value, tally: Tally) -> Int:
+        if self.reduction.op == "sum":
+            return 1
+        divisor = self.divisor(total.k, tally, self.type)
+        if self.reduction.divisor is None and self.bounds.has_empty:
+            return maximum(divisor, 1)  # such a window's result is replaced
+        return divisor
+
+    def _saturated(self, result: Value) -> Value:
+        reduction = self.reduction
+        within_source = reduction.op == "avg" and reduction.divisor is None
+        if within_source and reduction.quant == reduction.out_quant:
+            lowest, highest = integer_range(reduction.source)
+        else:
+            lowest, highest = -self.largest, self.largest
+        return encode_integer(result, lowest, highest, reduction.result)
+
+    def _quotient(self, total: Value, divisor: Int, rounding: Rounding) -> Value:
+        if isinstance(divisor, int) and divisor == 1:
+            return total
+        unsigned, signed = total.type.unsigned, total.type.is_signed
+        n = divisor if isinstance(divisor, int) else divisor.to(unsigned)
+        size = abs(total).to(unsigned)
+        if rounding.startswith("half"):
+            size = size + (n >> 1)
+        elif rounding == "floor" and signed:
+            size = select(total < 0, size + (n - 1), size)
+        quotient = self._floor_divide(size, n)
+        if rounding == "half_even" and (isinstance(n, Value) or n % 2 == 0):
+            tie = (size - quotient * n | n & 1).equals(0)
+            quotient = select(tie, quotient & ~1, quotient)
+        quotient = quotient.to(total.type)
+        return select(total < 0, -quotient, quotient) if signed else quotient
+
+    def _floor_divide(self, size: Value, n: Int) -> Value:
+        """No vector unit divides integers, so this multiplies by a reciprocal where that is exact."""
+        if isinstance(n, int) and (size.type.bits < 64 or n & n - 1 == 0):
+            return size // n
+        n = size.k.value(n, size.type) if isinstance(n, int) else n
+        if (self.largest + 1) * self.most_divisor <= 1 << 16:
+            return multiply_high(size + 1, (65535 / n.to(I32).to(F32)).to(I32).to(U16))
+        type = F32 if self.largest < 1 << 22 else F64
+        if self.largest >= 1 << 51 or (type == F64 and not self.target.float64):
+            return size // n
+        reciprocal = 1 / small_to_float(n, self.most_divisor, type)
+        quotient = (small_to_float(size, self.largest, type) + 0.5) * reciprocal
+        return quotient.to(I32 if self.largest < 1 << 31 else I64).to(size.type)
+
+
+class TwoWordSum(IntegerSum):
+    """Sums the upper and lower halves of the cells apart, and divides them by long division."""
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        self.half = self.source.bits // 2
+        self.type = I64
+        self.most_divisor = max(self.bounds.taps, abs(self.reduction.divisor or 0))
+        self.largest = 1 << 64
+        return ((I64, 0), (I64, 0))
+
+    def widen(self, cells: Cells) -> State:
+        return (cells.value >> self.half).to(I64), (cells.value & (1 << self.half) - 1).to(I64)
+
+    def widen_groups(self, cells: Cells, group: int) -> State:
+        return self.widen(cells)
+
+    def finish(self, state: State, tally: Tally) -> State:
+        reduction, half = self.reduction, self.half
+        divisor = self._whole_divisor(state[0], tally)
+        high, low = state
+        if isinstance(divisor, int) and divisor < 0 and not is_float(reduction.result):
+            high, low, divisor = -high, -low, -divisor
+        high, low = high + (low >> half), low & (1 << half) - 1
+        if is_float(reduction.result):
+            type = self.float_type(precise=True)
+            return (self._from_real(high.to(type) * 2.0**half + low.to(type), tally),)
+        upper = self._quotient(high, divisor, "floor")
+        rest = (high - upper * divisor << half) + low
+        # Rounding needs to know only the sign of the upper word, which is even once shifted.
+        stand_in = select(upper < 0, -(1 << half), 0)
+        lower = self._quotient(rest + stand_in * divisor, divisor, reduction.rounding) - stand_in
+        upper, lower = upper + (lower >> half), lower & (1 << half) - 1
+        lowest, highest = integer_range(reduction.result)
+        whole = ((upper << half) + lower).to(I64 if lowest else U64)
+        beyond = select(upper > highest >> half, highest, whole)
+        whole = select(upper < lowest >> half, lowest, beyond)
+        return (encode_integer(whole, -self.largest, self.largest, reduction.result),)

@@ -1,0 +1,80 @@
+"""Turns a computed number into a cell of the result: scaling, rounding and saturation."""
+
+from typing import Any
+
+import numpy as np
+
+from poolwright.codegen.halves import from_float
+from poolwright.codegen.types import F32, I32, Type, is_half, storage
+from poolwright.codegen.values import Value, maximum, minimum, select
+from poolwright.kernels.problem import Reduction, Rounding
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind not in "biu"
+
+
+def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    type = storage(dtype)
+    return (0, 1) if dtype.kind == "b" else (int(type.lowest), int(type.highest))
+
+
+def cell(number: int | float, dtype: np.dtype[Any]) -> int | float:
+    """A number as the storage type of `dtype` holds it."""
+    if is_half(dtype):
+        return int(np.array(number, dtype.newbyteorder("=")).view(np.uint16))
+    return number
+
+
+def encode_real(x: Value, reduction: Reduction) -> Value:
+    """The result for a float. Under quantisation, `x` counts input steps from the zero point."""
+    quant, out_quant = reduction.quant, reduction.out_quant
+    if quant is not None:
+        x = _scaled(x, quant.scale / (1 if out_quant is None else out_quant.scale))
+    if is_float(reduction.result):
+        return from_float(x, reduction.result)
+    zero_point = 0 if out_quant is None else out_quant.zero_point
+    rounding = reduction.rounding
+    lowest, highest = integer_range(reduction.result)
+    type = storage(reduction.result)
+    if rounding != "half_even":
+        x, zero_point = x + zero_point, 0
+    codes = _rounded(x, rounding, lowest - zero_point, highest - zero_point, type)
+    return (codes + zero_point).to(type)
+
+
+def encode_integer(x: Value, lowest: int, highest: int, dtype: np.dtype[Any]) -> Value:
+    """An integer that lies between `lowest` and `highest`, saturated to the integer `dtype`."""
+    floor, ceiling = integer_range(dtype)
+    if max(lowest, x.type.lowest) < floor:
+        x = maximum(x, floor)
+    if min(highest, x.type.highest) > ceiling:
+        x = minimum(x, ceiling)
+    return x.to(storage(dtype))
+
+
+def _scaled(x: Value, factor: float) -> Value:
+    """`x * factor`, even for a factor outside the range of float32."""
+    if x.type == F32 and not 2.0**-120 < factor < 2.0**120:
+        root = min(max(factor**0.5, 2.0**-120), 2.0**120)
+        return x * root * root
+    return x * factor
+
+
+def _rounded(x: Value, rounding: Rounding, lowest: int, highest: int, type: Type) -> Value:
+    """Rounds and saturates; NaN gives 0. The result is at least 32 bits wide."""
+    type = I32 if type.bits < 32 else type
+    # The largest float that the integer type holds; its own limit may have too many digits.
+    spare = max(0, highest.bit_length() - (24 if x.type == F32 else 53))
+    top = highest >> spare << spare
+    held = minimum(maximum(select(x.is_nan(), 0, x), lowest), top)
+    whole = held.to(type)
+    rest = held - whole.to(x.type)
+    if rounding == "floor":
+        whole = whole - (rest < 0).to(type)
+    elif rounding != "trunc":
+        away = abs(rest) >= 0.5
+        if rounding == "half_even":
+            away = (abs(rest) > 0.5) | away & (whole & 1).differs(0)
+        whole = select(away, select(rest < 0, whole - 1, whole + 1), whole)
+    return select(x > top, highest, whole) if spare else whole
