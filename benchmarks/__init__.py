@@ -1,0 +1,1 @@
+"""Benchmark suites, on the harness in `poolwright.bench`. Run `python -m benchmarks --help`."""

@@ -1,0 +1,36 @@
+"""Race poolwright against other libraries and the memory floor."""
+
+import argparse
+import importlib
+import sys
+
+from poolwright.bench import command
+from poolwright.core.errors import ValidationError
+
+# Each module has `suite(options) -> Suite`.
+SUITES = {
+    "layers": "poolwright.bench.layers",
+    "networks": "benchmarks.networks",
+    "arrays": "benchmarks.arrays",
+    "random": "benchmarks.draws",
+    "photos": "benchmarks.photos",
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("suite", nargs="?", default="all", choices=["all", *SUITES])
+    command.add_arguments(parser)
+    draws = parser.add_argument_group("the random suite")
+    draws.add_argument("--count", type=int, default=80, help="cases to draw (default: 80)")
+    draws.add_argument("--max-bytes", type=float, default=2**30, help="largest input, as 32e6")
+    options = parser.parse_args()
+    modules = SUITES.values() if options.suite == "all" else [SUITES[options.suite]]
+    try:
+        return command.run([importlib.import_module(name).suite for name in modules], options)
+    except (ValidationError, OSError) as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Races between poolwright, other libraries and the memory floor."""
