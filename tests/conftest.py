@@ -1,4 +1,4 @@
-"""Options and fixtures for the whole suite: devices, a seeded generator and an empty kernel cache."""
+"""Options and fixtures for the whole suite: devices, random numbers and an empty kernel cache."""
 
 import functools
 import os
@@ -43,6 +43,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "device: takes the `device` fixture")
     if not hasattr(config, "workerinput"):  # xdist's workers share their parent's cache
         cache = tempfile.TemporaryDirectory(prefix="poolwright-", ignore_cleanup_errors=True)
         config.add_cleanup(cache.cleanup)
@@ -80,18 +81,19 @@ def share_to_run(config, kind):
 def pytest_generate_tests(metafunc):
     own = any("device" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
     if "device" in metafunc.fixturenames and not own:
-        metafunc.parametrize("device", chosen_devices(metafunc.config), indirect=True)
+        kinds = chosen_devices(metafunc.config)
+        params = [pytest.param(kind, marks=pytest.mark.device) for kind in kinds]
+        metafunc.parametrize("device", params, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
     """Keeps a fixed sample of a slow device's tests, with at least one from each file."""
     kept, dropped, seen = [], [], set()
     for item in items:
-        kind = item.callspec.params.get("device") if hasattr(item, "callspec") else None
-        shared = isinstance(kind, str) and kind in chosen_devices(config)
-        drawn = not shared or zlib.crc32(item.nodeid.encode()) < share_to_run(config, kind) * 2**32
+        kind = item.callspec.params["device"] if item.get_closest_marker("device") else "cpu"
+        drawn = zlib.crc32(item.nodeid.encode()) < share_to_run(config, kind) * 2**32
         (kept if drawn or (item.path, kind) not in seen else dropped).append(item)
-        seen.add((item.path, kind if shared else None))
+        seen.add((item.path, kind))
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
 
@@ -105,7 +107,9 @@ def pytest_terminal_summary(terminalreporter, config):
         share = share_to_run(config, kind)
         return "tested" if share >= 1 else f"tested on a {share:.0%} sample (--sample 1 for all)"
 
-    terminalreporter.write_line("devices: " + "; ".join(f"{k} {state(k)}" for k in KINDS))
+    reports = (report for reports in terminalreporter.stats.values() for report in reports)
+    if any("device" in getattr(report, "keywords", ()) for report in reports):
+        terminalreporter.write_line("devices: " + "; ".join(f"{k} {state(k)}" for k in KINDS))
 
 
 @pytest.fixture

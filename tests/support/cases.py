@@ -1,0 +1,115 @@
+"""One call of poolwright, described by plain data so that it can be printed, replayed and shrunk."""
+
+import contextlib
+import dataclasses
+import json
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import poolwright as pw
+from poolwright import reference
+from tests.support import arrays
+from tests.support.compare import assert_same, check_call
+from tests.support.memory import Guarded
+
+
+@dataclass(frozen=True)
+class Case:
+    """`poolwright.<name>(x, window, **options)`, where x is random and has `shape`.
+
+    For col2im and max_unpool, `shape` is that of the result, and the input is made to fit.
+    """
+
+    name: str
+    shape: list
+    dtype: str
+    window: object
+    options: dict = field(default_factory=dict)  # a Quant is [scale, zero point]
+    order: list | None = None  # these three as in `arrays.stored`
+    steps: list | None = None
+    gaps: list | None = None
+    swapped: bool = False
+    skew: int = 0  # bytes off alignment
+    masked: bool = False
+    flavour: str = "plain"
+    seed: int = 0
+    side: str = "end"  # which end of each buffer touches an unreadable page
+    threads: int = 2
+
+    def __str__(self):
+        fields = dataclasses.fields(self)
+        return json.dumps({f.name: v for f in fields if (v := getattr(self, f.name)) != f.default})
+
+    @classmethod
+    def parse(cls, text):
+        return cls(**json.loads(text))
+
+    def arguments(self):
+        """The positional and keyword arguments."""
+        rng = np.random.default_rng(self.seed)
+        options = {
+            key: pw.Quant(*value) if key.endswith("quant") else value
+            for key, value in self.options.items()
+        }
+        x = arrays.values(rng, self.shape, self.dtype, self.flavour)
+        if self.name == "col2im":
+            geometry = {k: v for k, v in options.items() if k not in ("overlap", "weights")}
+            shape = reference.im2col(x, self.window, **geometry).shape
+            cols = self._place(arrays.values(rng, shape, self.dtype, self.flavour))
+            return (cols, tuple(self.shape), self.window), options
+        if self.name == "max_unpool":
+            kind, layout = options.pop("return_indices"), options.get("layout")
+            pair = reference.max_pool(x, self.window, return_indices=kind, **options)
+            arguments = *map(self._place, pair), tuple(self.shape)
+            return arguments, {"layout": layout, "index_kind": "spatial" if kind is True else kind}
+        if "nodata" in options:
+            x = arrays.sprinkle(rng, x, np.array([options["nodata"]], x.dtype))
+        x = self._place(x)
+        if self.masked:
+            mask = arrays.sprinkle(rng, np.zeros(x.shape, bool), [True])
+            x = np.ma.MaskedArray(x, self._place(mask))
+        return (x, self.window), options
+
+    def _place(self, x):
+        if x.ndim == len(self.shape):
+            x = arrays.stored(x, self.order, self.steps, self.gaps)
+        if self.swapped:
+            x = x.view(x.dtype.newbyteorder())
+        copy = Guarded(x, self.side, self.skew).array
+        copy[...] = x.byteswap() if self.swapped else x
+        return copy
+
+    def check(self, device=None):
+        """Judges the call, then repeats it on other threads into guarded memory."""
+        args, options = self.arguments()
+        function, before = getattr(pw, self.name), np.ma.getdata(args[0]).tobytes()
+        with threads(1):
+            result = check_call(
+                lambda: function(*args, device=device, **options), self.name, *args, **options
+            )
+        if result is not None and not self.masked:
+            with threads(self.threads), guarded_outputs(result, self.side) as out:
+                function(*args, out=out, device=device, **options)
+        assert np.ma.getdata(args[0]).tobytes() == before, "the input was changed"
+
+
+@contextlib.contextmanager
+def threads(count):
+    previous = pw.get_num_threads()
+    pw.set_num_threads(count)
+    try:
+        yield
+    finally:
+        pw.set_num_threads(previous)
+
+
+@contextlib.contextmanager
+def guarded_outputs(expected, side):
+    """An `out=` in guarded memory, which must come to equal `expected` in every cell."""
+    parts = expected if isinstance(expected, tuple) else (expected,)
+    out = tuple(Guarded(part, side).array for part in parts)
+    for array, part in zip(out, parts, strict=True):  # no cell is right by chance
+        array[...] = part == 0
+    yield out if isinstance(expected, tuple) else out[0]
+    assert_same(out, parts)
