@@ -1,0 +1,132 @@
+"""Loads the native runtime, hands it CPython's and NumPy's functions, and wraps its entries."""
+
+import ctypes
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from poolwright.codegen.target import Target
+from poolwright.core.errors import DeviceError
+from poolwright.kernels.program import Code
+from poolwright.runtime import loader
+from poolwright.runtime.lock import LOCK
+from poolwright.runtime.records import NUMPY_FUNCTIONS, PYTHON_FUNCTIONS, STATE, python_api
+from poolwright.runtime.targets import host_target
+
+# The libraries of native routines, each compiled when first needed, as "module.routine".
+LIBRARIES = {
+    "core": (
+        *("entries.allocate", "entries.launch", "entries.run", "calls.call", "calls.key_of"),
+        *("scheduler.work", "blocks.resize_block", "float_mode.flags_raised_by"),
+    ),
+    "pool": ("pool.share", "pool.serve"),
+}
+
+_METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2
+
+T = TypeVar("T")
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("routine", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class _MemoryHandler(ctypes.Structure):
+    """NumPy's `PyDataMem_Handler`. It is never the current one, so nobody asks it for zeros."""
+
+    _fields_ = (
+        ("name", ctypes.c_char * 127),
+        ("version", ctypes.c_uint8),
+        *((name, ctypes.c_void_p) for name in ("context", "malloc", "calloc", "realloc", "free")),
+    )
+
+
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.POINTER(_MethodDefinition), ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+def immortal(thing: T) -> T:
+    """Keeps an object for native code, even through the interpreter's clean-up."""
+    python_api("Py_IncRef", id(thing))
+    return thing
+
+
+def library_text(name: str, target: Target) -> str:
+    from poolwright.runtime.native.builder import module_text
+
+    routines = [
+        getattr(importlib.import_module(f"poolwright.runtime.native.{module}"), routine)
+        for module, routine in (path.split(".") for path in LIBRARIES[name])
+    ]
+    return module_text(target, routines)
+
+
+def routine_address(routine: str, library: str = "core") -> int:
+    with LOCK:
+        return _library(library)(routine)
+
+
+def builtin(routine: str, holder: object = None) -> Callable[..., Any]:
+    """A native entry as a Python function, whose first C argument is `holder`."""
+    return _new_builtin(_definition(routine), holder, None)  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _definition(routine: str) -> _MethodDefinition:
+    flags = _METH_FASTCALL | (_METH_KEYWORDS if routine == "run" else 0)
+    return immortal(_MethodDefinition(routine.encode(), routine_address(routine), flags))
+
+
+@functools.cache
+def _library(name: str) -> Callable[[str], int]:
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        raise DeviceError("poolwright needs the GIL; start Python with PYTHON_GIL=1")
+    host = host_target()
+    # It gains nothing from vectors, and so one copy serves every CPU and POOLWRIGHT_ISA.
+    target = Target("sse2", host.triple) if host.is_x86 else Target("neon", host.triple)
+    code = Code(f"runtime {name} {object.__basicsize__}", lambda: library_text(name, target))
+    library = immortal(loader.load(code, target))
+    ctypes.c_int64.from_address(library.address("state")).value = ctypes.addressof(STATE)
+    if name == "core":
+        _bind_functions()
+        _bind_objects(library.address)
+    return library.address
+
+
+def _bind_functions() -> None:
+    functions = {name: ctypes.pythonapi[name] for name in PYTHON_FUNCTIONS}
+    if sys.platform == "win32":
+        functions["sched_yield"] = ctypes.WinDLL("kernel32")["SwitchToThread"]
+    else:
+        functions |= {name: ctypes.CDLL(None)[name] for name in ("sched_yield", "madvise")}
+    for name, function in (*functions.items(), ("memmove", ctypes.memmove)):
+        setattr(STATE, name, ctypes.cast(function, ctypes.c_void_p).value)
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    table = python_api("PyCapsule_GetPointer", id(capsule), 0)
+    for name, place in NUMPY_FUNCTIONS.items():
+        setattr(STATE, name, ctypes.c_int64.from_address(table + 8 * place).value)
+
+
+def _bind_objects(address_of: Callable[[str], int]) -> None:
+    for kind in (int, float, str, tuple, list, bool, type):
+        setattr(STATE, f"{kind.__name__}_type", id(kind))
+    STATE.none, STATE.array_type, STATE.type_error = id(None), id(np.ndarray), id(TypeError)
+    STATE.out_name = id(immortal(sys.intern("out")))
+    STATE.work, STATE.give_block = address_of("work"), address_of("give_block")
+    handler = immortal(_MemoryHandler(b"poolwright", 1))
+    handler.malloc, handler.free = address_of("take_block"), STATE.give_block
+    handler.realloc = address_of("resize_block")
+    name = immortal(ctypes.create_string_buffer(b"mem_handler"))
+    STATE.handler = python_api(
+        "PyCapsule_New", ctypes.addressof(handler), ctypes.addressof(name), 0
+    )

@@ -1,0 +1,90 @@
+"""A program, compiled for this machine and described to the native scheduler."""
+
+import ctypes
+from collections.abc import Sequence
+
+from poolwright.codegen.target import Target
+from poolwright.kernels.program import Code, Hazard, Program, Stage
+from poolwright.runtime import hazards, loader
+from poolwright.runtime.llvm import Library
+from poolwright.runtime.memory import Operand, OperandTable, join_group
+from poolwright.runtime.records import (
+    CACHE_LINES,
+    MAX_BUFFERS,
+    MAX_THREADS,
+    LaunchRecord,
+    StageRecord,
+)
+from poolwright.runtime.targets import host_target
+from poolwright.runtime.threads import get_num_threads
+
+THREAD_COST = 96 << 10  # the least work that pays for one more thread
+PIECE_COST = 512 << 10  # a piece that must be redone is then still in the cache
+
+_MAX_COST = 1 << 62
+
+
+class Launch:
+    """Owns the record at `address` and all that it points to."""
+
+    def __init__(
+        self, program: Program, inputs: Sequence[Operand], outputs: Sequence[Operand]
+    ) -> None:
+        if len(inputs) + len(outputs) >= MAX_BUFFERS:
+            raise ValueError(f"a program has fewer than {MAX_BUFFERS} operands")
+        target = host_target()
+        records = self._stage_records = (StageRecord * len(program.stages))()
+        self._stages = [_LoadedStage(s, records[i], target) for i, s in enumerate(program.stages)]
+        self.operands = OperandTable([*inputs, *outputs])
+        threads = max((record.threads for record in records), default=1)
+        shared = _whole_lines(program.shared_bytes)
+        scratch = max((stage.scratch_bytes for stage in program.stages), default=0)
+        lane = CACHE_LINES + _whole_lines(scratch)
+        self.workspace_bytes: int = shared + min(threads, get_num_threads()) * lane
+        self._group = join_group(self.workspace_bytes)
+        self._record = LaunchRecord(
+            stages=ctypes.addressof(records),
+            stage_count=len(records),
+            operands=self.operands.address,
+            input_count=len(inputs),
+            output_count=len(outputs),
+            threads=threads,
+            workspace=ctypes.addressof(self._group.record),
+            shared_bytes=shared,
+            lane_bytes=lane,
+        )
+        self.address = ctypes.addressof(self._record)
+
+
+class _LoadedStage:
+    def __init__(self, stage: Stage, record: StageRecord, target: Target) -> None:
+        self._careful, self._record, self._target = stage.careful, record, target
+        self._libraries: list[Library] = []
+        self._parameters = (ctypes.c_int64 * len(stage.parameters))(*stage.parameters)
+        code = stage.code
+        if stage.careful is not None and stage.hazards != Hazard.NONE:
+            if hazards.flags_are_kept():
+                record.hazards = hazards.status_bits(stage.hazards)
+            else:
+                code = stage.careful
+        record.kernel = self._load(code)
+        record.owner = id(self)
+        record.parameters = ctypes.addressof(self._parameters)
+        record.units = stage.units
+        record.cost = min(stage.cost, _MAX_COST)
+        record.piece = max(1, min(stage.units, stage.units * PIECE_COST // max(stage.cost, 1)))
+        record.threads = max(1, min(stage.units, stage.cost // THREAD_COST, MAX_THREADS))
+
+    def __call__(self, _: int) -> None:
+        """Native code calls this when a hazard is first raised."""
+        assert self._careful is not None
+        self._record.careful = self._load(self._careful)
+
+    def _load(self, code: Code) -> int:
+        library = loader.load(code, self._target)
+        self._libraries.append(library)
+        return library.address("kernel_main")
+
+
+def _whole_lines(size: int) -> int:
+    return size + -size % CACHE_LINES

@@ -1,0 +1,1 @@
+"""Generators of the runtime's own machine code. They are imported only when it is not cached."""

@@ -1,0 +1,191 @@
+"""Runs the stages of a program, in pieces, on the calling thread and the pool.
+
+Each thread has a lane: a cursor over its own contiguous range of units, and scratch. It drains
+that range first, so that repeated calls find their data in the same core's cache, and then helps
+with the others. Routines that are called with the GIL return 0, or -1 with an exception set.
+"""
+
+import ctypes
+
+from poolwright.codegen.types import I64
+from poolwright.codegen.values import Value, ceil_div, maximum, minimum, select
+from poolwright.runtime.native import float_mode
+from poolwright.runtime.native.blocks import give_block, take_block
+from poolwright.runtime.native.builder import NativeBuilder, View, Words, is_true
+from poolwright.runtime.records import (
+    CACHE_LINES,
+    WORKSPACE_ALIGNMENT,
+    LaunchRecord,
+    StageRecord,
+    WorkspaceRecord,
+)
+
+SLICE_NANOSECONDS = 80_000_000  # between looks for Ctrl-C
+_KEEP_GIL_COST = 32 << 10  # about a microsecond: too short to be worth handing the GIL over
+_PIECES_PER_THREAD = 4  # at least, so that a late thread's range can be shared out
+
+_OUT_OF_TIME, _NEEDS_CAREFUL = 1, 2
+
+
+class Job(ctypes.Structure):
+    """One stage of one call. Only `stop` changes while threads work on it."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_int64)
+        for name in (
+            *("stop", "stage", "careful", "buffers"),
+            *("lanes", "lane_count", "lane_bytes", "piece", "deadline"),
+        )
+    )
+
+
+class Cursor(ctypes.Structure):
+    _fields_ = (("next", ctypes.c_int64), ("end", ctypes.c_int64))
+
+
+def execute(
+    k: NativeBuilder, record: Value, buffers: Value, first: Value, last: Value, cap: Value
+) -> Value:
+    """Runs units `first` to `last` - 1 of every stage (all if `last` < 0) on `cap` threads at most.
+
+    `buffers` has room for the address of the shared workspace after the operands'.
+    """
+    launch = View(LaunchRecord, record)
+    threads = k.variable(1)
+    with k.when((launch.threads > 1) & (last < 0)):
+        threads.set(k.call(_muster, launch.threads, cap))
+        k.return_if(threads.get() < 0, -1)
+
+    size = launch.shared_bytes + threads.get() * launch.lane_bytes
+    workspace = View(WorkspaceRecord, launch.workspace)
+    borrowed = workspace.busy.equals(0) & (size <= workspace.limit)
+    block = k.variable(workspace.block)
+    with k.when(~borrowed | (size > workspace.size)):
+        fresh_size = select(borrowed, maximum(workspace.reserved, size), size)
+        block.set(k.call(take_block, 0, fresh_size + WORKSPACE_ALIGNMENT))
+        with k.when(block.get().equals(0)):
+            k.api("PyErr_NoMemory")
+            k.return_(-1)
+        with k.when(borrowed):
+            k.call(give_block, 0, workspace.block)
+            workspace.block, workspace.size = block.get(), fresh_size
+    workspace.busy |= borrowed.to(I64)
+
+    shared = (block.get() + (WORKSPACE_ALIGNMENT - 1)) & -WORKSPACE_ALIGNMENT
+    Words(buffers)[launch.input_count + launch.output_count] = shared
+    job = View(Job, k.local(ctypes.sizeof(Job)))
+    job.buffers, job.lanes = buffers, shared + launch.shared_bytes
+    job.lane_bytes = launch.lane_bytes
+    status = k.variable(0)
+    with k.loop(0, launch.stage_count) as number:
+        stage = View(StageRecord, launch.stages)[number]
+        job.stage, job.lane_count = stage.address, minimum(stage.threads, threads.get())
+        end = select(last < 0, stage.units, last)
+        status.set(k.call(_run_stage, job.address, first, end))
+        k.leave_unless(status.get().equals(0))
+
+    workspace.busy &= ~borrowed.to(I64)
+    with k.when(~borrowed):
+        k.call(give_block, 0, block.get())
+    return status.get()
+
+
+def _muster(k: NativeBuilder, useful: Value, cap: Value) -> Value:
+    """How many threads this call may use. Starts those that are missing."""
+    wanted = minimum(useful, k.state.threads)
+    for limit in (cap, k.api("PyThread_tss_get", k.state.thread_limit_key)):
+        wanted = select(limit > 0, minimum(wanted, limit), wanted)
+    with k.when(wanted > k.state.worker_count + 1):
+        k.return_if(k.call(_call_python, k.state.start_workers, wanted - 1) < 0, -1)
+    return minimum(wanted, k.state.worker_count + 1)
+
+
+def _call_python(k: NativeBuilder, function: Value, number: Value) -> int:
+    argument = k.api("PyLong_FromLongLong", number)
+    k.return_if(argument.equals(0), -1)
+    result = k.api("PyObject_CallOneArg", function, argument)
+    k.api("Py_DecRef", argument)
+    k.return_if(result.equals(0), -1)
+    k.api("Py_DecRef", result)
+    return 0
+
+
+def _run_stage(k: NativeBuilder, address: Value, first: Value, last: Value) -> None:
+    """Works in slices of time. Between them no other thread is in the job, so Python may do
+    anything there: raise, fork, call poolwright again, or end this thread at exit."""
+    job = View(Job, address)
+    stage = View(StageRecord, job.stage)
+    with k.forever():
+        _deal(k, job, first, last)
+        job.careful = stage.careful
+        with k.forever():
+            _run_slice(k, job)
+            k.return_if(job.stop.equals(0), 0)
+            k.return_if(is_true(k.api("PyErr_CheckSignals")), -1)
+            k.leave_unless(job.stop.equals(_OUT_OF_TIME))
+        k.return_if(k.call(_call_python, stage.owner, 0) < 0, -1)
+
+
+def _deal(k: NativeBuilder, job: View, first: Value, last: Value) -> None:
+    piece = View(StageRecord, job.stage).piece
+    share = ceil_div(last - first, job.lane_count)
+    job.piece = select(
+        job.lane_count > 1, minimum(piece, ceil_div(share, _PIECES_PER_THREAD)), piece
+    )
+    with k.loop(0, job.lane_count) as lane:
+        cursor = View(Cursor, job.lanes + lane * job.lane_bytes)
+        cursor.next = first + lane * share
+        cursor.end = minimum(cursor.next + share, last)
+
+
+def _run_slice(k: NativeBuilder, job: View) -> None:
+    """A caller that finds the pool taken works alone. `pool_busy` is guarded by the GIL."""
+    job.stop, job.deadline = 0, 0
+    thread, pooled = k.variable(0), k.variable(0)
+    with k.when(View(StageRecord, job.stage).cost > _KEEP_GIL_COST):
+        job.deadline = k.now() + SLICE_NANOSECONDS
+        enough = job.lane_count <= k.state.worker_count + 1  # a child of fork has none
+        pooled.set((job.lane_count > 1) & enough & k.state.pool_busy.equals(0))
+        k.state.pool_busy |= pooled.get()
+        thread.set(k.api("PyEval_SaveThread"))
+    k.call(select(pooled.get().differs(0), k.state.share, k.state.work), job.address, 0)
+    with k.when(thread.get().differs(0)):
+        k.api("PyEval_RestoreThread", thread.get())
+        k.state.pool_busy &= ~pooled.get()
+
+
+def work(k: NativeBuilder, address: Value, lane: Value) -> None:
+    """Does pieces of a job until none is left or the job is stopped.
+
+    The cursors need no ordering: an atomic addition hands each piece to exactly one thread, and
+    no piece reads what another writes. Joining and leaving the job order everything else.
+    """
+    job = View(Job, address)
+    scratch = job.lanes + lane * job.lane_bytes + CACHE_LINES
+    callers_mode = float_mode.read(k)
+    float_mode.change(k, callers_mode, float_mode.standard(k))
+    with k.loop(lane, lane + job.lane_count) as turn:
+        owner = select(turn < job.lane_count, turn, turn - job.lane_count)
+        cursor = View(Cursor, job.lanes + owner * job.lane_bytes)
+        with k.while_(lambda: k.atomic_load(job.field("stop"), "monotonic").equals(0)):
+            k.leave_unless(k.atomic_load(cursor.field("next"), "monotonic") < cursor.end)
+            first = k.atomic_update("add", cursor.field("next"), job.piece, "monotonic")
+            k.leave_unless(first < cursor.end)
+            _do_piece(k, job, scratch, first, minimum(first + job.piece, cursor.end))
+    float_mode.change(k, float_mode.read(k), callers_mode)
+
+
+def _do_piece(k: NativeBuilder, job: View, scratch: Value, first: Value, last: Value) -> None:
+    stage = View(StageRecord, job.stage)
+    arguments = (job.buffers, stage.parameters, scratch, first, last)
+    k.call(stage.kernel, *arguments)
+    with k.when(stage.hazards.differs(0)):
+        with k.when((float_mode.read(k) & stage.hazards).differs(0)):
+            with k.when(job.careful.equals(0)):
+                k.atomic_update("or", job.field("stop"), _NEEDS_CAREFUL, "monotonic")
+            with k.when(job.careful.differs(0)):
+                k.call(job.careful, *arguments)
+            float_mode.change(k, float_mode.read(k), float_mode.standard(k))
+    with k.when(job.deadline.differs(0)):
+        with k.when(k.now() > job.deadline):
+            k.atomic_update("or", job.field("stop"), _OUT_OF_TIME, "monotonic")

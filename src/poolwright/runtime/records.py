@@ -1,0 +1,132 @@
+"""The memory that Python and the native runtime share. Python fills it in; native code reads it.
+
+A field that names a Python object borrows it: whoever owns the record keeps the object alive.
+"""
+
+import ctypes
+import sys
+from ctypes import Structure, c_int64
+
+MAX_THREADS = 256
+MAX_BUFFERS = 16
+SPARE_BLOCKS = 8
+CACHE_LINES = 128  # bytes that keep two threads' data apart: processors fetch lines in pairs
+WORKSPACE_ALIGNMENT = 4096
+
+# Only from 3.13 has CPython a public clock that needs no GIL.
+CLOCK = "PyTime_MonotonicRaw" if sys.version_info >= (3, 13) else "_PyTime_GetMonotonicClock"
+
+PYTHON_FUNCTIONS = (
+    CLOCK,
+    "Py_DecRef",
+    "Py_IncRef",
+    "PyBytes_FromStringAndSize",
+    "PyDict_GetItem",
+    "PyErr_CheckSignals",
+    "PyErr_Clear",
+    "PyErr_NoMemory",
+    "PyErr_Occurred",
+    "PyErr_SetNone",
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyLong_AsLongLong",
+    "PyLong_AsVoidPtr",
+    "PyLong_FromLongLong",
+    "PyMem_RawFree",
+    "PyMem_RawMalloc",
+    "PyObject_CallOneArg",
+    "PyObject_Vectorcall",
+    "PyThread_acquire_lock",
+    "PyThread_acquire_lock_timed",
+    "PyThread_release_lock",
+    "PyThread_tss_get",
+    "PyTuple_New",
+    "PyType_IsSubtype",
+    "PyUnicode_AsUTF8AndSize",
+)
+# Their places in NumPy's table of C functions.
+NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
+SYSTEM_FUNCTIONS = ("madvise", "memmove", "sched_yield")
+
+
+def _words(*names: str) -> list[tuple[str, type]]:
+    return [(name, c_int64) for name in names]
+
+
+class OperandRecord(Structure):
+    """An array that a program reads or writes. Its bytes lie from `data + low` to `data + high`."""
+
+    _fields_ = _words("dtype", "rank", "shape", "strides", "low", "high")
+
+
+class StageRecord(Structure):
+    _fields_ = _words(
+        "kernel",
+        "careful",  # 0 until `owner` is called to compile it
+        "owner",
+        "hazards",  # as bits of the processor's status register
+        "parameters",
+        "units",
+        "cost",
+        "piece",  # the most units to hand to one call of the kernel
+        "threads",  # the most that pay
+    )
+
+
+class WorkspaceRecord(Structure):
+    """A block of `size` bytes, at least `reserved` once it exists and never above `limit`."""
+
+    _fields_ = _words("block", "size", "reserved", "limit", "busy")
+
+
+class LaunchRecord(Structure):
+    _fields_ = _words(
+        "stages",
+        "stage_count",
+        "operands",
+        "input_count",
+        "output_count",
+        "threads",
+        "workspace",
+        "shared_bytes",
+        "lane_bytes",  # a thread's cursor and scratch
+    )
+
+
+class WorkerRecord(Structure):
+    _fields_ = (
+        *_words("status", "job", "number", "alarm"),
+        ("padding", ctypes.c_char * (CACHE_LINES - 32)),
+    )
+
+
+class State(Structure):
+    """Everything global. Only `workers`, and what never changes, is touched without the GIL."""
+
+    _fields_ = (
+        ("workers", WorkerRecord * MAX_THREADS),
+        *_words(*PYTHON_FUNCTIONS, *NUMPY_FUNCTIONS, *SYSTEM_FUNCTIONS),
+        *_words("none", "array_type", "int_type", "float_type", "str_type", "tuple_type"),
+        *_words("list_type", "bool_type", "type_type", "type_error", "out_name"),
+        *_words("work", "share", "give_block"),
+        *_words("start_workers", "handler", "flatteners", "held_lock"),
+        ("padding", ctypes.c_char * CACHE_LINES),
+        *_words("threads", "thread_limit_key", "worker_count", "pool_busy", "last_job_time"),
+        *_words("spare_bytes", "next_spare"),
+        ("spares", c_int64 * SPARE_BLOCKS),
+    )
+
+
+def python_api(name: str, *arguments: int) -> int:
+    """Calls a function of CPython's that takes and returns machine words."""
+    prototype = ctypes.PYFUNCTYPE(c_int64, *[c_int64] * len(arguments))
+    return int(prototype((name, ctypes.pythonapi))(*arguments))
+
+
+def _immortal_state() -> State:
+    """Never freed, as workers and NumPy's last arrays outlive the interpreter's clean-up."""
+    address = python_api("PyMem_RawCalloc", 1, ctypes.sizeof(State) + CACHE_LINES)
+    return State.from_address(address + -address % CACHE_LINES)
+
+
+STATE = _immortal_state()
