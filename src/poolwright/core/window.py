@@ -26,6 +26,23 @@ class AxisWindow:
         return self.dilation * (self.kernel - 1) + 1
 
     @property
+    def step(self) -> float:
+        """The distance between the centres of neighbouring windows, on average if adaptive."""
+        return self.size / self.count if self.adaptive else self.stride
+
+    @property
+    def first_centre(self) -> float:
+        """Where the first window's centre lies, if cell i has its centre at i."""
+        return ((self.step if self.adaptive else self.span) - 1) / 2 - self.before
+
+    def bounds(self, index: int) -> tuple[int, int]:
+        """The first cell of a window and the one past its last. Either may lie outside the axis."""
+        if self.adaptive:
+            return index * self.size // self.count, -(-(index + 1) * self.size // self.count)
+        start = index * self.stride - self.before
+        return start, start + self.span
+
+    @property
     def overhang(self) -> int:
         """How far the last window reaches past the last cell; negative if it stops short."""
         return (self.count - 1) * self.stride - self.before + self.span - self.size
@@ -36,3 +53,35 @@ class AxisWindow:
         if self.adaptive:
             return min(self.size, -(-self.size // self.count) + 1)
         return min(self.kernel, -(-self.size // self.dilation))
+
+    @property
+    def has_empty_windows(self) -> bool:
+        """Whether some window holds no real cell."""
+        if self.adaptive or not self.count:
+            return False
+        if self.span <= self.before or self.overhang >= self.span:
+            return True
+        if self.dilation <= self.size:
+            return False
+        # A window that starts in the padding steps over the whole axis if its start, modulo the
+        # dilation, is `size` or more: then adding `dilation - size` raises the quotient by one.
+        early = min(self.count, -(-self.before // self.stride))
+        start = -self.before % self.dilation
+        raised = _floor_sum(early, self.stride, start + self.dilation - self.size, self.dilation)
+        return raised > _floor_sum(early, self.stride, start, self.dilation)
+
+    @property
+    def has_windows_past_padding(self) -> bool:
+        """Whether the last window holds neither a real cell nor declared padding."""
+        return not self.adaptive and self.overhang >= self.span + self.after
+
+
+def _floor_sum(terms: int, step: int, start: int, divisor: int) -> int:
+    """The sum of (start + i * step) // divisor for i below `terms`, in Euclid's number of steps."""
+    total = 0
+    while terms:
+        total += step // divisor * (terms * (terms - 1) // 2) + start // divisor * terms
+        step, start = step % divisor, start % divisor
+        terms, start = divmod(start + terms * step, divisor)
+        step, divisor = divisor, step
+    return total
