@@ -49,7 +49,7 @@ class Stage:
 class Program:
     """Stages that run in turn. `shared_bytes` of workspace follow the buffers as one more."""
 
-    name: str
-    explanation: str
     stages: tuple[Stage, ...]
     shared_bytes: int = 0
+    name: str = ""
+    explanation: str = ""

@@ -1,0 +1,72 @@
+"""What all CPU schedules share: turning an emitter into a stage, and walking its units of work."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.target import Target
+from poolwright.codegen.values import Int, minimum, select
+from poolwright.kernels.dynamic import bind
+from poolwright.kernels.program import Code
+
+
+def code(emit: Callable[..., None], description: object, target: Target, *options: Any) -> Code:
+    """The kernel that `emit(k, description, *options)` builds; see `kernels.dynamic`."""
+
+    def text() -> str:
+        k = CpuKernel(target)
+        emit(k, bind(description, k.parameter), *options)
+        return k.text()
+
+    return Code(f"{emit.__module__}.{emit.__qualname__}{(description, options, target)!r}", text)
+
+
+def stretches(k: CpuKernel, counts: Sequence[Int]) -> Iterator[tuple[list[Int], Int, Int]]:
+    """Loops over this call's units, which count through `counts` in row-major order.
+
+    Each turn gives the coordinates on all axes but the last, and a range of the last.
+    """
+    *outer, inner = counts or [1]
+    if not outer:
+        yield [], k.first, k.last
+        return
+    start, rest = k.variable(k.first % inner), k.first // inner
+    wheels = []
+    for count in reversed(outer):
+        wheels.append(k.variable(rest % count))
+        rest //= count
+    left = k.variable(k.last - k.first)
+    with k.forever():
+        k.leave_unless(left.get() > 0)
+        stop = minimum(start.get() + left.get(), inner)
+        yield [wheel.get() for wheel in reversed(wheels)], start.get(), stop
+        left.set(left.get() - (stop - start.get()))
+        start.set(0)
+        carry: Int = 1
+        for wheel, count in zip(wheels, reversed(outer), strict=True):
+            turned = wheel.get() + carry
+            wheel.set(select(turned.equals(count), 0, turned))
+            carry = turned.equals(count).to(k.index)
+
+
+def units(k: CpuKernel, counts: Sequence[Int]) -> Iterator[list[Int]]:
+    """Loops over this call's units, giving the coordinates of each."""
+    moving = [i for i, count in enumerate(counts) if not (isinstance(count, int) and count == 1)]
+    for outer, start, stop in stretches(k, [counts[i] for i in moving]):
+        with k.loop(start, stop) as inner:
+            found = dict(zip(moving, [*outer, inner], strict=False))
+            yield [found.get(i, 0) for i in range(len(counts))]
+
+
+def overlapping(k: CpuKernel, start: Int, stop: Int, step: int) -> Iterator[Int]:
+    """Loops over blocks of `step` in a range at least that long. The last moves back to fit."""
+    with k.loop(start, stop, step) as block:
+        exact = isinstance(start, int) and isinstance(stop, int) and (stop - start) % step == 0
+        yield block if exact or step == 1 else minimum(block, stop - step)
+
+
+def segment(index: Int, segments: Int, length: int, total: Int) -> tuple[Int, Int]:
+    """One of `segments` stretches of `length`. The last runs on to `total`, so none is short."""
+    if isinstance(segments, int) and segments == 1:
+        return 0, total
+    return index * length, select(index + 1 < segments, (index + 1) * length, total)

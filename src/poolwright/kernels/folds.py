@@ -1,0 +1,92 @@
+"""Ways to combine many states: loops that keep rounding small, and windows that share work."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from poolwright.codegen.builder import Builder, Variable
+from poolwright.codegen.values import Int, minimum
+from poolwright.kernels.reducers.base import LONGEST_CHAIN, Reducer, State
+
+# An inexact sum starts afresh after this many terms, and the subtotals are summed in turn.
+_RADIX = 32
+
+
+def chain(most: int) -> int:
+    """How many additions a term passes through in `fold`."""
+    return most if most <= _RADIX else _RADIX + chain(math.ceil(most / _RADIX))
+
+
+def chains_are_long(folds: Iterable[int], more: int = 0) -> bool:
+    """Whether nested folds of these many terms, and `more` additions, are too many for float32."""
+    return sum(map(chain, folds)) + more > LONGEST_CHAIN
+
+
+class Accumulator:
+    """A state that grows across the iterations of a loop."""
+
+    def __init__(self, reducer: Reducer, first: State) -> None:
+        self._reducer = reducer
+        self._parts = [Variable(part) for part in first]
+
+    def get(self) -> State:
+        return tuple(part.get() for part in self._parts)
+
+    def add(self, state: State) -> None:
+        for part, value in zip(self._parts, self._reducer.combine(self.get(), state), strict=True):
+            part.set(value)
+
+
+def fold(
+    k: Builder,
+    reducer: Reducer,
+    lanes: Sequence[int],
+    count: Int,
+    most: int,
+    term: Callable[[Int], Sequence[State]],
+) -> list[State]:
+    """Combines `term(i)` for each i below `count`, which is at most `most`.
+
+    A term is several independent states, with the given numbers of lanes.
+    """
+    if isinstance(count, int) and count == 1:
+        return list(term(0))
+    totals = [Accumulator(reducer, reducer.unit(k, width)) for width in lanes]
+    step = 1
+    while reducer.inexact and step * _RADIX < most:
+        step *= _RADIX
+    with k.loop(0, count, step) as i:
+        rest = 1 if step == 1 else minimum(count - i, step)
+        states = fold(k, reducer, lanes, rest, step, lambda j: term(i + j))
+        for total, state in zip(totals, states, strict=True):
+            total.add(state)
+    return [total.get() for total in totals]
+
+
+def sliding(
+    reducer: Reducer,
+    cell: Callable[[int], State],
+    windows: int,
+    kernel: int,
+    stride: int,
+    dilation: int,
+) -> list[State]:
+    """The states of consecutive windows, unrolled. Cells that they share are combined once."""
+    cell = functools.cache(cell)
+
+    def spans(first: int, count: int, start: int, stop: int, shared: list[State]) -> list[State]:
+        """`shared` holds cells start to stop, which all of these windows have."""
+        low, high = (first + count - 1) * stride, first * stride + kernel
+        if low < high:
+            fresh = [i for i in range(low, high) if not start <= i < stop]
+            start, stop, shared = low, high, [reducer.reduce([*shared, *map(cell, fresh)])]
+        if count == 1:
+            return shared
+        half = count // 2
+        earlier = spans(first, half, start, stop, shared)
+        return earlier + spans(first + half, count - half, start, stop, shared)
+
+    if dilation == 1:
+        return spans(0, windows, 0, 0, [])
+    taps = range(0, kernel * dilation, dilation)
+    return [reducer.reduce([cell(i * stride + tap) for tap in taps]) for i in range(windows)]
