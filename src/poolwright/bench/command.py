@@ -28,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--isa", choices=ISA_SETTINGS, default="native", help="hold all who allow it to this level")
     add("--budget", type=float, default=0.2, metavar="SECONDS", help="time for one measurement")
     add("--quick", action="store_const", dest="budget", const=0.02, help="--budget 0.02")
+    add("--rounds", type=int, default=1, help="race this often and keep each lowest median")
     add("--json", type=Path, metavar="FILE", help="also save the results")
     add(
         "--peers-from",
@@ -49,7 +50,7 @@ def run(makers: Iterable[Callable[[Namespace], Suite]], options: Namespace) -> i
     for suite in (suite for suite in suites if suite.cases):
         races = []
         for threads in options.threads:
-            races.append(race(suite, threads, options.budget, options.isa))
+            races.append(race(suite, threads, options.budget, options.isa, options.rounds))
             _add_saved_peers(races[-1], saved)
             print_race(races[-1], suite.ranked)
             rows += races[-1]
@@ -100,6 +101,7 @@ def _setting(options: Namespace) -> dict[str, Any]:
         "isa": target.isa if options.isa == "native" else options.isa,
         "seed": options.seed,
         "budget": options.budget,
+        "rounds": options.rounds,
         **({"peers from": options.peers_from.name} if options.peers_from else {}),
         **versions,
     }

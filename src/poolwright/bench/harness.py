@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from poolwright.bench.measure import Job, Outcome, Run, Sample, measure
 
@@ -56,6 +56,13 @@ class Row:
     threads: int
     outcomes: dict[str, Outcome] = field(default_factory=dict)
 
+    def record(self, contender: str, outcome: Outcome) -> None:
+        """Keep the lower time of two rounds, but never lose a problem."""
+        earlier = self.outcomes.setdefault(contender, outcome)
+        if (outcome.seconds or 0) < (earlier.seconds or 0):
+            # A later round of the first contender is compared with nobody but itself.
+            self.outcomes[contender] = replace(outcome, compared=earlier.compared)
+
     def seconds(self, contender: str) -> float | None:
         return self.outcomes.get(contender, Outcome()).seconds
 
@@ -95,18 +102,20 @@ class Row:
         return bool(self.outcomes[OURS].problem) or (disputed and not agreed)
 
 
-def race(suite: Suite, threads: int, budget: float, isa: str = "native") -> list[Row]:
-    """Give each contender about `budget` seconds on each case."""
+def race(
+    suite: Suite, threads: int, budget: float, isa: str = "native", rounds: int = 1
+) -> list[Row]:
+    """Give each contender about `budget` seconds on each case, and keep its best round."""
     rows = [Row(suite.name, case.id, case.groups, threads) for case in suite.cases]
     expected: list[Sample | None] = [None] * len(rows)
-    for name, contender in suite.contenders.items():
+    for name, contender in [*suite.contenders.items()] * rounds:
         print(f"{suite.name}, {threads} thread(s): {name}", file=sys.stderr)
         settings = {**_settings(name, threads), **ISA_SETTINGS[isa], **suite.environment}
         with _environment(settings):
             try:
                 results = _measure_all(suite, contender, threads, budget, expected)
                 for index, (outcome, sample) in enumerate(results):
-                    rows[index].outcomes[name] = outcome
+                    rows[index].record(name, outcome)
                     expected[index] = expected[index] or sample
             except ModuleNotFoundError as error:
                 if name == OURS:

@@ -15,6 +15,7 @@ from poolwright.bench.cases import Array
 
 # Calls are timed in batches at least this long, so that reading the clock does not show.
 _BATCH_SECONDS = 2e-4
+_PATIENCE_SECONDS = 0.5
 _SAMPLE_CELLS = 1 << 17
 
 Sample = list[tuple[tuple[int, ...], Array]]
@@ -72,7 +73,8 @@ def median_seconds(call: Callable[[], Any], budget: float) -> float:
             calls *= 2
             continue
         samples.append((end - start) / calls)
-        if end - began > (budget if len(samples) >= 5 else 4 * budget):
+        # Some engines still set up in their second call; a median of three leaves that out.
+        if end - began > (budget if len(samples) >= 3 else _PATIENCE_SECONDS):
             return statistics.median(samples)
 
 

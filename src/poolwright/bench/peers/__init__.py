@@ -44,7 +44,8 @@ def transposing(runs: Runs) -> Runs:
     """Let a peer that wants C order take a Fortran array as its transpose, at no cost."""
 
     def transposed(result: Callable[[Any], Any] | None, returned: Any) -> Array:
-        return np.asarray(result(returned) if result else returned).T
+        y = result(returned) if result else returned
+        return np.asarray(y[0] if isinstance(y, tuple) else y).T
 
     @wraps(runs)
     def either_order(case: Case, threads: int) -> Iterator[Run]:

@@ -1,5 +1,6 @@
 """Libraries that reduce blocks lying side by side: scikit-image, xarray and tinybrain."""
 
+import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -17,7 +18,8 @@ def scikit_image(case: Case, threads: int) -> Iterator[Run]:
 
     if case.is_blocks and case.op in _REDUCTIONS and "float16" not in case.dtype:
         reduction = getattr(np, _REDUCTIONS[case.op])
-        yield Run(partial(block_reduce, _whole_blocks(case), _factors(case), reduction))
+        with warnings.catch_warnings(action="ignore"):  # of blocks that hold only NaN
+            yield Run(partial(block_reduce, _whole_blocks(case), _factors(case), reduction))
 
 
 def xarray(case: Case, threads: int) -> Iterator[Run]:

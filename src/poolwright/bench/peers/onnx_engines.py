@@ -7,13 +7,14 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from poolwright.bench.cases import Array, Case, aligned_empty
 from poolwright.bench.measure import Run
 from poolwright.bench.peers import dense_input, transposing
 
 _OPERATORS = {"max": "MaxPool", "max_indices": "MaxPool", "avg": "AveragePool", "l2": "LpPool"}
+_OPENVINO = "org.openvinotoolkit"
 _TYPES = ("float32", "float16", "uint8", "int8")
 
 
@@ -49,7 +50,10 @@ def openvino(case: Case, threads: int) -> Iterator[Run]:
     x, copying = dense_input(case)
     outputs = _outputs(case)
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    for nodes in _graphs(case):
+    graphs = _graphs(case)
+    if case.op == "avg" and case.is_integer:
+        graphs.append(_between_quantisers(case, graphs[0]))
+    for nodes in graphs:
         model = core.read_model(_model(nodes, x, outputs))
         request = core.compile_model(model, "CPU", settings).create_infer_request()
         for name, array in {"x": x, **outputs}.items():
@@ -101,6 +105,27 @@ def _graphs(case: Case) -> list[list[NodeProto]]:
     return [transposed, [axes, helper.make_node(reduction, ["x", "axes"], names)]]
 
 
+def _between_quantisers(case: Case, nodes: list[NodeProto]) -> list[NodeProto]:
+    """Tell OpenVINO that the mean is of codes, so that it stays in 8 bits."""
+
+    def quantise(source: str, target: str) -> NodeProto:
+        inputs = [source, "low", "high", "low", "high"]
+        return helper.make_node("FakeQuantize", inputs, [target], domain=_OPENVINO, levels=256)
+
+    at = next(i for i, node in enumerate(nodes) if node.op_type == "AveragePool")
+    code = helper.np_dtype_to_tensor_dtype(np.dtype(case.dtype))
+    limits = {"low": np.iinfo(case.dtype).min, "high": np.iinfo(case.dtype).max}
+    quantised = [
+        *(helper.make_node("Constant", [], [n], value_float=float(v)) for n, v in limits.items()),
+        helper.make_node("Cast", nodes[at].input, ["real"], to=TensorProto.FLOAT),
+        quantise("real", "codes"),
+        helper.make_node("AveragePool", ["codes"], ["mean"], **_window(case)),
+        quantise("mean", "rounded"),
+        helper.make_node("Cast", ["rounded"], nodes[at].output, to=code),
+    ]
+    return [*nodes[:at], *quantised, *nodes[at + 1 :]]
+
+
 def _quantised_mean(case: Case) -> NodeProto:
     return helper.make_node(
         "QLinearGlobalAveragePool" if case.is_global else "QLinearAveragePool",
@@ -128,9 +153,9 @@ def _model(nodes: list[NodeProto], x: Array, outputs: dict[str, Array]) -> bytes
         "case",
         [declare("x", x)],
         [declare(name, array) for name, array in outputs.items()],
-        [numpy_helper.from_array(constants[n], n) for n in constants if n in nodes[0].input],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
-    opsets = [helper.make_opsetid("", 19), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid(*o) for o in (("", 19), ("com.microsoft", 1), (_OPENVINO, 1))]
     model: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
     return model
 

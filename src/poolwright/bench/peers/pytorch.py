@@ -35,7 +35,7 @@ def runs(case: Case, threads: int, relayout: bool = False) -> Iterator[Run]:
             codes = torch._make_per_tensor_quantized_tensor(tensor, 1.0, 0)
         if case.op != "avg" or len(case.windows) > 1:
             yield Run(copying(partial(function, codes)), result, "quantised")
-    if not case.is_integer or case.op == "max_indices" or (case.op == "max" and case.channels_last):
+    if not case.is_integer or _takes_integers(case, tensor):
         yield Run(copying(partial(function, tensor)), result)
     if case.is_global and case.op in ("avg", "max") and not case.is_integer:
         reduce = torch.mean if case.op == "avg" else torch.amax
@@ -48,6 +48,12 @@ def in_either_layout(case: Case, threads: int) -> Iterator[Run]:
     yield from runs(case, threads)
     for run in runs.__wrapped__(case, threads, relayout=True):  # type: ignore[attr-defined]
         yield replace(run, label="other layout")
+
+
+def _takes_integers(case: Case, tensor: torch.Tensor) -> bool:
+    """Only maxima do, and channels last only where the type can number a plane's cells."""
+    numbered = tensor.is_contiguous() or tensor[0, 0].numel() <= np.iinfo(case.dtype).max
+    return numbered and (case.op == "max_indices" or (case.op == "max" and len(case.windows) > 1))
 
 
 def _function(case: Case) -> Callable[..., Any] | None:
