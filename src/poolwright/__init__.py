@@ -1,1 +1,54 @@
-"""Pooling and im2col on generated SIMD and GPU kernels."""
+"""Pooling and im2col on generated SIMD and GPU kernels.
+
+>>> import numpy as np, poolwright as pw
+>>> pw.max_pool(np.zeros((1, 64, 112, 112), "float32"), 3, stride=2, padding=1, layout="NCHW").shape
+(1, 64, 56, 56)
+"""
+
+import importlib
+from typing import Any
+
+from poolwright.core.errors import DeviceError, Status, ValidationError
+from poolwright.core.quant import Quant
+from poolwright.core.spec import TensorSpec
+
+# The function takes the name from the subpackage, which `from poolwright.devices` still finds.
+from poolwright.devices import devices
+from poolwright.functional.adaptive import adaptive_avg_pool, adaptive_max_pool
+from poolwright.functional.pooling import avg_pool, lp_pool, max_pool, min_pool, mode_pool, sum_pool
+from poolwright.functional.pyramid import pyramid
+from poolwright.ops.plan import Plan
+from poolwright.ops.pool import Pool
+from poolwright.runtime.memory import MemoryGroup
+from poolwright.runtime.threads import get_num_threads, set_num_threads
+
+__all__ = [
+    "DeviceError",
+    "MemoryGroup",
+    "Plan",
+    "Pool",
+    "Quant",
+    "Status",
+    "TensorSpec",
+    "ValidationError",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "avg_pool",
+    "devices",
+    "get_num_threads",
+    "lp_pool",
+    "max_pool",
+    "min_pool",
+    "mode_pool",
+    "pyramid",
+    "set_num_threads",
+    "sum_pool",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("reference", "torch", "onnx"):
+        return importlib.import_module(f"poolwright.{name}")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("poolwright")
+    raise AttributeError(f"module 'poolwright' has no attribute {name!r}")

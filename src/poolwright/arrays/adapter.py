@@ -1,0 +1,78 @@
+"""What poolwright needs from a kind of array. The base class serves NumPy and array-likes."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from poolwright.core.arguments import refusal
+from poolwright.core.errors import ValidationError
+from poolwright.core.spec import TensorSpec
+from poolwright.devices import DeviceArray
+from poolwright.runtime import memory
+
+# An array's memory, not a copy of it. Both kinds have `dtype`, `shape`, `strides` and `device`.
+View: TypeAlias = "np.ndarray[Any, Any] | DeviceArray"
+
+
+class Adapter:
+    def view(self, array: Any, name: str) -> View:
+        """The cells of `array`, to be read. `name` is the argument that it came in."""
+        try:
+            return np.asarray(array)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise refusal(name, array, f"NumPy cannot make an array of it: {error}") from error
+
+    def writeable_view(self, array: Any) -> View:
+        """The cells of `out=`, to be written."""
+        if not isinstance(array, np.ndarray):
+            raise refusal("out", array, "it must be an array that can be written in place")
+        return self.view(array, "out")
+
+    def wrote(self, array: Any) -> None:
+        """Is told that the cells of `out=` have changed."""
+
+    def empty(self, spec: TensorSpec, like: Any) -> tuple[Any, View]:
+        """Memory for a result on the device of `like`: what `finish` takes, and its view."""
+        array = host_empty(spec)
+        return array, array
+
+    def finish(self, result: Any, like: Any) -> Any:
+        """A filled result from `empty`, as the kind of array that `like` is."""
+        return result
+
+    def signature(self, array: Any) -> Hashable | None:
+        """All that `shortcut` relies on about an array, or None to take the full path."""
+        return None
+
+    def shortcut(
+        self, executable: Any, outputs: Sequence[TensorSpec], like: Any
+    ) -> Callable[[Any], Any] | None:
+        """A quick function from an array with the signature of `like` to its new results."""
+        return None
+
+
+class MaskedAdapter(Adapter):
+    def view(self, array: Any, name: str) -> View:
+        raise ValidationError(
+            f"{name} is a masked array, and its mask would be ignored here; pass {name}.filled(...)"
+        )
+
+
+def host_empty(spec: TensorSpec) -> "np.ndarray[Any, Any]":
+    """Uninitialised memory that matches `spec`."""
+    try:
+        if spec.size and spec.strides == spec.dense().strides:
+            return memory.empty(spec.shape, spec.dtype, spec.strides)
+        low, high = spec.byte_bounds
+        block = np.empty(high - low, np.uint8)
+        return np.ndarray(spec.shape, spec.dtype, block, -low, spec.strides)
+    except MemoryError:
+        raise no_room(spec) from None
+
+
+def no_room(spec: TensorSpec) -> ValidationError:
+    return ValidationError(
+        f"a result of shape {spec.shape} needs {spec.nbytes} bytes, which is more than is free; "
+        "check the window arguments, or work in pieces"
+    )

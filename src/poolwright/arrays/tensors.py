@@ -1,0 +1,115 @@
+"""PyTorch tensors. This module is imported only once one has been seen."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from poolwright.arrays.adapter import Adapter, View, no_room
+from poolwright.core.dtypes import SUPPORTED, as_dtype
+from poolwright.core.errors import ValidationError
+from poolwright.core.spec import TensorSpec
+from poolwright.devices import cpu
+
+TORCH_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in SUPPORTED}
+
+_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
+
+
+def wants_derivatives(tensor: torch.Tensor) -> bool:
+    """Whether reading the bare cells would drop a gradient or a tangent."""
+    return (tensor.requires_grad and torch.is_grad_enabled()) or (
+        forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    )
+
+
+def has_plain_memory(tensor: torch.Tensor) -> bool:
+    """False for sparse, nested, fake and transformed tensors, which no pointer describes."""
+    return (
+        tensor.layout is torch.strided
+        and not tensor.is_nested
+        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and not _is_transformed(tensor)
+    )
+
+
+class _Memory:
+    """Shows NumPy a tensor's cells. `Tensor.numpy` would forbid resizing its storage for good."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+        itemsize = tensor.element_size()
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "typestr": f"V{itemsize}",
+            "shape": tuple(tensor.shape),
+            "strides": tuple([stride * itemsize for stride in tensor.stride()]),
+        }
+
+
+class TorchAdapter(Adapter):
+    def view(self, array: torch.Tensor, name: str) -> View:
+        if wants_derivatives(array):
+            raise ValidationError(
+                f"{name} requires gradients, which this call cannot give; use poolwright.torch, "
+                f"or pass {name}.detach()"
+            )
+        if not has_plain_memory(array) or not array.is_cpu:
+            raise ValidationError(
+                f"{name} is not a plain dense tensor on the CPU or a CUDA device; convert it, "
+                "or use poolwright.torch under torch.compile and torch.func"
+            )
+        dtype = as_dtype(array.dtype, f"{name}.dtype")
+        if not array.numel():
+            return np.empty(array.shape, dtype)
+        if not array.untyped_storage().data_ptr():
+            raise ValidationError(f"{name} has no memory behind it; pass a tensor that holds data")
+        return np.asarray(_Memory(array.resolve_neg())).view(dtype)
+
+    def writeable_view(self, array: torch.Tensor) -> View:
+        if array.is_neg():
+            raise ValidationError("out is a lazily negated view; pass a plain tensor")
+        return self.view(array, "out")
+
+    def wrote(self, array: torch.Tensor) -> None:
+        # Autograd must notice if it saved these cells for a backward pass.
+        torch.autograd.graph.increment_version(array)
+
+    def empty(self, spec: TensorSpec, like: torch.Tensor) -> tuple[Any, View]:
+        if min(spec.strides, default=0) < 0 or not spec.has_element_strides:
+            raise ValidationError(f"no tensor has the result's strides {spec.strides}; pass out=")
+        dtype = TORCH_DTYPES[spec.dtype]
+        try:
+            tensor = torch.empty_strided(
+                spec.shape, spec.element_strides, dtype=dtype, device=like.device
+            )
+        except RuntimeError as error:
+            raise no_room(spec) from error
+        return tensor, self.view(tensor, "the result")
+
+    def signature(self, array: torch.Tensor) -> Hashable | None:
+        if wants_derivatives(array) or not has_plain_memory(array) or array.is_neg():
+            return None
+        return array.shape, array.stride(), array.dtype, array.device, not array.data_ptr()
+
+    def shortcut(
+        self, executable: Any, outputs: Sequence[TensorSpec], like: torch.Tensor
+    ) -> Callable[[Any], Any] | None:
+        if not isinstance(executable, cpu.Executable):
+            return None
+        forms = [(spec.shape, spec.element_strides, TORCH_DTYPES[spec.dtype]) for spec in outputs]
+        launch, device = executable.launch_raw, like.device
+
+        def run(tensor: torch.Tensor) -> Any:
+            results, addresses = [], []
+            for shape, strides, dtype in forms:
+                result = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+                results.append(result)
+                addresses.append(result.data_ptr())
+            launch(0, tensor.data_ptr(), *addresses)
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return run

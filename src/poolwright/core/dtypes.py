@@ -1,0 +1,80 @@
+"""The element types, and which numbers each can hold."""
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from poolwright.core.arguments import as_number, refusal
+
+DType = np.dtype[Any]
+
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+BOOL: DType = np.dtype("bool")
+FLOAT32: DType = np.dtype("float32")
+FLOATS: tuple[DType, ...] = (FLOAT32, np.dtype("float64"), np.dtype("float16"), BFLOAT16)
+INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{k}{size}") for size in (1, 2, 4, 8) for k in "ui")
+QUANTISED: tuple[DType, ...] = (np.dtype("uint8"), np.dtype("int8"), np.dtype("int16"))
+SUPPORTED: tuple[DType, ...] = (*FLOATS, BOOL, *INTEGERS)
+
+_SUPPORTED = frozenset(SUPPORTED)
+_FLOATS = frozenset(FLOATS)
+
+
+def as_dtype(value: Any, name: str = "dtype") -> DType:
+    """The supported type that a NumPy or PyTorch type, or its name, stands for."""
+    given = str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value
+    try:
+        dtype: DType = np.dtype(given)
+    except (TypeError, ValueError, SyntaxError, OverflowError):
+        pass
+    else:
+        if value is not None and native(dtype) in _SUPPORTED:
+            return dtype
+    raise refusal(
+        name,
+        value,
+        "the supported types are float16, bfloat16, float32, float64, bool, and integers of "
+        "8 to 64 bits; convert to one of them",
+    )
+
+
+def native(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def is_float(dtype: DType) -> bool:
+    return native(dtype) in _FLOATS
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """The smallest and largest value of an integer or bool type."""
+    bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
+    return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if dtype.kind == "i" else (0, 2**bits - 1)
+
+
+def sum_dtype(source: DType) -> DType:
+    """The default type of a sum."""
+    if is_float(source):
+        return FLOAT32 if native(source) == np.float16 else native(source)
+    return np.dtype("uint64" if source.kind == "u" else "int64")
+
+
+def mean_dtype(source: DType) -> DType:
+    """The default type of a mean."""
+    return FLOAT32 if source.kind == "b" else native(source)
+
+
+def cast_scalar(value: object, dtype: DType) -> int | float | None:
+    """`value` in `dtype`, or None if it does not fit. Floats round, but not to 0 or infinity."""
+    number = int(value) if isinstance(value, bool | np.bool_) else as_number(value)
+    if number is None or (isinstance(number, int) and number.bit_length() > 1023):
+        return None
+    if not is_float(dtype):
+        least, most = integer_range(dtype)
+        return int(number) if least <= number <= most and number == int(number) else None
+    with np.errstate(all="ignore"):
+        rounded = float(native(dtype).type(float(number)))
+    lost = math.isinf(rounded) != math.isinf(number) or (rounded == 0) != (number == 0)
+    return None if lost else rounded

@@ -1,0 +1,1 @@
+"""The public functions: a cached shorthand for the operators."""

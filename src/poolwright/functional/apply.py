@@ -1,0 +1,119 @@
+"""Running an operator on arrays: the specs come from the arrays, and the plan from a cache."""
+
+import pickle
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from poolwright.arrays import View, adapter_for
+from poolwright.core.quant import Quant
+from poolwright.core.spec import TensorSpec
+from poolwright.core.strides import same_strides
+from poolwright.devices import find_device
+from poolwright.devices.cpu import CallCache
+from poolwright.ops import binding
+from poolwright.ops.operator import Operator
+from poolwright.ops.plan import Plan
+
+MOST_CACHED = 256
+
+# Native code that takes a repeated call on a NumPy array straight to its kernel.
+calls = CallCache()
+
+_plans: dict[Hashable, tuple[Plan, bool]] = {}
+
+
+def apply(
+    operator: Operator,
+    *arrays: Any,
+    layout: str | None = None,
+    quant: Quant | None = None,
+    out: Any = None,
+    device: str | None = None,
+    options: tuple[Any, ...] | None = None,
+) -> Any:
+    """The results of `operator` on `arrays`, as arrays of the first one's kind.
+
+    `layout` and `quant` describe the first array. `options` are what the function passed to
+    `calls.call` after `x` and `out`, if it did: the same call then never comes here again.
+    """
+    return planned(operator, arrays, layout, quant, out, device, options)[0]
+
+
+def planned(
+    operator: Operator,
+    arrays: tuple[Any, ...],
+    layout: str | None,
+    quant: Quant | None,
+    out: Any,
+    device: str | None,
+    options: tuple[Any, ...] | None,
+) -> tuple[Any, Plan]:
+    """What `apply` returns, and the plan that it used."""
+    names = operator.input_names
+    views = [adapter_for(a).view(a, name) for a, name in zip(arrays, names, strict=False)]
+    device = _device_for(views[0], device)
+    if device != "cpu":
+        views = [_compact(view) for view in views]
+    outs = (out,) if not isinstance(out, tuple | list) else tuple(out)
+    out_views = [] if out is None else [binding.out_view(array) for array in outs]
+
+    arguments = typed_key(type(operator).__qualname__, vars(operator), layout, quant)
+    forms = [(view.shape, view.strides, view.dtype) for view in views + out_views]
+    key = (arguments, device, out is None, len(views), *forms)
+    plan, as_inferred = _plans.get(key, (None, False))
+    if plan is None:
+        specs = [_spec(views[0], layout, quant), *map(_spec, views[1:])]
+        out_specs = None if out is None else list(map(_spec, out_views))
+        plan = operator.configure(specs, out_specs, device=device)
+        as_inferred = out is None or _same_strides(operator.describe(*specs).outputs, out_views)
+        if arguments is not None:
+            remember(_plans, key, (plan, as_inferred))
+
+    result = plan.execute(views, arrays[0], out)
+    # The strides of an unusual `out=` must not pass on to the results of calls without it.
+    repeatable = as_inferred and type(arrays[0]) is np.ndarray
+    if options is not None and repeatable and (executable := plan.native_executable):
+        calls.remember(executable, options)
+    return result, plan
+
+
+def typed_key(*arguments: Any) -> bytes | None:
+    """A key that, unlike a tuple, tells 3 from 3.0 and 1 from True, and holds lists and NaN."""
+    try:
+        return pickle.dumps(arguments)
+    except Exception:  # no valid argument is like this; validation will say which it is
+        return None
+
+
+def remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    """Stores a value, and drops the older half of a full cache."""
+    if len(cache) >= MOST_CACHED:
+        for old in list(cache)[: MOST_CACHED // 2]:
+            cache.pop(old, None)
+    cache[key] = value
+
+
+def _spec(view: View, layout: str | None = None, quant: Quant | None = None) -> TensorSpec:
+    return TensorSpec(view.shape, view.dtype, layout, quant, view.strides)
+
+
+def _same_strides(specs: Sequence[TensorSpec], views: Sequence[View]) -> bool:
+    pairs = zip(specs, views, strict=True)
+    return all(same_strides(spec.shape, spec.strides, view.strides) for spec, view in pairs)
+
+
+def _device_for(view: View, device: str | None) -> str:
+    if device is None or (isinstance(device, str) and device == view.device.partition(":")[0]):
+        return view.device
+    return find_device(device).name
+
+
+def _compact(view: View) -> View:
+    """A host array without the wide gaps that would be copied to a device along with it."""
+    if isinstance(view, np.ndarray):
+        low, high = np.lib.array_utils.byte_bounds(view)
+        if high - low > 2 * view.nbytes:
+            return view.copy(order="K")
+    return view

@@ -1,0 +1,69 @@
+"""Where a pooling call goes when the native cache does not know it."""
+
+import importlib
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from poolwright.arrays import adapter_for, is_instance
+from poolwright.core.errors import ValidationError
+from poolwright.functional.apply import apply, planned, remember, typed_key
+from poolwright.ops import binding
+from poolwright.ops.pool import Pool
+
+# Arrays that one of our modules takes whole, with its `pool(function, x, kernel, options)`.
+_CONTAINERS = (
+    ("xarray", "DataArray", "poolwright.interop.xarray"),
+    ("xarray", "Dataset", "poolwright.interop.xarray"),
+    ("dask.array", "Array", "poolwright.interop.dask"),
+)
+
+_shortcuts: dict[Hashable, Callable[[Any], Any]] = {}
+
+
+def dispatch(function: Callable[..., Any], call: tuple[Any, ...]) -> Any:
+    """Runs `call`: x, out, the operation, the kernel, then `function`'s other keywords in order."""
+    x, out, kernel = call[0], call[1], call[3]
+    adapter = adapter_for(x)
+    signature = adapter.signature(x) if out is None else None
+    arguments = None if signature is None else typed_key(call[2:])
+    if shortcut := _shortcuts.get((signature, arguments)):
+        return shortcut(x)
+
+    keywords = [name for name in function.__kwdefaults__ or () if name != "out"]
+    options = dict(zip(keywords, call[4:], strict=True), out=out)
+    if type(x) is not np.ndarray:
+        for module, class_name, ours in _CONTAINERS:
+            if is_instance(x, module, class_name):
+                return importlib.import_module(ours).pool(function, x, kernel, options)
+    operator = Pool.for_function(function.__name__, kernel, options)
+    layout, quant, device = options["layout"], options["quant"], options["device"]
+    if is_instance(x, "numpy.ma", "MaskedArray"):
+        return _pool_masked(operator, x, out, layout=layout, quant=quant, device=device)
+
+    result, plan = planned(operator, (x,), layout, quant, out, device, call[2:])
+    repeatable = arguments is not None and plan.in_place
+    if repeatable and (shortcut := adapter.shortcut(plan.executable, plan.task.outputs, x)):
+        remember(_shortcuts, (signature, arguments), shortcut)
+    return result
+
+
+def _pool_masked(operator: Pool, x: Any, out: Any, **description: Any) -> Any:
+    data = np.asarray(x.data)
+    mask = np.zeros_like(data, bool) if x.mask is np.ma.nomask else np.asarray(x.mask)
+    if out is None:
+        values, *indices, absent = apply(operator, data, mask, **description)
+        masked = np.ma.MaskedArray(values, absent)
+        # Reading `fill_value` would set it, and only one that the user chose is worth keeping.
+        if values.dtype == x.dtype and x._fill_value is not None:
+            masked.fill_value = x.fill_value
+    else:
+        masked, *indices = binding.out_arrays(out, 2 if isinstance(out, tuple | list) else 1)
+        if not isinstance(masked, np.ma.MaskedArray) or masked.hardmask:
+            raise ValidationError("x is masked, so out must be a masked array with a soft mask")
+        values = np.asarray(masked.data)
+        absent = np.empty_like(values, bool)
+        apply(operator, data, mask, out=(values, *indices, absent), **description)
+        masked.mask = absent
+    return (masked, *indices) if indices else masked

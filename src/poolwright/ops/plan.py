@@ -1,0 +1,209 @@
+"""A configured operator: one kernel for one set of specs, on any device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poolwright.arrays import View, adapter_for
+from poolwright.arrays.adapter import host_empty
+from poolwright.core.arguments import refusal
+from poolwright.core.errors import DeviceError, ValidationError
+from poolwright.core.spec import TensorSpec
+from poolwright.devices import Device, Executable, cpu, find_device
+from poolwright.devices.host import Cpu
+from poolwright.kernels.program import Program
+from poolwright.ops import binding
+from poolwright.ops.work import Window
+from poolwright.runtime.targets import named_target
+
+_NO_WORK = Program("empty", "The result has no cells, so there is nothing to run.", ())
+
+
+class Task(NamedTuple):
+    """All that a plan is made from.
+
+    `reads` and `writes` are what the kernel sees: the `inputs` and `outputs`, or the specs of
+    copies where it cannot use those in place. `problem` is None if the result is empty.
+    """
+
+    names: tuple[str, ...]
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    reads: tuple[TensorSpec, ...]
+    writes: tuple[TensorSpec, ...]
+    problem: Any
+
+
+class Plan:
+    """What `configure` returns. Any number of threads may run it at once.
+
+    >>> import numpy as np, poolwright as pw
+    >>> plan = pw.Pool("max", 2).configure(pw.TensorSpec((4,), "int32"))
+    >>> plan.run(np.int32([1, 5, 7, 2]))
+    array([5, 7], dtype=int32)
+
+    `run(*inputs, out=None, window=None)` takes arrays that match the specs. With `out` it
+    allocates nothing, and with `window`, a part of `plan.window`, it does only that part, on
+    the calling thread.
+    """
+
+    run: Callable[..., Any]
+
+    def __init__(self, task: Task, device: str = "cpu", target: str | None = None) -> None:
+        self.task, self.device, self.target = task, device, target
+        self._device = find_device(device) if target is None else Cpu(named_target(target))
+        self.in_place = task.reads == task.inputs and task.writes == task.outputs
+        self.program = _NO_WORK if task.problem is None else self.select(self._device)
+        self.executable: Executable | None = None
+        if task.problem is not None and target is None:
+            self.executable = self.load(self._device)
+
+    def select(self, device: Device) -> Program:
+        from poolwright.kernels import registry
+
+        return registry.select(self.task.problem, device.target)
+
+    def load(self, device: Device) -> Executable:
+        return device.load(self.program, self.task.reads, self.task.writes)
+
+    def __getattr__(self, name: str) -> Any:
+        # `run` is made on first use, since the functions never need it.
+        if name != "run":
+            raise AttributeError(f"a plan has no attribute {name!r}")
+        native = self.native_executable
+        self.run = self._run if native is None else native.entry(self._run)
+        return self.run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.task, self.device, self.target)
+
+    def __repr__(self) -> str:
+        shapes = f"{self.task.inputs[0].shape} -> {self.task.outputs[0].shape}"
+        return f"<Plan {self.name} on {self.target or self.device}: {shapes}>"
+
+    @property
+    def name(self) -> str:
+        """The name of the kernel."""
+        return self.program.name
+
+    @property
+    def output(self) -> Any:
+        """The spec of the result, or a tuple of specs if `run` returns a tuple."""
+        return _one_or_all(self.task.outputs)
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The scratch memory that a run needs."""
+        if self.executable is not None:
+            return self.executable.workspace_bytes
+        scratch = max((stage.scratch_bytes for stage in self.program.stages), default=0)
+        return self.program.shared_bytes + scratch
+
+    @property
+    def window(self) -> Window:
+        """All of the work. `window.split(n)` gives parts that may run in any order, or at once."""
+        return Window(0, self.executable.units if self.executable and self.in_place else 1)
+
+    @property
+    def native_executable(self) -> cpu.Executable | None:
+        """The executable, if native code can take one NumPy array to the results with it."""
+        direct = self.in_place and len(self.task.inputs) == 1 and len(self.task.outputs) <= 2
+        if not direct or not isinstance(self.executable, cpu.Executable):
+            return None
+        return self.executable
+
+    def explain(self) -> str:
+        """Which kernel was chosen, and why."""
+        lines = [f"{self.name} on {self.target or self.device}", self.program.explanation]
+        if not self.in_place:
+            lines.append("An array whose strides the kernel cannot follow goes through a copy.")
+        return "\n".join(lines)
+
+    def assembly(self) -> str:
+        """The kernel's machine code: assembly, PTX or OpenCL C."""
+        return self._device.assembly(self.program) if self.program.stages else ""
+
+    def _run(self, *arrays: Any, out: Any = None, window: Window | None = None) -> Any:
+        task = self.task
+        if self.target is not None:
+            rule = "a plan for a named target is only for reading; configure without it to run"
+            raise refusal("target", self.target, rule)
+        if out is None and len(arrays) == len(task.inputs) + 1:
+            arrays, out = arrays[:-1], arrays[-1]
+        names = task.names[: len(task.inputs)]
+        if len(arrays) != len(names):
+            raise ValidationError(f"run takes {', '.join(names)}, not {len(arrays)} arrays")
+        views = [adapter_for(a).view(a, name) for a, name in zip(arrays, names, strict=True)]
+        for name, view, spec in zip(names, views, task.inputs, strict=True):
+            binding.require_match(name, view, spec)
+        return self.execute(views, arrays[0], out, self._part(window, out))
+
+    def _part(self, window: Window | None, out: Any) -> tuple[int, int] | None:
+        if window is None:
+            return None
+        if out is None:
+            raise refusal("window", window, "a part fills only some of the result; pass out= too")
+        whole = self.window
+        edges = (window.start, window.stop) if isinstance(window, Window) else ()
+        if set(map(type, edges)) != {int} or not 0 <= window.start <= window.stop <= whole.stop:
+            raise refusal("window", window, f"it must be a part of {whole}; use plan.window.split")
+        return (window.start, window.stop) if self.in_place or not window else None
+
+    def execute(
+        self, views: list[View], like: Any, out: Any = None, part: tuple[int, int] | None = None
+    ) -> Any:
+        """Runs on views that match the input specs. New results are arrays of `like`'s kind."""
+        specs = self.task.outputs
+        if out is None:
+            adapter = adapter_for(like)
+            made = [adapter.empty(spec, like) for spec in specs]
+            self._launch(views, [view for _, view in made], part)
+            return _one_or_all([adapter.finish(result, like) for result, _ in made])
+        arrays = binding.out_arrays(out, len(specs))
+        out_views = [binding.out_view(array) for array in arrays]
+        for view, spec in zip(out_views, specs, strict=True):
+            binding.require_match("out", view, spec)
+        binding.require_one_device(views + out_views, self.device)
+        binding.require_apart(views, out_views)
+        self._launch(views, out_views, part)
+        for array in arrays:
+            adapter_for(array).wrote(array)
+        return _one_or_all(arrays)
+
+    def _launch(
+        self, inputs: list[View], outputs: list[View], part: tuple[int, int] | None
+    ) -> None:
+        binding.require_one_device(inputs + outputs, self.device)
+        if self.executable is None or (part is not None and part[0] == part[1]):
+            return
+        if self.in_place:
+            self.executable.run(*inputs, *outputs, part=part)
+            return
+        task = self.task
+        reads = list(map(_stand_in, inputs, task.inputs, task.reads))
+        writes = list(map(_stand_in, outputs, task.outputs, task.writes))
+        _copy(inputs, reads)
+        self.executable.run(*reads, *writes)
+        _copy(writes, outputs)
+
+
+def _stand_in(view: View, spec: TensorSpec, seen: TensorSpec) -> View:
+    if seen == spec:
+        return view
+    if not isinstance(view, np.ndarray):
+        raise DeviceError(
+            f"kernels on {view.device} cannot follow the strides {view.strides} here; "
+            "make the arrays contiguous"
+        )
+    return host_empty(seen)
+
+
+def _copy(sources: Sequence[Any], destinations: Sequence[Any]) -> None:
+    for source, destination in zip(sources, destinations, strict=True):
+        if source is not destination:
+            np.copyto(destination, source)
+
+
+def _one_or_all(items: Sequence[Any]) -> Any:
+    return items[0] if len(items) == 1 else tuple(items)

@@ -1,0 +1,135 @@
+"""The pooling operator."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+from poolwright.core.arguments import choice, is_default, refusal
+from poolwright.core.dtypes import BOOL, native
+from poolwright.core.errors import ValidationError
+from poolwright.core.geometry import resolve_adaptive, resolve_windows
+from poolwright.core.quant import Quant
+from poolwright.core.spec import TensorSpec, dense_spec
+from poolwright.core.window import AxisWindow
+from poolwright.kernels.problem import Op, PoolProblem, Reduction
+from poolwright.ops import indices
+from poolwright.ops.operator import Job, Operator, Specs
+from poolwright.ops.reduction import checked_reduction
+
+_CELLS = ("nodata", "min_count", "out_quant")
+_WINDOW = ("stride", "padding", "dilation", "ceil_mode")
+_EXTREME = ("return_indices", "index_dtype", "empty")
+
+# For each operation, its reduction and the keywords that it takes.
+_OPERATIONS: dict[str, tuple[Op, tuple[str, ...]]] = {
+    "max": ("max", (*_CELLS, *_WINDOW, *_EXTREME)),
+    "min": ("min", (*_CELLS, *_WINDOW, *_EXTREME)),
+    "avg": ("avg", (*_CELLS, *_WINDOW, "count_include_pad", "divisor", "rounding", "dtype")),
+    "sum": ("sum", (*_CELLS, *_WINDOW, "dtype")),
+    "lp": ("lp", (*_CELLS, *_WINDOW, "p", "mean", "count_include_pad", "dtype")),
+    "mode": ("mode", (*_CELLS, *_WINDOW)),
+    "adaptive_avg": ("avg", (*_CELLS, "rounding", "dtype")),
+    "adaptive_max": ("max", (*_CELLS, *_EXTREME)),
+}
+
+
+class Resolved(NamedTuple):
+    """What a pooling call comes to, for one input. Finding it compiles nothing."""
+
+    windows: tuple[AxisWindow, ...]  # one for each axis
+    reduction: Reduction
+    index_kind: str | None
+    index_weights: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple([window.count for window in self.windows])
+
+
+@dataclass
+class Pool(Operator):
+    """Pooling as an operator. The keywords are those of the function named `{op}_pool`.
+
+    >>> op = Pool("max", 3, stride=2, padding=1)
+    >>> op.configure(TensorSpec((1, 112, 112, 64), "uint8", layout="NHWC")).output.shape
+    (1, 56, 56, 64)
+    >>> op.validate(TensorSpec((1, 112, 112, 64), "uint8")).reason[:38]
+    'kernel=3: without a layout it is uncle'
+
+    `op` is "max", "min", "avg", "sum", "lp", "mode", "adaptive_avg" or "adaptive_max"; for the
+    last two, `kernel` is the size of the result. With a pair of specs the second is a bool mask
+    of absent cells, and the result's mask is one more output.
+    """
+
+    op: str
+    kernel: Any
+    _: KW_ONLY
+    stride: Any = None
+    padding: Any = 0
+    dilation: Any = 1
+    ceil_mode: bool | str = False
+    nodata: float | None = None
+    min_count: int = 1
+    out_quant: Quant | None = None
+    return_indices: bool | str = False
+    index_dtype: Any = "int64"
+    empty: float | None = None
+    count_include_pad: bool = False
+    divisor: int | None = None
+    rounding: str = "half_away"
+    dtype: Any = None
+    p: float = 2
+    mean: bool = False
+
+    input_names = ("x", "mask")
+
+    @classmethod
+    def for_function(cls, name: str, kernel: Any, options: Mapping[str, Any]) -> "Pool":
+        """The operator behind a call of the function `name`, such as "max_pool"."""
+        keywords = {key: value for key, value in options.items() if key in _DEFAULTS}
+        return cls(name.removesuffix("_pool"), kernel, **keywords)
+
+    def resolve(self, spec: TensorSpec, masked: bool = False) -> Resolved:
+        """Checks the arguments, and gives the windows and result types. Any size will do."""
+        shape, layout = spec.checked().shape, spec.layout
+        op, keywords = _OPERATIONS[choice("op", self.op, _OPERATIONS)]
+        for name, default in _DEFAULTS.items():
+            value = getattr(self, name)
+            if value is not default and name not in keywords and not is_default(value, default):
+                raise refusal(name, value, f"{self.op!r} pooling has no such option; drop it")
+        if "stride" in keywords:
+            windows = resolve_windows(
+                shape, layout, self.kernel, self.stride, self.padding, self.dilation, self.ceil_mode
+            )
+        else:
+            windows = resolve_adaptive(shape, layout, self.kernel)
+        kind = indices.checked_kind(self.return_indices, adaptive="stride" not in keywords)
+        index = indices.checked_dtype(self.index_dtype, kind, windows, layout)
+        reduction = checked_reduction(op, self, spec, windows, index, masked)
+        return Resolved(windows, reduction, kind, indices.index_weights(kind, shape, layout))
+
+    def describe(self, spec: TensorSpec, /, *mask: TensorSpec) -> Job:
+        if mask and (mask[0].shape != spec.shape or native(mask[0].dtype) != BOOL):
+            raise ValidationError(f"the mask must be of type bool, and of shape {spec.shape}")
+        windows, reduction, kind, weights = resolved = self.resolve(spec, masked=bool(mask))
+        shape, order = resolved.shape, spec.order
+        outputs = [dense_spec(shape, reduction.result, spec.layout, reduction.out_quant, order)]
+        if reduction.index is not None:
+            outputs.append(dense_spec(shape, reduction.index, spec.layout, None, order))
+        if mask:
+            outputs.append(dense_spec(shape, BOOL, spec.layout, None, order))
+
+        def problem(reads: Specs, writes: Specs) -> PoolProblem:
+            source, seen = reads[0], reduction
+            if source.dtype != reduction.source:  # a copy is in native byte order
+                seen = dataclasses.replace(reduction, source=source.dtype)
+            strides = source.element_strides, writes[0].element_strides
+            return PoolProblem(windows, *strides, seen, weights, kind == "window")
+
+        return Job((spec, *mask), tuple(outputs), problem, shared_strides=True)
+
+
+_DEFAULTS: dict[str, Any] = {
+    field.name: field.default for field in dataclasses.fields(Pool) if field.kw_only
+}
