@@ -62,10 +62,10 @@ class SkipAbsent(Wrapper):
         too_few = count < min(reduction.min_count, self.bounds.taps + 1)
         if reduction.nodata is not None:
             values = select(too_few, cell(reduction.nodata, reduction.result), values)
+        indices = [select(too_few, -1, index) for index in indices]
         if reduction.empty is not None:
             values = select(count.equals(0), cell(reduction.empty, reduction.result), values)
-            too_few = too_few & count.differs(0) if not indices else too_few
-        indices = [select(too_few, -1, index) for index in indices]
+            too_few = too_few & count.differs(0)
         return (values, *indices, *([too_few.to(U8)] if reduction.masked else []))
 
     def _present(self, cells: Cells) -> Value:
