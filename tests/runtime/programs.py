@@ -28,7 +28,7 @@ def code(body, key=None):
 
 
 def executable(stages, inputs, outputs, shared_bytes=0):
-    program = Program("test", "", tuple(stages), shared_bytes)
+    program = Program(tuple(stages), shared_bytes)
     return Executable(program, [*map(operand, inputs)], [*map(operand, outputs)])
 
 

@@ -69,7 +69,7 @@ class Executable:
     run = launch
 
     def entry(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
-        """A native `run(x, out=None)` for one input, which leaves anything unusual to `fallback`."""
+        """A native `run(x, out=None)` for one input. Anything unusual goes to `fallback`."""
         return bridge.builtin("run", self._holder(fallback)) if len(self.inputs) == 1 else fallback
 
     def _holder(self, extra: object = None) -> tuple[int, object, Launch]:
@@ -109,7 +109,7 @@ class CallCache:
 
 
 def _flatteners() -> dict[type, Callable[[Any], object]]:
-    """How to turn other kinds of option into numbers, strings and tuples, without running Python."""
+    """Built-in functions that turn other kinds of option into numbers, strings and tuples."""
     flatteners: dict[type, Callable[[Any], object]] = {
         Quant: operator.attrgetter("scale", "zero_point")
     }

@@ -36,14 +36,19 @@ def _source_digest() -> bytes:
 _SOURCE_DIGEST = _source_digest()
 
 
-def cache_folder() -> Path:
-    root = os.environ.get("POOLWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("poolwright")
-    return Path(root, "kernels")
+def cache_folder() -> Path | None:
+    """None for a user who has no home."""
+    with suppress(RuntimeError):
+        root = os.environ.get("POOLWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("poolwright")
+        return Path(root, "kernels").expanduser()
+    return None
 
 
 def cached_bytes(key: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returned for `key` in any process, or returns now. Disk trouble costs time."""
-    path = cache_folder() / hashlib.sha256(_SOURCE_DIGEST + key.encode()).hexdigest()
+    if (folder := cache_folder()) is None:
+        return build()
+    path = folder / hashlib.sha256(_SOURCE_DIGEST + key.encode()).hexdigest()
     with suppress(OSError):
         if (found := _read(path)) is not None:
             return found

@@ -44,7 +44,8 @@ class OperandTable:
                 low = sum(span for span in spans if span < 0)
                 high = sum(spans) - low + dtype.itemsize
             high = min(high, sys.maxsize // 2)  # too much to allocate, but it must not wrap
-            self._records[number] = (id(dtype), rank, cursor, cursor + 8 * rank, low, high)
+            record = OperandRecord(id(dtype), rank, cursor, cursor + 8 * rank, low, high)
+            self._records[number] = record
             cursor += 16 * rank
 
     def allocate(self, number: int) -> NDArray[Any]:

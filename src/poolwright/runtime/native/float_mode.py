@@ -32,7 +32,7 @@ def change(k: NativeBuilder, current: Value, wanted: Int) -> None:
 
 
 def standard(k: NativeBuilder) -> int:
-    """Round to nearest, keep subnormals, trap nothing; "inexact" is raised, as it nearly always is."""
+    """Round to nearest, keep subnormals, trap nothing. Of the flags, only the usual "inexact"."""
     return 0x1FA0 if k.target.is_x86 else 0x10
 
 
