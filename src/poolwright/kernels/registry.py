@@ -30,6 +30,8 @@ class Table:
 # For each kind of problem, the modules whose TABLE serves CPUs and GPUs. They load on first use.
 TABLES = {
     "PoolProblem": ("cpu.pooling", "gpu.pooling"),
+    "Im2ColProblem": ("cpu.im2col", "gpu.im2col"),
+    "Col2ImProblem": ("cpu.col2im", "gpu.col2im"),
 }
 
 

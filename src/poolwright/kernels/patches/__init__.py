@@ -1,0 +1,1 @@
+"""What the im2col and col2im schedules of all devices share."""
