@@ -15,14 +15,15 @@ from poolwright.devices import cpu
 
 TORCH_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in SUPPORTED}
 
+_unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 
 
 def wants_derivatives(tensor: torch.Tensor) -> bool:
     """Whether reading the bare cells would drop a gradient or a tangent."""
-    return (tensor.requires_grad and torch.is_grad_enabled()) or (
-        forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
-    )
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return forward_ad._current_level >= 0 and _unpack_dual(tensor).tangent is not None
 
 
 def has_plain_memory(tensor: torch.Tensor) -> bool:

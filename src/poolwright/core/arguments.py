@@ -1,6 +1,5 @@
 """Reading one argument strictly: 2.0 is no integer, and True is no number."""
 
-import numbers
 import operator
 import reprlib
 from collections.abc import Collection
@@ -34,7 +33,7 @@ def as_integer(value: Any) -> int | None:
         return None
     try:
         return operator.index(value)
-    except TypeError:
+    except (TypeError, ValueError, RuntimeError):  # the last two come from tensors
         return None
 
 
@@ -42,9 +41,9 @@ def as_number(value: Any) -> int | float | None:
     """The value of a real Python or NumPy scalar, or None for anything else."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.item() if value.ndim == 0 and value.dtype.kind in "iufV" else None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, int | float):
         return None
-    return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return int(value) if isinstance(value, int) else float(value)
 
 
 def as_sequence(value: Any) -> tuple[Any, ...] | None:

@@ -27,7 +27,7 @@ def as_dtype(value: Any, name: str = "dtype") -> DType:
     given = str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value
     try:
         dtype: DType = np.dtype(given)
-    except (TypeError, ValueError, SyntaxError, OverflowError):
+    except Exception:  # NumPy raises many kinds, depending on how far its parser gets
         pass
     else:
         if value is not None and native(dtype) in _SUPPORTED:

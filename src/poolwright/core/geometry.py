@@ -55,7 +55,9 @@ def resolve_windows(
         raise refusal("kernel", kernel, f"a window has at most {MAX_TAPS} taps; use a smaller one")
     strides = kernels if stride is None else axes.integers("stride", stride, default_stride)
     dilations = axes.integers("dilation", dilation, 1)
-    pads = [padding] * len(kernels) if isinstance(padding, str) else axes.pads(padding)
+    pads: Sequence[str | tuple[int, int]] = (
+        [padding] * len(kernels) if isinstance(padding, str) else axes.pads(padding)
+    )
     each = zip(axes.positions, axes.sizes, kernels, strides, dilations, pads, strict=True)
     return axes.among_carried([_place(*arguments, ceil_mode) for arguments in each])
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from poolwright.arrays import View, adapter_for
+from poolwright.core.errors import ValidationError
 from poolwright.core.quant import Quant
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import same_strides
@@ -64,8 +65,8 @@ def planned(
     key = (arguments, device, out is None, len(views), *forms)
     plan, as_inferred = _plans.get(key, (None, False))
     if plan is None:
-        specs = [_spec(views[0], layout, quant), *map(_spec, views[1:])]
-        out_specs = None if out is None else list(map(_spec, out_views))
+        specs = [_spec(names[0], views[0], layout, quant), *map(_spec, names[1:], views[1:])]
+        out_specs = None if out is None else [_spec("out", view) for view in out_views]
         plan = operator.configure(specs, out_specs, device=device)
         as_inferred = out is None or _same_strides(operator.describe(*specs).outputs, out_views)
         if arguments is not None:
@@ -95,8 +96,13 @@ def remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
     cache[key] = value
 
 
-def _spec(view: View, layout: str | None = None, quant: Quant | None = None) -> TensorSpec:
-    return TensorSpec(view.shape, view.dtype, layout, quant, view.strides)
+def _spec(
+    name: str, view: View, layout: str | None = None, quant: Quant | None = None
+) -> TensorSpec:
+    spec = TensorSpec(view.shape, view.dtype, layout, quant, view.strides)
+    if spec.fault.startswith(("shape", "dtype", "strides")):
+        raise ValidationError(f"{name}.{spec.fault}")
+    return spec
 
 
 def _same_strides(specs: Sequence[TensorSpec], views: Sequence[View]) -> bool:

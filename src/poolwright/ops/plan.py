@@ -17,7 +17,7 @@ from poolwright.ops import binding
 from poolwright.ops.work import Window
 from poolwright.runtime.targets import named_target
 
-_NO_WORK = Program("empty", "The result has no cells, so there is nothing to run.", ())
+_NO_WORK = Program((), name="empty", explanation="The result has no cells: nothing runs.")
 
 
 class Task(NamedTuple):

@@ -54,8 +54,8 @@ class Pool(Operator):
     >>> op = Pool("max", 3, stride=2, padding=1)
     >>> op.configure(TensorSpec((1, 112, 112, 64), "uint8", layout="NHWC")).output.shape
     (1, 56, 56, 64)
-    >>> op.validate(TensorSpec((1, 112, 112, 64), "uint8")).reason[:38]
-    'kernel=3: without a layout it is uncle'
+    >>> bool(op.validate(TensorSpec((1, 112, 112, 64), "complex64", layout="NHWC")))
+    False
 
     `op` is "max", "min", "avg", "sum", "lp", "mode", "adaptive_avg" or "adaptive_max"; for the
     last two, `kernel` is the size of the result. With a pair of specs the second is a bool mask
