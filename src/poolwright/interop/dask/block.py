@@ -1,0 +1,142 @@
+"""Pooling the cells of one block, on a worker."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.array.core import concatenate3
+
+from poolwright.core.layout import pooled_axes
+from poolwright.functional import pooling
+from poolwright.interop.dask.cuts import Cut
+from poolwright.ops.indices import index_weights, indexed_axes
+from poolwright.ops.pool import Resolved
+from poolwright.runtime.threads import thread_limit
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call by its description. Each worker compiles the kernels that its own blocks need."""
+
+    function: Callable[..., Any]
+    options: dict[str, Any]
+    resolved: Resolved
+    layout: str | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(window.size for window in self.resolved.windows)
+
+    @property
+    def sliding_function(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = getattr(pooling, f"{self.resolved.reduction.op}_pool")
+        return function
+
+
+def pool_block(call: Call, block: Sequence[Cut], pieces: list[Any]) -> Any:
+    options = call.options | {"return_indices": call.resolved.index_kind}
+    if not call.resolved.index_kind:
+        del options["return_indices"]
+    cells = joined(pieces)
+    with thread_limit(1):  # Dask has a thread on every core already
+        return pool_cells(call, block, cells, call.sliding_function, options)
+
+
+def joined(pieces: Any) -> Any:
+    only = pieces
+    while isinstance(only, list) and len(only) == 1:
+        only = only[0]
+    return concatenate3(pieces) if isinstance(only, list) else only
+
+
+def pool_cells(
+    call: Call,
+    block: Sequence[Cut],
+    cells: Any,
+    function: Callable[..., Any],
+    options: dict[str, Any],
+) -> Any:
+    """The windows of `block` through a sliding-window `function`, with indices into all of x."""
+    pooled = pooled_axes(call.layout, len(block))
+    options = options | {"layout": call.layout, "device": call.options["device"]}
+    adaptive = [cut for cut in block if cut.axis.adaptive]
+    if not adaptive:
+        axes = [block[axis].axis for axis in pooled]
+        options |= {
+            "stride": [axis.stride for axis in axes],
+            "padding": [block[axis].padding for axis in pooled],
+            "dilation": [axis.dilation for axis in axes],
+            "ceil_mode": "keep",
+        }
+        result = function(cells, [axis.kernel for axis in axes], **options)
+        wanted = tuple(slice(cut.count) for cut in block)
+        result = tuple(r[wanted] for r in result) if isinstance(result, tuple) else result[wanted]
+    elif (
+        all(cut.count == cut.axis.count for cut in adaptive)
+        and options.keys() == call.options.keys()
+    ):
+        result = call.function(cells, [block[axis].count for axis in pooled], **options)
+    else:
+        return _pool_irregular(call, block, cells, function, options)
+    origins = [np.arange(cut.start, cut.stop) for cut in block]
+    return _with_global_indices(call, result, origins, options)
+
+
+def _pool_irregular(
+    call: Call,
+    block: Sequence[Cut],
+    cells: Any,
+    function: Callable[..., Any],
+    options: dict[str, Any],
+) -> Any:
+    """Adaptive windows have a few lengths. Those of each are laid side by side, and so slide."""
+    pooled = pooled_axes(call.layout, len(block))
+    outputs: list[Any] = []
+    for groups in itertools.product(*map(_groups_by_length, block)):
+        lengths, places, taps = zip(*groups, strict=True)
+        gathered = cells
+        for axis in pooled:
+            gathered = gathered.take(taps[axis], axis)
+        result = function(gathered, [lengths[axis] for axis in pooled], **options)
+        origins = [along + cut.start for along, cut in zip(taps, block, strict=True)]
+        result = _with_global_indices(call, result, origins, options)
+        parts = result if isinstance(result, tuple) else (result,)
+        outputs = outputs or [_empty_like(part, [cut.count for cut in block]) for part in parts]
+        for output, part in zip(outputs, parts, strict=True):
+            output[np.ix_(*places)] = part
+    return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def _empty_like(array: Any, shape: list[int]) -> Any:
+    if np.ma.isMaskedArray(array):
+        return np.ma.masked_all(shape, array.dtype)
+    return np.empty_like(array, shape=shape)
+
+
+def _groups_by_length(cut: Cut) -> list[tuple[int, Any, Any]]:
+    """For each length of window: it, the windows that have it, and their cells in a row."""
+    starts, stops = np.array(cut.bounds, np.int64).reshape(-1, 2).T
+    groups = []
+    for length in np.unique(stops - starts).tolist() or [1]:
+        places = np.flatnonzero(stops - starts == length)
+        groups.append((length, places, (starts[places, None] + np.arange(length)).ravel()))
+    return groups
+
+
+def _with_global_indices(
+    call: Call, result: Any, origins: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """`origins` has, for each axis, where in x each of the pooled cells came from."""
+    kind = options.get("return_indices")
+    if not kind or kind == "window" or not result[1].size:
+        return result
+    values, local = result
+    absent = local == np.array(-1).astype(local.dtype)
+    weights = index_weights(kind, call.shape, call.layout)
+    rest, indices = np.where(absent, 0, local), np.zeros_like(local)
+    for axis in reversed(indexed_axes(kind, call.layout, len(origins))):
+        rest, place = np.divmod(rest, len(origins[axis]))
+        indices += np.asarray(origins[axis] * weights[axis], local.dtype, like=local)[place]
+    return values, np.where(absent, local, indices)
