@@ -1,4 +1,4 @@
-"""One call of poolwright, described by plain data so that it can be printed, replayed and shrunk."""
+"""One call of poolwright, as plain data that can be printed, replayed and shrunk."""
 
 import contextlib
 import dataclasses
@@ -12,6 +12,7 @@ from poolwright import reference
 from tests.support import arrays
 from tests.support.compare import assert_same, check_call
 from tests.support.memory import Guarded
+from tests.support.probes import launches_repeated
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Case:
         """Judges the call, then repeats it on other threads into guarded memory."""
         args, options = self.arguments()
         function, before = getattr(pw, self.name), np.ma.getdata(args[0]).tobytes()
-        with threads(1):
+        with threads(1), launches_repeated(self.side):
             result = check_call(
                 lambda: function(*args, device=device, **options), self.name, *args, **options
             )

@@ -37,8 +37,7 @@ class Cells:
             nodata = np.array(nodata, self.dtype).astype(self.taps.dtype).item()
             self.present &= ~np.isnan(self.taps) if nodata != nodata else self.taps != nodata
         self.count = self.present.sum(-1)
-        self.fill = nodata if empty is None else empty
-        self.counted = nodata is not None or self.masked or min_count > 1
+        self.nodata, self.empty = nodata, empty
         self.lacking = self.count < max(min_count, 1)
 
     def extreme(self, largest: bool, return_indices: bool | str, index_dtype: Any) -> Any:
@@ -46,7 +45,9 @@ class Cells:
         identity = lowest if largest else highest
         taps = self._taps_or(identity)
         best = taps.max(-1) if largest else taps.min(-1)
-        values = self._finish(self._requantise(best), self.lacking, identity)
+        values = self._finish(
+            np.where(self.count == 0, best.astype(self.dtype), self._requantise(best))
+        )
         if not return_indices:
             return values
         winner = (self.present & ((taps == best[..., None]) | np.isnan(taps))).argmax(-1)
@@ -56,12 +57,12 @@ class Cells:
     def sum(self, dtype: Any) -> Any:
         default = self.dtype if self.quant else numbers.sum_type(self.dtype)
         total = self._sum_over(np.array(1), self._type(dtype, default), "half_away")
-        return self._finish(total, self.lacking & (self.counted or self.fill is not None), None)
+        return self._finish(total)
 
     def mean(self, count_include_pad: bool, divisor: int | None, rounding: str, dtype: Any) -> Any:
         counts = self._divisor(count_include_pad, divisor)
         result = self._type(dtype, numbers.mean_type(self.dtype))
-        return self._finish_mean(self._sum_over(counts.clip(1), result, rounding), counts)
+        return self._finish(self._sum_over(counts.clip(1), result, rounding), counts == 0)
 
     def lp(self, p: float, mean: bool, count_include_pad: bool, dtype: Any) -> Any:
         counts = self._divisor(count_include_pad, None if mean else 1)
@@ -81,9 +82,7 @@ class Cells:
         if self.out_quant and not is_float(result):
             norm = norm / self.out_quant.scale + self.out_quant.zero_point
         values = numbers.from_float(norm, result)
-        if mean:
-            return self._finish_mean(values, counts)
-        return self._finish(values, self.lacking & (self.counted or self.fill is not None), None)
+        return self._finish(values, counts == 0)
 
     def mode(self) -> Any:
         """Sorts the present cells to the front, and takes the first longest run."""
@@ -95,7 +94,7 @@ class Cells:
         values = np.take_along_axis(ordered, longest[..., None], -1)[..., 0]
         if is_float(self.dtype):
             values = np.where(np.isnan(ordered[..., -1]), np.nan, values)
-        return self._finish(self._requantise(values), self.lacking, np.nan)
+        return self._finish(self._requantise(values), self.count == 0)
 
     def _taps_or(self, absent: Any) -> Array:
         return np.where(self.present, self.taps, np.array(absent, self.taps.dtype))
@@ -136,26 +135,18 @@ class Cells:
                 index = index * self.shape[axis] + coordinates[axis]
         return index
 
-    def _finish_mean(self, values: Array, divisor: Array) -> Any:
-        replaced = self.lacking if self.counted or self.fill is not None else divisor == 0
-        return self._finish(values, replaced, np.nan)
-
-    def _finish(self, values: Array, replaced: Array, otherwise: Any) -> Any:
-        """Gives the `replaced` windows `empty`, else `nodata`, else the operation's own answer."""
-        if self.masked:
-            return np.ma.MaskedArray(values, self.lacking)
-        if replaced.any():
-            fill = otherwise if self.fill is None else self.fill
-            if fill is None:  # the sum of nothing
-                fill = (
-                    self.out_quant.zero_point
-                    if self.out_quant and not is_float(values.dtype)
-                    else 0
-                )
-            if fill != fill and not is_float(values.dtype):
+    def _finish(self, values: Array, undefined: Any = False) -> Any:
+        """Windows short of cells take `empty`, else `nodata` or a mask, else NaN if `undefined`."""
+        emptied = (self.count == 0) & (self.empty is not None)
+        if self.nodata is not None:
+            values[self.lacking] = self.nodata
+        elif not self.masked and (undefined & ~emptied).any():
+            if not is_float(values.dtype):
                 raise ValidationError(f"an empty window gives NaN, which {values.dtype} lacks")
-            values[replaced] = fill
-        return values
+            values[undefined] = np.nan
+        if self.empty is not None:
+            values[emptied] = self.empty
+        return np.ma.MaskedArray(values, self.lacking & ~emptied) if self.masked else values
 
 
 def indexed_axes(kind: bool | str, layout: str | None, rank: int) -> list[int]:

@@ -1,0 +1,1 @@
+"""Differential fuzzing of poolwright against its reference: `python -m tests.fuzz --help`."""

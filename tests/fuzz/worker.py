@@ -1,0 +1,63 @@
+"""Runs cases in a child process, so that a crash or a hang is one more finding."""
+
+import multiprocessing
+import os
+import signal
+from dataclasses import dataclass, field
+
+import pytest
+
+from tests.support.probes import kernels_selected
+
+SECONDS_PER_CASE = 60
+
+
+@dataclass
+class Outcome:
+    failure: str | None = None
+    kernels: dict = field(default_factory=dict)  # of those selected: digest of its key -> name
+
+
+class Worker:
+    """A child whose kernels are for `device`, and for the x86 level `isa` unless that is empty."""
+
+    def __init__(self, device, isa, cache):
+        self.arguments = device, isa, cache
+        self.process = None
+
+    def run(self, case):
+        if self.process is None:
+            context = multiprocessing.get_context("spawn")
+            self.pipe, theirs = context.Pipe()
+            self.process = context.Process(target=_serve, args=(theirs, *self.arguments))
+            self.process.start()
+            theirs.close()
+        self.pipe.send(case)
+        try:
+            if self.pipe.poll(SECONDS_PER_CASE):
+                return self.pipe.recv()
+            failure = f"no answer in {SECONDS_PER_CASE} s"
+        except EOFError:
+            self.process.join()
+            code = self.process.exitcode
+            failure = f"crash: {signal.Signals(-code).name if code < 0 else code}"
+        self.close()
+        return Outcome(failure)
+
+    def close(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.join()
+            self.process = None
+
+
+def _serve(pipe, device, isa, cache):
+    os.environ.update(POOLWRIGHT_ISA=isa, POOLWRIGHT_CACHE_DIR=cache)
+    while True:
+        case, failure = pipe.recv(), None
+        with kernels_selected() as kernels:
+            try:
+                case.check(device)
+            except (Exception, pytest.fail.Exception) as error:
+                failure = f"{type(error).__name__}: {error}".splitlines()[0]
+        pipe.send(Outcome(failure, kernels))

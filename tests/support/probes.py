@@ -1,0 +1,98 @@
+"""Looks inside a call, for what its result does not show."""
+
+import contextlib
+import ctypes
+import dataclasses
+import hashlib
+import itertools
+from unittest import mock
+
+from poolwright.devices import cpu
+from poolwright.kernels import registry
+from poolwright.runtime import launch, loader
+from poolwright.runtime.targets import host_target
+from tests.support.compare import assert_same
+from tests.support.memory import Guarded, guarded, guarded_bytes
+
+KernelMain = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
+SCRATCH_ALIGNMENT = 64
+
+
+@contextlib.contextmanager
+def kernels_selected():
+    """Gives a dict of the kernels that are selected meanwhile: digest of the key -> name.
+
+    They claim to be costly, so that even a small call is shared among threads.
+    """
+    select, kernels = registry.select, {}
+
+    def selecting(problem, target):
+        program = select(problem, target)
+        for stage in program.stages:
+            kernels[hashlib.sha1(stage.code.key.encode()).digest()] = program.name
+        if target.is_gpu:
+            return program
+        stages = [
+            dataclasses.replace(stage, cost=max(stage.cost, launch.PIECE_COST))
+            for stage in program.stages
+        ]
+        return dataclasses.replace(program, stages=tuple(stages))
+
+    with mock.patch.object(registry, "select", selecting):
+        yield kernels
+
+
+@contextlib.contextmanager
+def launches_repeated(side):
+    """Repeats each CPU launch that Python makes meanwhile, with `run_guarded`."""
+    run = cpu.Executable.run
+
+    def running(executable, *arrays, part=None, **options):
+        run(executable, *arrays, part=part, **options)
+        if part is None:
+            count = len(executable.inputs)
+            run_guarded(executable.program, arrays[:count], arrays[count:], side)
+
+    with mock.patch.object(cpu.Executable, "run", running):
+        yield
+
+
+def run_guarded(program, inputs, expected, side):
+    """Calls a program's kernels directly, last units first, with every buffer and all workspace
+    flush against an unreadable page. They must write `expected`, and nothing else."""
+    copies = [guarded(array, side) for array in inputs]
+    try:
+        _run_stages(program, copies, expected, side, careful=False)
+    except AssertionError:
+        if not any(stage.careful for stage in program.stages):
+            raise
+        _run_stages(program, copies, expected, side, careful=True)
+    for copy, array in zip(copies, inputs, strict=True):
+        assert copy.tobytes() == array.tobytes(), "an input was changed"
+
+
+def _run_stages(program, inputs, expected, side, careful):
+    outputs = [Guarded(array, side) for array in expected]
+    for output, array in zip(outputs, expected, strict=True):
+        output.array[...] = array == 0  # so that no cell is right by chance
+    arrays = [
+        *inputs,
+        *(output.array for output in outputs),
+        _workspace(program.shared_bytes, side),
+    ]
+    buffers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+    for stage in program.stages:
+        library = loader.load((careful and stage.careful) or stage.code, host_target())
+        kernel = KernelMain(library.address("kernel_main"))
+        parameters = (ctypes.c_int64 * len(stage.parameters))(*stage.parameters)
+        cuts = {0, 1, stage.units // 3, stage.units - 1, stage.units}
+        for last, first in itertools.pairwise(sorted(cuts, reverse=True)):
+            scratch = _workspace(stage.scratch_bytes, side)
+            kernel(buffers, parameters, scratch.ctypes.data, first, last)
+    for output, array in zip(outputs, expected, strict=True):
+        output.assert_gaps_untouched()
+        assert_same(output.array, array)
+
+
+def _workspace(size, side):
+    return guarded_bytes(size + -size % SCRATCH_ALIGNMENT, side)
