@@ -11,6 +11,7 @@ from poolwright.arrays.adapter import Adapter, View, no_room
 from poolwright.core.dtypes import SUPPORTED, as_dtype
 from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
+from poolwright.core.strides import byte_bounds
 from poolwright.devices import cpu
 
 TORCH_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in SUPPORTED}
@@ -66,8 +67,9 @@ class TorchAdapter(Adapter):
         dtype = as_dtype(array.dtype, f"{name}.dtype")
         if not array.numel():
             return np.empty(array.shape, dtype)
-        if not array.untyped_storage().data_ptr():
-            raise ValidationError(f"{name} has no memory behind it; pass a tensor that holds data")
+        reach = byte_bounds(array.shape, array.stride(), 1)[1] + int(array.storage_offset())
+        if reach * dtype.itemsize > array.untyped_storage().nbytes():
+            raise ValidationError(f"the storage of {name} was freed or shrunk; restore it first")
         return np.asarray(_Memory(array.resolve_neg())).view(dtype)
 
     def writeable_view(self, array: torch.Tensor) -> View:
@@ -94,7 +96,8 @@ class TorchAdapter(Adapter):
     def signature(self, array: torch.Tensor) -> Hashable | None:
         if wants_derivatives(array) or not has_plain_memory(array) or array.is_neg():
             return None
-        return array.shape, array.stride(), array.dtype, array.device, not array.data_ptr()
+        freed = not array.untyped_storage().nbytes()
+        return array.shape, array.stride(), array.dtype, array.device, freed
 
     def shortcut(
         self, executable: Any, outputs: Sequence[TensorSpec], like: torch.Tensor
