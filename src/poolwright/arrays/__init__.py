@@ -15,6 +15,9 @@ _ADAPTERS = (
     ("numpy", "ndarray", "adapter", "Adapter"),
     ("torch", "Tensor", "tensors", "TorchAdapter"),
     ("jax", "Array", "dlpack", "JaxAdapter"),
+    ("dask.array", "Array", "adapter", "ContainerAdapter"),
+    ("xarray", "DataArray", "adapter", "ContainerAdapter"),
+    ("xarray", "Dataset", "adapter", "ContainerAdapter"),
 )
 
 _by_type: dict[type, Adapter] = {}

@@ -59,6 +59,18 @@ class MaskedAdapter(Adapter):
         )
 
 
+class ContainerAdapter(Adapter):
+    """Dask and xarray, which the pooling functions take whole and never view."""
+
+    def view(self, array: Any, name: str) -> View:
+        library = type(array).__module__.partition(".")[0]
+        plain = f"{name}.compute(), or go chunk by chunk" if library == "dask" else f"{name}.values"
+        raise ValidationError(
+            f"{name} is from {library}, whose arrays only the pooling functions and pyramid take; "
+            f"pass {plain}"
+        )
+
+
 def host_empty(spec: TensorSpec) -> "np.ndarray[Any, Any]":
     """Uninitialised memory that matches `spec`."""
     try:
