@@ -22,6 +22,9 @@ class Place(NamedTuple):
     def along(self, axis: Axis, cells: Int) -> Place:
         return Place(self.offset + cells * axis.source, self.position + cells * axis.weight)
 
+    def plus(self, step: Place) -> Place:
+        return Place(self.offset + step.offset, self.position + step.position)
+
 
 def run(lanes: int) -> list[Place]:
     """The steps to neighbouring cells."""
@@ -130,12 +133,26 @@ class States:
         offsets = [lane.offset for lane in lanes]
         return tuple(gather(part + at.offset, offsets) for part in self.parts)
 
+    def read(self, offset: Int, lanes: int) -> State:
+        return tuple((part + offset).load(lanes) for part in self.parts)
+
     def store(self, offset: Int, state: State) -> None:
         for part, value in zip(self.parts, state, strict=True):
             (part + offset).store(value)
 
     def __add__(self, offset: Int) -> States:
         return States(tuple(part + offset for part in self.parts))
+
+
+@dataclass(frozen=True)
+class PartialOutput:
+    """Stands in for `Output` in a kernel whose states another will finish."""
+
+    states: States
+
+    def store(self, at: Slot, lanes: Sequence[Slot], state: State) -> None:
+        for part, value in zip(self.states.parts, state, strict=True):
+            scatter(part + at.offset, [lane.offset for lane in lanes], value)
 
 
 class Workspace:

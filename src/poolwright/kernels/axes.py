@@ -78,6 +78,10 @@ class Strided(NamedTuple):
         )
 
 
+# Stands in where a schedule wants an axis that the problem lacks.
+UNIT = Strided(AxisWindow(1, 1), 1, 1, 0)
+
+
 @dataclass(frozen=True)
 class Axis:
     """An axis inside a kernel; see `AxisWindow`. Windows may be numbers, scalars or vectors."""
@@ -121,11 +125,17 @@ class Axis:
             return window * self.size // self.count
         return window * self.stride - self.before
 
+    def end(self, window: Int) -> Int:
+        """The cell after the window's last tap."""
+        if self.adaptive:
+            return ceil_div((window + 1) * self.size, self.count)
+        return self.start(window) + (self.kernel - 1) * self.dilation + 1
+
     def cells(self, window: Int) -> tuple[Int, Int]:
         """The window's first real cell, and how many it has."""
         start = self.start(window)
         if self.adaptive:
-            return start, ceil_div((window + 1) * self.size, self.count) - start
+            return start, self.end(window) - start
         skipped = self._taps_below(start, 0) if self.before else 0
         stop = self._taps_below(start, self.size) if self.overhang else self.kernel
         return start + skipped * self.dilation, stop - skipped
@@ -156,6 +166,18 @@ class Arranged:
     axes: tuple[Strided, ...]
     reduction: Reduction
     position_unit: int
+    # For the first stage of two: how many states it leaves unfinished, and the bounds of the whole.
+    partials: int = 0
+    fixed_bounds: Bounds | None = None
+
+    @property
+    def with_channels(self) -> tuple[Strided, ...]:
+        """The axes, ending in a row and then a carried axis."""
+        return self.axes if self.axes[-1].carried and self.axes[:-1] else (*self.axes, UNIT)
+
+    @property
+    def overlap(self) -> float:
+        return math.prod(axis.overlap for axis in self.axes)
 
     @property
     def taps(self) -> int:
@@ -167,6 +189,8 @@ class Arranged:
 
     def bounds(self, axes: Sequence[Axis], long_chains: bool = False) -> Bounds:
         """For a kernel over `axes`, which are these axes with some numbers left to run time."""
+        if self.fixed_bounds is not None:
+            return self.fixed_bounds
         windows = [axis.window for axis in self.axes]
         reach = sum((a.window.size + a.window.before + a.window.span) * a.weight for a in self.axes)
         varies = any(isinstance(axis.kernel, Dynamic) for axis in axes)
@@ -187,7 +211,7 @@ def arrange(problem: PoolProblem) -> Arranged:
     axes = [axis for axis in axes if not (axis.carried and axis.window.size == 1)]
     # The stride of an axis that has one cell, or repeats one, says nothing about nearness.
     axes.sort(key=lambda a: -(abs(a.source) * (a.window.size > 1) or math.inf))
-    merged = [axes.pop() if axes else Strided(AxisWindow(1, 1), 1, 1, 0)]
+    merged = [axes.pop() if axes else UNIT]
     for outer in reversed(axes):
         both = _merge(outer, merged[0])
         merged[:1] = [outer, merged[0]] if both is None else [both]

@@ -65,13 +65,16 @@ def fold(
 
 def sliding(
     reducer: Reducer,
-    cell: Callable[[int], State],
+    cell: Callable[[int], State | None],
     windows: int,
     kernel: int,
     stride: int,
     dilation: int,
 ) -> list[State]:
-    """The states of consecutive windows, unrolled. Cells that they share are combined once."""
+    """The states of consecutive windows, unrolled. Cells that they share are combined once.
+
+    `cell` gives None for padding; no window may be all padding.
+    """
     cell = functools.cache(cell)
 
     def spans(first: int, count: int, start: int, stop: int, shared: list[State]) -> list[State]:
@@ -79,7 +82,8 @@ def sliding(
         low, high = (first + count - 1) * stride, first * stride + kernel
         if low < high:
             fresh = [i for i in range(low, high) if not start <= i < stop]
-            start, stop, shared = low, high, [reducer.reduce([*shared, *map(cell, fresh)])]
+            states = [*shared, *filter(None, map(cell, fresh))]
+            start, stop, shared = low, high, [reducer.reduce(states)] if states else []
         if count == 1:
             return shared
         half = count // 2
@@ -88,5 +92,5 @@ def sliding(
 
     if dilation == 1:
         return spans(0, windows, 0, 0, [])
-    taps = range(0, kernel * dilation, dilation)
-    return [reducer.reduce([cell(i * stride + tap) for tap in taps]) for i in range(windows)]
+    taps = (range(i * stride, i * stride + kernel * dilation, dilation) for i in range(windows))
+    return [reducer.reduce([*filter(None, map(cell, cells))]) for cells in taps]

@@ -32,6 +32,10 @@ class Wrapper(Reducer):
     def reduce(self, states: Sequence[State]) -> State:
         return self.inner.reduce(states)
 
+    @property
+    def core(self) -> Reducer:
+        return self.inner
+
 
 class SkipAbsent(Wrapper):
     """Leaves out no-data and masked cells. The last part of the state counts the others."""

@@ -132,6 +132,15 @@ class Reducer(ABC):
         parts = zip(state, self.identity, strict=True)
         return tuple(select(keep, part, number) for part, (_, number) in parts)
 
+    @property
+    def core(self) -> "Reducer":
+        """The reducer inside any wrappers."""
+        return self
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(type.size for type, _ in self.identity)
+
     def divisor(self, k: Builder, tally: Tally, type: Type) -> Value | int:
         if self.reduction.divisor is not None:
             return self.reduction.divisor

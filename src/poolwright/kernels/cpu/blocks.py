@@ -1,0 +1,274 @@
+"""Small windows over few or no channels: blocks of a row, or of small planes, done in registers.
+
+A block spans several windows of the axis `along`, and the whole of the axes inside it. Taps on
+the axes outside are combined first, on whole vectors; `lattice` does the rest.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.target import Target
+from poolwright.codegen.values import Int
+from poolwright.kernels.access import Place, Slot
+from poolwright.kernels.axes import Arranged, Axis, Strided
+from poolwright.kernels.cpu import stage
+from poolwright.kernels.cpu.frame import overlapping, segment, units
+from poolwright.kernels.cpu.lattice import Lattice, Layers, Loaded, Reduced
+from poolwright.kernels.dynamic import Dynamic
+from poolwright.kernels.program import Program
+from poolwright.kernels.reducers.base import Reducer
+from poolwright.kernels.taps import slot_of, unrolled
+
+_MOST_OUTER_TAPS = 16
+_MOST_WORK = 400  # loads and shuffles of one block, roughly
+_WORK_PER_TURN = 32
+_SEGMENT_BYTES = 16384
+_UNBOUNDED = 1 << 62
+
+
+@dataclass(frozen=True)
+class Blocks:
+    pooling: stage.Pooling
+    outer: tuple[Axis, ...]
+    along: Axis
+    inner: tuple[Axis, ...]
+    group: int  # the innermost axis counts in groups of this many cells
+    lanes: int
+    # Windows along the axis: done ahead of the loop, in each of its turns, and after it.
+    head: int
+    step: int
+    tail: int
+    segments: Int
+    segment_length: int
+
+
+class _Shape:
+    """The axes, parted at the first of those that a block spans."""
+
+    def __init__(self, problem: Arranged, reducer: Reducer, spanned: int) -> None:
+        self.group, last = _grouped(problem.axes[-1], reducer)
+        axes = [*problem.axes[:-1], last]
+        self.outer, (self.along, *self.inner) = axes[:-spanned], axes[-spanned:]
+        self.lanes = stage.register_lanes(reducer)
+        self.parts = stage.registers_for(reducer, self.lanes)
+        self.outer_taps = math.prod(axis.taps for axis in self.outer)
+        self.layers = 1 if reducer.separable else self.outer_taps
+        self.outputs = math.prod(axis.window.count for axis in self.inner)
+
+    @property
+    def fewest(self) -> int:
+        """The fewest windows that fill their vectors well."""
+        fills = range(1, max(2, 4 * self.lanes // self.outputs + 1))
+        best = max(self._fill(windows) for windows in fills)
+        return next(windows for windows in fills if self._fill(windows) >= 0.93 * best)
+
+    def _fill(self, windows: int) -> float:
+        return windows * self.outputs / self.lanes / math.ceil(windows * self.outputs / self.lanes)
+
+    def work(self, windows: int) -> float:
+        w = self.along.window
+        length = w.size if w.adaptive else min(w.size, (windows - 1) * w.stride + w.span)
+        cells = length * math.prod(axis.window.size for axis in self.inner)
+        work = float(math.ceil(cells / self.lanes) * self.outer_taps)
+        for axis, count in [(self.along, windows), *((a, a.window.count) for a in self.inner)]:
+            if not axis.carried:
+                before = cells
+                cells = cells * count // (length if axis is self.along else axis.window.size)
+                work += math.ceil(max(before, cells) / self.lanes) * axis.taps * self.layers
+        return work * self.parts
+
+
+def _grouped(axis: Strided, reducer: Reducer) -> tuple[int, Strided]:
+    """The axis in groups of the cells that every window takes together."""
+    w, group = axis.window, reducer.group
+    if axis.source != 1 or w.adaptive or w.dilation > 1:
+        return 1, axis
+    stride = w.kernel if w.count == 1 else w.stride
+    group = math.gcd(
+        group, w.kernel, stride, w.before, *([w.size, w.after] if w.overhang > 0 else [])
+    )
+    lengths = {name: getattr(w, name) // group for name in ("size", "kernel", "before", "after")}
+    return group, axis._replace(window=replace(w, stride=stride // group, **lengths), source=group)
+
+
+def _row(problem: Arranged, target: Target) -> _Shape:
+    """A block is a stretch of the innermost pooled axis, with any channels inside it."""
+    has_channels = problem.axes[-1].carried and len(problem.axes) > 1
+    return _Shape(problem, stage.sketch(problem, target), 1 + has_channels)
+
+
+def _planes(problem: Arranged, target: Target) -> _Shape:
+    """A block takes in further axes until it fills a vector."""
+    shape, reducer = _row(problem, target), stage.sketch(problem, target)
+    while shape.outer and 2 * shape.along.window.count * shape.outputs <= shape.lanes:
+        shape = _Shape(problem, reducer, len(shape.inner) + 2)
+    return shape
+
+
+def _misfit(shape: _Shape) -> str | None:
+    if any(axis.window.adaptive for axis in shape.outer) or shape.outer_taps > _MOST_OUTER_TAPS:
+        return "the window has too many rows, or a varying number, to unroll"
+    along, spanned = shape.along.axis(), [shape.along, *shape.inner]
+    windows = shape.along.window.count
+    if not along.adaptive:
+        windows = min(windows, along.leading + along.trailing + shape.fewest)
+    if shape.work(windows) > _MOST_WORK or max(axis.taps for axis in spanned) > 32:
+        return "a block would be too much code"
+    return None
+
+
+def rows_misfit(problem: Arranged, target: Target) -> str | None:
+    shape = _row(problem, target)
+    if shape.inner:
+        return "there are channels inside the rows"
+    return _misfit(shape)
+
+
+def pixels_misfit(problem: Arranged, target: Target) -> str | None:
+    shape = _row(problem, target)
+    return _misfit(shape) if shape.inner else "there are no channels inside the rows"
+
+
+def planes_misfit(problem: Arranged, target: Target) -> str | None:
+    shape = _planes(problem, target)
+    if len(shape.inner) == len(_row(problem, target).inner):
+        return "a row of results fills more than half a vector"
+    return _misfit(shape)
+
+
+def plan_rows(problem: Arranged, target: Target) -> Program:
+    return _plan(problem, target, _row(problem, target))
+
+
+def plan_planes(problem: Arranged, target: Target) -> Program:
+    return _plan(problem, target, _planes(problem, target))
+
+
+def _plan(problem: Arranged, target: Target, shape: _Shape) -> Program:
+    window, fewest, edges = shape.along.window, shape.fewest, shape.along.axis()
+    step = fewest
+    while step < 4 * fewest and shape.work(2 * step) <= _WORK_PER_TURN:
+        step *= 2
+    head, tail = (math.ceil(count / fewest) * fewest for count in (edges.leading, edges.trailing))
+    short = window.count < head + tail + 2 * step
+    baked = (
+        short or window.adaptive or (window.size <= stage.LONGEST_BAKED and not shape.along.carried)
+    )
+    if baked and (short or window.adaptive or shape.work(window.count) <= _MOST_WORK / 2):
+        head, step, tail = window.count, 0, 0
+    elif baked:
+        tail = edges.trailing + (window.count - head - edges.trailing) % step
+    step_bytes = (
+        step
+        * window.stride
+        * math.prod(a.window.size for a in shape.inner)
+        * problem.reduction.source.itemsize
+    )
+    segment_length = step * max(1, _SEGMENT_BYTES // max(1, step_bytes))
+    segments = 1 if baked else Dynamic(max(1, (window.count - head - tail) // segment_length))
+    near = (
+        abs(shape.along.source)
+        <= 4 * math.prod(axis.window.size for axis in shape.inner) * shape.group
+    )
+    description = Blocks(
+        stage.pooling_of(problem, problem.bounds(())),
+        tuple(axis.axis() for axis in shape.outer),
+        shape.along.axis(size=baked, strides=near),
+        tuple(axis.axis(size=True, strides=True) for axis in shape.inner),
+        shape.group,
+        shape.lanes,
+        head,
+        step,
+        tail,
+        segments,
+        segment_length,
+    )
+    rows = segments * math.prod(axis.window.count for axis in shape.outer)
+    text = f"vectors of {shape.lanes} lanes; blocks of {(step or head) * shape.outputs} results"
+    return stage.program(
+        emit, description, problem, target, rows, text, effort=max(1, problem.overlap / 3)
+    )
+
+
+def emit(k: CpuKernel, d: Blocks, hasty: bool) -> None:
+    along = d.along
+    unclipped = replace(along, size=_UNBOUNDED, overhang=0, after=0)
+    for *outer, part in units(k, [*(axis.count for axis in d.outer), d.segments]):
+        row = _Row(k, d, hasty, outer)
+        if not d.step:
+            row.block(along, 0, d.head)
+            continue
+        if d.head:
+            with k.when(part < 1):
+                row.block(unclipped, 0, d.head)
+        start, stop = segment(part, d.segments, d.segment_length, along.count - d.head - d.tail)
+        for window in overlapping(k, start + d.head, stop + d.head, d.step):
+            row.block(replace(unclipped, before=0), window, d.step)
+        if d.tail:
+            reach = (d.tail - 1) * along.stride + (along.most - 1) * along.dilation + 1
+            with k.when(part + 1 >= d.segments):
+                row.block(
+                    replace(along, size=reach - along.overhang, before=0),
+                    along.count - d.tail,
+                    d.tail,
+                )
+
+
+class _Row:
+    """The blocks at one place on the outer axes."""
+
+    def __init__(self, k: CpuKernel, d: Blocks, hasty: bool, outer: Sequence[Int]) -> None:
+        self.k, self.d = k, d
+        self.reducer, self.input, self.output = d.pooling.open(k, hasty, d.group)
+        self.taps = unrolled(self.reducer, d.outer, outer, Place())
+        self.slot = slot_of(d.outer, outer).counting(d.group, d.group)
+
+    def block(self, local: Axis, first: Int, count: int) -> None:
+        """Does `count` windows from `first` on. `local` is the axis as if they were its only ones."""
+        d, reducer = self.d, self.reducer
+        axes = [replace(local, count=local.count if local.adaptive else count), *d.inner]
+        windows = [[_cells(axis, window) for window in range(int(axis.count))] for axis in axes]
+        used = max((cell for cells in windows[0] for cell in cells if cell is not None), default=-1)
+        shape = [used + 1, *(int(axis.size) for axis in d.inner)]
+        origin = Place().along(d.along, d.along.start(first) - local.start(0))
+        places = [Place()]
+        for axis, size in zip(axes, shape, strict=True):
+            places = [place.along(axis, cell) for place in places for cell in range(size)]
+
+        def load(cells: Sequence[int]) -> Layers:
+            if used < 0:
+                return [reducer.unit(self.k, 1)] * len(self.taps)
+            lanes = [places[cell] for cell in cells]
+            return [tap.load(reducer, self.input, lanes, origin) for tap in self.taps]
+
+        cheap = len(self.taps) == 1 and reducer.identity == (
+            (reducer.source, reducer.identity[0][1]),
+        )
+        lattice: Lattice = Loaded(
+            self.k, reducer, d.lanes, [max(1, shape[0]), *shape[1:]], load, cheap
+        )
+        for i, cells in enumerate(windows):
+            if used < 0 or cells != [[cell] for cell in range(shape[i])]:
+                lattice = Reduced(lattice, i, cells)
+
+        slots = [slot_of(axes, at) for at in itertools.product(*(range(len(w)) for w in windows))]
+        corner = self.slot.shifted(d.along, first)
+        corner = replace(corner, origin=corner.origin - local.start(0) * d.along.weight)
+        for piece in lattice.pieces:
+            lanes = slots[piece.start : piece.stop]
+            real = tuple(math.prod(slot.real) for slot in lanes)
+            declared = tuple(math.prod(slot.declared) for slot in lanes)
+            self.output.store(
+                corner.counting(real, declared), lanes, reducer.reduce(lattice.vector(piece))
+            )
+
+
+def _cells(axis: Axis, window: int) -> list[int | None]:
+    """The cell of each tap of a window of an axis whose numbers are all known."""
+    first, count = map(int, axis.cells(window))
+    real = range(first, first + count * axis.dilation, axis.dilation)
+    taps = (int(axis.start(window)) + tap * axis.dilation for tap in range(axis.most))
+    return [cell if cell in real else None for cell in taps]

@@ -1,0 +1,100 @@
+"""What the CPU's pooling schedules share: their reducer, their buffers and their vector width."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import U8
+from poolwright.codegen.values import Int
+from poolwright.kernels.access import Input, Output, PartialOutput, States, Workspace, array_bytes
+from poolwright.kernels.axes import Arranged
+from poolwright.kernels.cpu.frame import code
+from poolwright.kernels.dynamic import parameters
+from poolwright.kernels.problem import Reduction
+from poolwright.kernels.program import Program, Stage
+from poolwright.kernels.reducers import make_reducer
+from poolwright.kernels.reducers.base import Bounds, Reducer
+
+# Axes up to this long have their size baked in; longer ones share a kernel whatever their size.
+LONGEST_BAKED = 256
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The part of a kernel's description that every schedule has."""
+
+    reduction: Reduction
+    bounds: Bounds
+    # If not 0, the kernel leaves this many unfinished states in the shared workspace.
+    partials: Int
+
+    def reducer(self, target: Target, hasty: bool) -> Reducer:
+        return make_reducer(self.reduction, self.bounds, target, hasty)
+
+    def open(
+        self, k: CpuKernel, hasty: bool, group: int = 1
+    ) -> tuple[Reducer, Input, Output | PartialOutput]:
+        reducer = self.reducer(k.target, hasty)
+        output = Output(reducer, k.buffer)
+        finishes = isinstance(self.partials, int) and self.partials == 0
+        sink = output if finishes else PartialOutput(self.shared(k, output))
+        return reducer, Input(reducer, k.buffer, group), sink
+
+    def shared(self, k: CpuKernel, output: Output) -> States:
+        return Workspace(k.buffer(output.next_buffer, U8)).states(output.reducer, self.partials)
+
+
+def sketch(problem: Arranged, target: Target) -> Reducer:
+    """The reducer that a kernel will have, near enough to plan its vectors by."""
+    return make_reducer(problem.reduction, problem.bounds(()), target, hasty=not problem.partials)
+
+
+def register_lanes(reducer: Reducer) -> int:
+    """How many lanes fill one register with the first part of a state."""
+    return reducer.target.vector_bytes // reducer.identity[0][0].size
+
+
+def registers_for(reducer: Reducer, lanes: int) -> int:
+    return sum(
+        math.ceil(type.size * lanes / reducer.target.vector_bytes) for type, _ in reducer.identity
+    )
+
+
+def states_bytes(reducer: Reducer, length: int) -> int:
+    return sum(array_bytes(type, length) for type, _ in reducer.identity)
+
+
+def program(
+    emit: Callable[[CpuKernel, Any, bool], None],
+    description: Any,
+    problem: Arranged,
+    target: Target,
+    units: int,
+    explanation: str,
+    scratch: Callable[[Reducer], int] = lambda reducer: 0,
+    effort: float = 1,
+) -> Program:
+    """One stage. `effort` is its time relative to that of reading and writing the data once."""
+    pooling: Pooling = description.pooling
+    # Unfinished states must have one form, whichever kernel writes them.
+    quick = pooling.reducer(target, hasty=not problem.partials)
+    careful = pooling.reducer(target, hasty=False)
+    cells = math.prod(axis.window.size for axis in problem.axes)
+    moved = cells * problem.reduction.source.itemsize + problem.outputs * quick.state_bytes
+    stage = Stage(
+        code=code(emit, description, target, bool(quick.hazards)),
+        parameters=parameters(description),
+        units=units,
+        cost=min(int(moved * effort), 1 << 62),
+        scratch_bytes=max(scratch(quick), scratch(careful)),
+        hazards=quick.hazards,
+        careful=code(emit, description, target, False) if quick.hazards else None,
+    )
+    return Program((stage,), explanation=explanation)
+
+
+def pooling_of(problem: Arranged, bounds: Bounds) -> Pooling:
+    return Pooling(problem.reduction, bounds, problem.partials)

@@ -1,0 +1,212 @@
+"""Reduces one outer axis of a tile. Every step is the same operation along whole rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.values import Int, maximum, minimum
+from poolwright.kernels.access import Place, Source, States, Workspace
+from poolwright.kernels.axes import Axis
+from poolwright.kernels.cpu.frame import overlapping
+from poolwright.kernels.cpu.tiles.rows import Tile
+from poolwright.kernels.cpu.tiles.sizing import CORE_ROWS, Tiles
+from poolwright.kernels.folds import fold, sliding
+from poolwright.kernels.reducers.base import Reducer, State
+from poolwright.kernels.taps import Tap, tap_at
+
+Range = tuple[Int, Int]
+
+
+class View(NamedTuple):
+    """Where cells are read: `at` is cell 0 of `axes`, which are the levels left, row and channel."""
+
+    source: Source
+    at: Place
+    axes: tuple[Axis, ...]
+
+
+class _Turn(NamedTuple):
+    """A few vectors of a row: their place in the view, in the results, and among the slots."""
+
+    at: Place
+    result: Int
+    slot: Int
+
+
+def _cells(axis: Axis, windows: Range) -> Range:
+    """The stretch of the axis that these windows cover."""
+    return maximum(axis.start(windows[0]), 0), minimum(axis.end(windows[1] - 1), axis.size)
+
+
+class Columns:
+    def __init__(
+        self, k: CpuKernel, d: Tiles, depth: int, reducer: Reducer, workspace: Workspace
+    ) -> None:
+        self.k, self.d, self.depth, self.reducer = k, d, depth, reducer
+        self.level, self.item = d.levels[depth], d.item(depth)
+        self.results = workspace.states(reducer, self.level.group * self.item + d.lanes)
+        if self.level.method == "running":
+            self.running = workspace.states(reducer, (self.level.band + 1) * d.slots(depth))
+
+    def groups(self, view: View, windows: Sequence[Range], tile: Tile) -> Iterator[Range]:
+        """Loops over the band, filling `results`; gives each group's first window and count."""
+        k, level, (first, stop) = self.k, self.level, windows[0]
+        self._view, self._windows, self._tile = view, windows, tile
+        *_, row, channel = view.axes
+        places = [
+            Place().along(row, pixel).along(channel, c)
+            for pixel in range(self.d.pixels_in)
+            for c in range(self.d.chunk)
+        ]
+        self._lanes = [places[piece.start : piece.stop] for piece in self.d.pieces]
+        method = {"unrolled": self._unrolled, "looped": self._looped, "running": self._forward}[
+            level.method
+        ]
+        if level.method == "running":
+            self._backward()
+        with k.loop(first, stop, level.group) as group:
+            count = minimum(stop - group, level.group)
+            with k.loop(0, count, level.step) as i:
+                method(group + i, self.results + i * self.item)
+            yield group, count
+
+    def view(self, index: Int, windows: Sequence[Range], tile: Tile) -> View:
+        """One item of `results`, as the next level reads it."""
+        d, at, axes = self.d, Place(index * self.item), []
+        for depth, span in enumerate(windows, self.depth + 1):
+            axes.append(replace(d.levels[depth].axis, source=d.item(depth), weight=0))
+            at = at.along(axes[-1], -_cells(axes[-1], span)[0])
+        row, channel = (
+            replace(d.row, source=d.chunk, weight=0),
+            replace(d.channel, source=1, weight=0),
+        )
+        return View(self.results, at.along(row, -tile.origin), (*axes, row, channel))
+
+    def _turns(self) -> Iterator[_Turn]:
+        """Loops over the real cells of the tile on all the axes inside this one."""
+        k, d, view, tile = self.k, self.d, self._view, self._tile
+        slot = k.variable(0)
+
+        def inside(depth: int, at: Place, result: Int) -> Iterator[_Turn]:
+            if depth == len(d.levels):
+                for pixel in overlapping(k, tile.low, tile.high, d.pixels_in):
+                    yield _Turn(
+                        at.along(view.axes[-2], pixel),
+                        result + (pixel - tile.origin) * d.chunk,
+                        slot.get(),
+                    )
+                    slot.set(slot.get() + len(d.pieces) * d.lanes)
+                return
+            axis = view.axes[depth - self.depth]
+            low, high = _cells(axis, self._windows[depth - self.depth])
+            with k.loop(low, high) as cell:
+                yield from inside(
+                    depth + 1, at.along(axis, cell), result + (cell - low) * d.item(depth)
+                )
+
+        return inside(self.depth + 1, view.at, 0)
+
+    def _unrolled(self, window: Int, results: States) -> None:
+        axis, reducer, step = self._view.axes[0], self.reducer, self.level.step
+        start, reach = (
+            axis.start(window),
+            (step - 1) * axis.stride + (axis.most - 1) * axis.dilation + 1,
+        )
+        taps: dict[int, Tap] = {}
+        for i in range(reach):
+            cell = start + i
+            if isinstance(cell, int) and isinstance(axis.size, int):
+                taps |= {i: Tap(Place().along(axis, cell))} if 0 <= cell < axis.size else {}
+                continue
+            # A step may run past the band; those windows are dropped, but must read nothing wild.
+            if i >= reach - (step - 1) * axis.stride:
+                cell = minimum(cell, axis.end(self._windows[0][1] - 1) - 1)
+            late = axis.overhang > 0 and (step > 1 or axis.may_follow(i // axis.dilation))
+            taps[i] = tap_at(reducer, Tap(Place()), axis, cell, i < axis.before, late)
+
+        def load(lanes: Sequence[Place], at: Place, i: int) -> State | None:
+            return taps[i].load(reducer, self._view.source, lanes, at) if i in taps else None
+
+        for turn in self._turns():
+            for piece, lanes in zip(self.d.pieces, self._lanes, strict=True):
+                cell_at = partial(load, lanes, turn.at)
+                for i, state in enumerate(
+                    sliding(reducer, cell_at, step, axis.most, axis.stride, axis.dilation)
+                ):
+                    results.store(i * self.item + turn.result + piece.start, state)
+
+    def _looped(self, window: Int, results: States) -> None:
+        axis = self._view.axes[0]
+        first, count = axis.cells(window)
+        for turn in self._turns():
+            self._hand_on(results, turn, self._rows(turn, first, count, axis.most))
+
+    def _backward(self) -> None:
+        """Leaves in slot row i what window i of the band shares with the first window."""
+        k, axis, (first, stop) = self.k, self._view.axes[0], self._windows[0]
+        slots, unit = (
+            self.d.slots(self.depth),
+            [self.reducer.unit(k, len(lanes)) for lanes in self._lanes],
+        )
+        core, forward = (
+            self.running + (stop - 1 - first) * slots,
+            self.running + self.level.band * slots,
+        )
+        for turn in self._turns():
+            self._keep(core, turn, unit)
+            self._keep(forward, turn, unit)
+        low, count = axis.cells(stop - 1)
+        if axis.dilation == 1:
+            count = minimum(axis.end(first), axis.size) - low
+        with k.loop(0, count, CORE_ROWS) as i:
+            self._extend(
+                core, core, low + i * axis.dilation, minimum(count - i, CORE_ROWS), CORE_ROWS
+            )
+        with k.loop(1, stop - first) as back:
+            window = stop - 1 - back
+            row, low = self.running + (window - first) * slots, maximum(axis.start(window), 0)
+            self._extend(
+                row, row + slots, low, maximum(axis.start(window + 1), 0) - low, axis.stride
+            )
+
+    def _forward(self, window: Int, results: States) -> None:
+        axis, first, slots = self._view.axes[0], self._windows[0][0], self.d.slots(self.depth)
+        backward, forward = (
+            self.running + (window - first) * slots,
+            self.running + self.level.band * slots,
+        )
+        low = minimum(axis.end(maximum(window - 1, first)), axis.size)
+        count = minimum(axis.end(window), axis.size) - low
+        for turn in self._turns():
+            states = self._joined(forward, turn, self._rows(turn, low, count, axis.stride))
+            self._keep(forward, turn, states)
+            self._hand_on(results, turn, self._joined(backward, turn, states))
+
+    def _extend(self, to: States, base: States, first: Int, count: Int, most: int) -> None:
+        for turn in self._turns():
+            self._keep(to, turn, self._joined(base, turn, self._rows(turn, first, count, most)))
+
+    def _rows(self, turn: _Turn, first: Int, count: Int, most: int) -> list[State]:
+        axis, source = self._view.axes[0], self._view.source
+
+        def row(i: Int) -> list[State]:
+            at = turn.at.along(axis, first + i * axis.dilation)
+            return [source.load(at, lanes) for lanes in self._lanes]
+
+        return fold(self.k, self.reducer, [len(lanes) for lanes in self._lanes], count, most, row)
+
+    def _joined(self, row: States, turn: _Turn, states: Sequence[State]) -> list[State]:
+        kept = (
+            row.read(turn.slot + i * self.d.lanes, state[0].lanes) for i, state in enumerate(states)
+        )
+        return [self.reducer.combine(a, b) for a, b in zip(kept, states, strict=True)]
+
+    def _keep(self, row: States, turn: _Turn, states: Sequence[State]) -> None:
+        for i, state in enumerate(states):
+            row.store(turn.slot + i * self.d.lanes, state)
+
+    def _hand_on(self, results: States, turn: _Turn, states: Sequence[State]) -> None:
+        for piece, state in zip(self.d.pieces, states, strict=True):
+            results.store(turn.result + piece.start, state)

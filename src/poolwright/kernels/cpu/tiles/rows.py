@@ -1,0 +1,213 @@
+"""Reduces along the rows of a tile, whose padding holds the identity, and writes the results."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.lanes import ceil_power, cover, gather
+from poolwright.codegen.types import I32, I64
+from poolwright.codegen.values import Int, Value, assemble, concatenate, maximum, minimum, select
+from poolwright.kernels.access import Output, PartialOutput, Place, Slot, States, Workspace
+from poolwright.kernels.cpu.frame import overlapping
+from poolwright.kernels.cpu.tiles.sizing import Tiles
+from poolwright.kernels.folds import fold
+from poolwright.kernels.reducers.base import Reducer, State
+from poolwright.kernels.taps import blank
+
+_MOST_TERMS = 5  # of one pass
+
+
+class Tile(NamedTuple):
+    """Windows `first` to `stop` of a row. Its buffers start at cell `origin`, real from `low` to `high`."""
+
+    first: Int
+    stop: Int
+    origin: Int
+    low: Int
+    high: Int
+
+
+class _Pass(NamedTuple):
+    """Makes windows of `taps` from the last pass's at `wide` offsets, and cells at `single` ones."""
+
+    taps: int
+    wide: Sequence[int]
+    single: Sequence[int]
+
+
+def _passes(taps: int, idempotent: bool) -> list[_Pass]:
+    """Each pass makes windows about four times as long as the last did."""
+    if taps <= _MOST_TERMS:
+        return [_Pass(taps, [], range(taps))]
+    factor = round(taps ** (1 / math.ceil(math.log(taps, _MOST_TERMS))))
+    part = math.ceil(taps / factor) if idempotent else taps // factor
+    wide = sorted({min(i * part, taps - part) for i in range(factor)})
+    return [*_passes(part, idempotent), _Pass(taps, wide, range(factor * part, taps))]
+
+
+class Rows:
+    def __init__(
+        self,
+        k: CpuKernel,
+        d: Tiles,
+        reducer: Reducer,
+        workspace: Workspace,
+        cells: States,
+        output: Output | PartialOutput,
+    ) -> None:
+        self.k, self.d, self.reducer, self.cells, self.output = k, d, reducer, cells, output
+        self.spare = [workspace.states(reducer, d.pitch * d.rows_at_once) for _ in range(2)]
+        counter = I32 if d.row.most <= I32.highest else I64
+        self.starts, self.real, self.declared = (
+            workspace.array(t, d.width) for t in (I64, counter, counter)
+        )
+        self.prepared = k.variable(-2)
+
+    def enter(self, column: Int) -> Tile:
+        """The tile, with its padding and tables ready. Neighbouring units mostly share those."""
+        k, d, row = self.k, self.d, self.d.row
+        first, stop = column * row.count // d.columns, (column + 1) * row.count // d.columns
+        origin, end = row.start(first), row.end(stop - 1)
+        tile = Tile(first, stop, origin, maximum(origin, 0), minimum(end, row.size))
+        if row.clipped or row.adaptive:
+            inside = (
+                (k.value(origin, I64) >= 0) & (k.value(end, I64) <= row.size) & (not row.adaptive)
+            )
+            kind = select(inside, -1, column)
+            with k.when(self.prepared.get().differs(kind)):
+                self.prepared.set(kind)
+                self._prepare(tile)
+        return tile
+
+    def _prepare(self, tile: Tile) -> None:
+        k, d, row = self.k, self.d, self.d.row
+        with k.loop(0, d.levels[-1].group * d.pitch + 1, d.lanes) as i:
+            self.cells.store(i, self.reducer.unit(k, d.lanes))
+        with k.loop(0, d.width) as i:
+            # Tiles differ in width by one, and the tables of one interior tile serve them all.
+            window = minimum(tile.first + i, tile.stop - 1)
+            (self.starts + i).store(k.value((row.start(window) - tile.origin) * d.chunk, I64))
+            (self.real + i).store(k.value(row.cells(window)[1], self.real.type))
+            (self.declared + i).store(k.value(row.declared(window), self.real.type))
+
+    def finish(self, tile: Tile, slot: Slot, first: Int, count: Int) -> None:
+        """Does `count` rows of `cells`, which are the last level's windows from `first` on."""
+        k, d = self.k, self.d
+        with k.loop(0, count, d.rows_at_once) as i:
+            rows = count if d.rows_at_once > 1 else 1
+            cells = self.cells + i * d.pitch
+            terms = [cells] if d.row.adaptive else self._widened(cells, tile, rows)
+            with k.loop(0, rows) as j:
+                at = slot.along(d.levels[-1].axis, first + i + j)
+                self._write([term + j * d.pitch for term in terms], tile, at)
+
+    def _widened(self, cells: States, tile: Tile, rows: Int) -> list[States]:
+        """Rows whose combination, at the start of each window, is that window."""
+        k, d, row = self.k, self.d, self.d.row
+        passes = _passes(row.most, self.reducer.idempotent)
+        # Picking every few lanes is costly, so it is done once, not for each term.
+        if row.stride > 1 and d.chunk < d.lanes and row.most > 2:
+            passes.append(_Pass(row.most, [0], []))
+        tap, latest = row.dilation * d.chunk, cells
+        for number, step in enumerate(passes):
+            terms = [
+                *(latest + i * tap for i in step.wide),
+                *(cells + i * tap for i in step.single),
+            ]
+            if step is passes[-1]:
+                break
+            beyond = (row.most - step.taps) * tap + d.chunk
+            length = (
+                (rows - 1) * d.pitch + (tile.stop - tile.first - 1) * row.stride * d.chunk + beyond
+            )
+            least = (
+                length
+                if isinstance(length, int)
+                else (d.pixels_out - 1) * row.stride * d.chunk + beyond
+            )
+            block, latest = min(least, 4 * d.lanes), self.spare[number % 2]
+            for i in overlapping(k, 0, length, block):
+                for piece in cover(block, d.lanes):
+                    states = [term.read(i + piece.start, len(piece)) for term in terms]
+                    latest.store(i + piece.start, self.reducer.reduce(states))
+        return terms
+
+    def _write(self, terms: Sequence[States], tile: Tile, slot: Slot) -> None:
+        k, d, row = self.k, self.d, self.d.row
+        lanes = [(pixel, c) for pixel in range(d.pixels_out) for c in range(d.chunk)]
+        for i in overlapping(k, 0, tile.stop - tile.first, d.pixels_out):
+            adaptive = self._adaptive(terms[0], i) if row.adaptive else []
+            for piece in cover(len(lanes), d.lanes):
+                chosen = lanes[piece.start : piece.stop]
+                if adaptive:
+                    state = tuple(assemble([part[lane] for lane in piece]) for part in adaptive)
+                else:
+                    places = [Place(pixel * row.stride * d.chunk + c) for pixel, c in chosen]
+                    at = Place(i * row.stride * d.chunk)
+                    state = self.reducer.reduce([term.load(at, places) for term in terms])
+                corner = slot.shifted(row, tile.first + i)
+                if row.clipped or row.adaptive:
+                    pixels = [pixel for pixel, _ in chosen]
+                    real, declared = (
+                        gather(table + i, pixels) for table in (self.real, self.declared)
+                    )
+                    corner = corner.counting(
+                        real, declared if row.after < row.overhang or row.adaptive else row.kernel
+                    )
+                else:
+                    corner = corner.counting(row.kernel, row.kernel)
+                inner = replace(row, before=0, adaptive=False)
+                slots = [Slot().shifted(inner, pixel).shifted(d.channel, c) for pixel, c in chosen]
+                self.output.store(corner, slots, state)
+
+    def _adaptive(self, cells: States, first: Int) -> list[list[tuple[Value, int]]]:
+        """For each part of the state, the vector and lane of each channel of one turn's windows."""
+        k, d, row, reducer = self.k, self.d, self.d.row, self.reducer
+        # A pixel is read as a whole power of two of lanes, of which the last few are dropped.
+        pieces = cover(d.chunk, d.lanes) if d.chunk > d.lanes else [range(ceil_power(d.chunk))]
+        together = max(1, d.lanes // len(pieces[0])) if len(pieces) == 1 else 1
+        shortest = maximum(row.size // row.count, 1)
+        picks: list[dict[tuple[int, int], tuple[Value, int]]] = [{} for _ in reducer.identity]
+        for pixels in cover(d.pixels_out, min(together, 8)):
+            starts = [cells + (self.starts + (first + pixel)).load() for pixel in pixels]
+            lengths = [(self.real + (first + pixel)).load().to(I64) for pixel in pixels]
+
+            def tap(
+                index: Int,
+                optional: bool = False,
+                starts: list[States] = starts,
+                lengths: list[Value] = lengths,
+            ) -> list[State]:
+                def pixel(start: States, length: Value, piece: range) -> State:
+                    state = start.read(
+                        (minimum(length - 1, index) if optional else index) * d.chunk + piece.start,
+                        len(piece),
+                    )
+                    return (
+                        blank(reducer, length - 1 - index, state)
+                        if optional and not reducer.idempotent
+                        else state
+                    )
+
+                each = (
+                    [pixel(*window, piece) for window in zip(starts, lengths, strict=True)]
+                    for piece in pieces
+                )
+                return [tuple(map(concatenate, zip(*states, strict=True))) for states in each]
+
+            common = fold(
+                k, reducer, [len(pixels) * len(p) for p in pieces], shortest, row.most, tap
+            )
+            totals = zip(common, tap(shortest, True), tap(shortest + 1, True), strict=True)
+            for piece, states in zip(pieces, totals, strict=True):
+                for found, part in zip(picks, reducer.reduce(states), strict=True):
+                    found |= {
+                        (pixel, c): (part, i * len(piece) + c - piece.start)
+                        for i, pixel in enumerate(pixels)
+                        for c in piece
+                    }
+        return [
+            [found[p, c] for p in range(d.pixels_out) for c in range(d.chunk)] for found in picks
+        ]

@@ -1,0 +1,237 @@
+"""The shape of the tiles, and the workspace that they need."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from poolwright.codegen.lanes import cover
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import I64
+from poolwright.codegen.values import Int, ceil_div
+from poolwright.kernels.access import array_bytes
+from poolwright.kernels.axes import UNIT, Arranged, Axis, Strided
+from poolwright.kernels.cpu import stage
+from poolwright.kernels.dynamic import Dynamic
+from poolwright.kernels.folds import chain
+from poolwright.kernels.reducers.base import LONGEST_CHAIN, Reducer
+
+MOST_BYTES = 64 << 20
+_PREFERRED_BYTES = 384 << 10  # about a second-level cache
+_ROW_BYTES = 4096
+_SMALL_PLANE_BYTES = 12 << 10
+_MOST_UNROLLED = 20  # taps
+_MOST_LOOPED = 32
+_BAND = 32
+_CHUNK_VECTORS = 8
+_PASS_CHAIN = 4  # additions that a cell passes through in one pass along a row
+
+# Unrolled: `step` windows at a time in registers. Looped: one window at a time.
+# Running: running combinations backward and forward from the cells that a whole band shares.
+Method = Literal["unrolled", "looped", "running"]
+CORE_ROWS = 8  # that the running method reads at a time
+
+
+@dataclass(frozen=True)
+class Level:
+    """An outer axis. Its windows are done in `bands`, and handed on `group` at a time."""
+
+    axis: Axis
+    method: Method
+    step: int
+    group: int
+    band: Int
+    bands: Int
+    reach: Int  # no band has more cells
+
+
+@dataclass(frozen=True)
+class Tiles:
+    pooling: stage.Pooling
+    carried: tuple[Axis, ...]
+    levels: tuple[Level, ...]
+    row: Axis
+    channel: Axis
+    chunk: int  # channels in a tile
+    chunks: Int
+    columns: Int  # tiles along a row
+    width: Int  # no tile has more windows along a row
+    pitch: Int  # states from one row of a tile to the next
+    lanes: int
+    pixels_in: int  # that one turn of a loop along a row reads,
+    pixels_out: int  # and writes
+
+    @property
+    def pieces(self) -> list[range]:
+        return cover(self.pixels_in * self.chunk, self.lanes)
+
+    def item(self, depth: int) -> Int:
+        """The states that one window of a level leaves for the levels inside it."""
+        return math.prod([level.reach for level in self.levels[depth + 1 :]], start=self.pitch)
+
+    def slots(self, depth: int) -> Int:
+        """The same, when vectors that overlap in a row are stored apart."""
+        turns = ceil_div(self.pitch, self.pixels_in * self.chunk)
+        return self.item(depth) // self.pitch * turns * len(self.pieces) * self.lanes
+
+    @property
+    def rows_at_once(self) -> int:
+        """Short rows pass through `rows` together, so that no load waits for a store."""
+        return self.levels[-1].group if type(self.pitch) is int else 1
+
+    def scratch_bytes(self, reducer: Reducer) -> int:
+        lengths = [self.pitch * self.rows_at_once] * 2
+        for depth, level in enumerate(self.levels):
+            lengths.append(level.group * self.item(depth) + self.lanes)
+            if level.method == "running":
+                lengths.append((level.band + 1) * self.slots(depth))
+        states = sum(stage.states_bytes(reducer, int(length)) for length in lengths)
+        return states + 3 * int(array_bytes(I64, self.width))
+
+
+def reach(axis: Strided, windows: int) -> int:
+    """The most cells, padding included, that so many consecutive windows cover."""
+    w = axis.window
+    if w.adaptive:
+        return min(w.size, -(-windows * w.size // w.count) + 1)
+    return (windows - 1) * w.stride + w.span
+
+
+def size_tiles(problem: Arranged, target: Target) -> tuple[Tiles, int]:
+    """The description, and its number of units."""
+    reducer = stage.sketch(problem, target)
+    *outer, row, channel = problem.with_channels
+    pooled = [axis for axis in outer if not axis.carried]
+    carried = [axis for axis in outer if axis.carried]
+    pooled = pooled or [carried.pop() if carried else UNIT]
+    lanes, channels = stage.register_lanes(reducer), channel.window.size
+    vectors = max(1, _CHUNK_VECTORS // stage.registers_for(reducer, lanes))
+    chunk = min(channels, vectors * lanes)
+    pixel_bytes = chunk * reducer.state_bytes
+
+    count = row.window.count
+    per_window = row.window.size / count
+    width = max(_ROW_BYTES / pixel_bytes / per_window, 8 * row.overlap, 8 * lanes / chunk)
+    width = count if row.window.adaptive and per_window < 1 else min(count, math.ceil(width))
+    bands = [_band(axis) for axis in pooled]
+
+    def describe() -> Tiles:
+        columns = max(1, round(count / width))
+        widest = math.ceil(count / columns)
+        baked = columns == 1 and row.window.size <= stage.LONGEST_BAKED
+        pitch = reach(row, widest) * chunk
+        row_bytes = pitch * reducer.state_bytes
+        levels = tuple(
+            _level(axis, band, reducer, row_bytes if baked and axis is pooled[-1] else None)
+            for axis, band in zip(pooled, bands, strict=True)
+        )
+        row_axis = row.axis(size=baked, strides=abs(row.source) <= 4 * channels)
+        axes = [*(level.axis for level in levels), row_axis]
+        along_row = (
+            chain(row_axis.most)
+            if row.window.adaptive
+            else _PASS_CHAIN * row.taps.bit_length() // 2
+        )
+        long_chains = sum(map(_chain, levels)) + along_row > LONGEST_CHAIN
+        fewest = count // columns
+        cells = min(row.window.size, math.floor(fewest * min(1, per_window)))
+        if not row.clipped and columns == 1:
+            cells = min(row.window.size, reach(row, count))
+        out_vectors = 1 if row.window.adaptive or row.window.stride > 1 else min(4, vectors)
+        return Tiles(
+            stage.pooling_of(problem, problem.bounds(axes, long_chains)),
+            tuple(axis.axis() for axis in carried),
+            levels,
+            row_axis,
+            channel.axis(size=True, strides=abs(channel.source) <= 4),
+            chunk,
+            channels // chunk,
+            1 if baked else Dynamic(columns),
+            widest if baked else Dynamic(widest),
+            pitch if baked else Dynamic(_spread(pitch, lanes)),
+            lanes,
+            _pixels(row.window.size if baked else cells, chunk, lanes, min(2, vectors), cells),
+            _pixels(count if baked else fewest, chunk, lanes, out_vectors, fewest),
+        )
+
+    # Shrink whichever side of the tile loses least to the cells that neighbouring tiles share.
+    while (tiles := describe()).scratch_bytes(reducer) > _PREFERRED_BYTES:
+        sides = [
+            band / max(1, axis.overlap) if band > 1 else 0
+            for axis, band in zip(pooled, bands, strict=True)
+        ]
+        may_narrow = width * chunk >= 16 * lanes and not (row.window.adaptive and per_window < 1)
+        across = width / max(1, row.overlap) / 2 if may_narrow else 0
+        if max(across, *sides) < (1.5 if tiles.scratch_bytes(reducer) <= MOST_BYTES else 0.01):
+            break
+        if across > max(sides):
+            width = math.ceil(width / 2)
+        else:
+            bands[sides.index(max(sides))] //= 2
+    units = math.prod([*(a.window.count for a in carried), *(int(v.bands) for v in tiles.levels)])
+    return tiles, units * int(tiles.chunks) * int(tiles.columns)
+
+
+def _method(axis: Strided) -> Method:
+    if axis.axis().regular and axis.taps <= _MOST_UNROLLED:
+        return "unrolled"
+    return "looped" if axis.taps <= _MOST_LOOPED and axis.overlap < 4 else "running"
+
+
+def _band(axis: Strided) -> int:
+    w = axis.window
+    if _method(axis) != "running":
+        return min(w.count, _BAND if axis.overlap > 1.5 else max(1, 4 * _BAND // axis.taps))
+    # The windows of a band must have a cell in common.
+    return 1 if w.adaptive or w.dilation > 1 else min(w.count, math.ceil(w.kernel / w.stride))
+
+
+def _level(axis: Strided, band: int, reducer: Reducer, row_bytes: int | None) -> Level:
+    """`row_bytes` is given for the last level of tiles whose rows are baked in."""
+    w, method = axis.window, _method(axis)
+    shares = method == "unrolled" and w.dilation == 1 and axis.overlap > 1.5
+    step = min(band, (4 if w.kernel < 9 else 8) // min(4, len(reducer.identity))) if shares else 1
+    if row_bytes is not None and method == "unrolled":
+        if band == w.count and not axis.carried and w.count * row_bytes <= _SMALL_PLANE_BYTES:
+            return Level(
+                axis.axis(size=True, strides=True),
+                method,
+                band if shares else 1,
+                band,
+                band,
+                1,
+                w.size,
+            )
+    group = (
+        step
+        if row_bytes is None
+        else step * max(1, min(8, _SMALL_PLANE_BYTES // row_bytes) // step)
+    )
+    bands = math.ceil(w.count / band)
+    cells = min(w.size, reach(axis, band))
+    return Level(axis.axis(), method, step, group, Dynamic(band), Dynamic(bands), Dynamic(cells))
+
+
+def _chain(level: Level) -> int:
+    if level.method != "running":
+        return level.axis.most
+    return (
+        CORE_ROWS
+        + level.axis.most // CORE_ROWS
+        + int(level.band)
+        + chain(level.axis.stride) * (level.band > 1)
+    )
+
+
+def _pixels(length: int, chunk: int, lanes: int, vectors: int, most: int) -> int:
+    """How many pixels one turn of a loop takes: a short row whole, else about so many vectors."""
+    if length <= most and length * chunk <= (vectors + 2) * lanes:
+        return length
+    whole = lanes // math.gcd(lanes, chunk)
+    if whole * chunk <= 4 * lanes:
+        return min(most, whole * max(1, vectors * lanes // (whole * chunk)))
+    return min(most, max(1, 4 * lanes // chunk))
+
+
+def _spread(pitch: int, lanes: int) -> int:
+    """An odd number of pairs of vectors, so that rows do not contend for the same cache sets."""
+    return (math.ceil(pitch / (2 * lanes)) | 1) * 2 * lanes
