@@ -35,7 +35,7 @@ def runs(case: Any, threads: int) -> Iterator[Run]:
             buffer.fill(1)
         passes = 1 if workers == 1 else max(1, _BYTES_PER_WAKING * workers // total)
         for streams, bypass in itertools.product(stream_counts, bypasses):
-            function, _ = _compile(streams, bypass)
+            function, _ = compile_stream(streams, bypass)
             calls = [
                 partial(function, source.ctypes.data, target.ctypes.data, *blocks, passes)
                 for source, target in shares
@@ -53,7 +53,7 @@ def _together(pool: ThreadPoolExecutor, calls: list[partial[None]]) -> None:
 
 
 @cache
-def _compile(streams: int, bypass: bool) -> tuple[Callable[..., None], object]:
+def compile_stream(streams: int, bypass: bool) -> tuple[Callable[..., None], object]:
     """The function, and the loaded code that must outlive it."""
     code = llvm.compile_and_load(_source(streams, bypass), host_target())
     prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)

@@ -68,4 +68,9 @@ def dense_input(case: Case) -> tuple[Array, Callable[[Callable[[], Any]], Callab
         return x, lambda call: call
     dense = aligned_empty(x.shape, x.dtype)
     np.copyto(dense, x)
-    return dense, lambda call: lambda: (np.copyto(dense, x), call())[1]
+
+    def copy_then(call: Callable[[], Any]) -> Any:
+        np.copyto(dense, x)
+        return call()
+
+    return dense, lambda call: partial(copy_then, call)

@@ -28,7 +28,7 @@ def xarray(case: Case, threads: int) -> Iterator[Run]:
     if case.is_blocks and case.op == "nanmean":
         array = xarray.DataArray(_whole_blocks(case), dims=list(case.layout))
         factors = {case.layout[axis]: _factors(case)[axis] for axis in case.pooled_axes}
-        yield Run(lambda: array.coarsen(factors).mean())  # type: ignore[attr-defined]
+        yield Run(lambda: array.coarsen(factors).mean())
 
 
 @transposing

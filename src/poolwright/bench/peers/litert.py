@@ -44,7 +44,7 @@ def runs(case: Case, threads: int) -> Iterator[Run]:
     call = (lambda: (fill(), interpreter.invoke())) if case.view else interpreter.invoke
 
     def result(_: object) -> Array:
-        y = np.flip(interpreter.get_tensor(1), axes).reshape(case.pooled_shape)
+        y: Array = np.flip(interpreter.get_tensor(1), axes).reshape(case.pooled_shape)
         return y * np.sqrt(divisor(case)) if case.op == "l2" else y  # its L2 is a root mean square
 
     yield Run(call, result)

@@ -22,7 +22,8 @@ _TYPES = ("float32", "float16", "uint8", "int8")
 def onnx_runtime(case: Case, threads: int) -> Iterator[Run]:
     import onnxruntime
 
-    if case.op not in _OPERATORS or case.dtype not in _TYPES:
+    quantised = case.op == "avg" and case.is_integer
+    if case.op not in _OPERATORS or case.dtype not in _TYPES or (quantised and case.dilation > 1):
         return
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
@@ -30,7 +31,6 @@ def onnx_runtime(case: Case, threads: int) -> Iterator[Run]:
     options.log_severity_level = 4
     x, copying = dense_input(case)
     outputs = _outputs(case)
-    quantised = case.op == "avg" and case.is_integer
     for nodes in [[_quantised_mean(case)]] if quantised else _graphs(case):
         model = _model(nodes, x, outputs)
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])

@@ -16,7 +16,11 @@ from poolwright.bench.peers import dense_input, transposing
 
 
 @transposing
-def runs(case: Case, threads: int, relayout: bool = False) -> Iterator[Run]:
+def runs(case: Case, threads: int) -> Iterator[Run]:
+    return _runs(case, threads, relayout=False)
+
+
+def _runs(case: Case, threads: int, relayout: bool) -> Iterator[Run]:
     function = _function(case)
     if function is None:
         return
@@ -46,7 +50,7 @@ def runs(case: Case, threads: int, relayout: bool = False) -> Iterator[Run]:
 def in_either_layout(case: Case, threads: int) -> Iterator[Run]:
     """Also hand PyTorch the same tensor in the other layout, converted free of charge."""
     yield from runs(case, threads)
-    for run in runs.__wrapped__(case, threads, relayout=True):  # type: ignore[attr-defined]
+    for run in _runs(case, threads, relayout=True):
         yield replace(run, label="other layout")
 
 

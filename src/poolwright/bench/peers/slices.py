@@ -58,9 +58,7 @@ def _reduce(case: Case, combine: np.ufunc, x: Array, dtype: np.dtype[np.generic]
         return whole
     for axis, w in zip(case.pooled_axes, case.windows, strict=True):
         if w.before or w.overhang > 0:
-            pads = [(0, 0)] * x.ndim
-            pads[axis] = (w.before, max(w.overhang, 0))
-            x = np.pad(x, pads, constant_values=_identity(combine, x))
+            x = _pad(x, axis, w.before, max(w.overhang, 0), _identity(combine, x))
         lead = (slice(None),) * axis
         first, *taps = (
             x[(*lead, slice(start, start + (w.count - 1) * w.stride + 1, w.stride))]
@@ -70,6 +68,15 @@ def _reduce(case: Case, combine: np.ufunc, x: Array, dtype: np.dtype[np.generic]
         for tap in taps:
             combine(x, tap, out=x, dtype=dtype)
     return x
+
+
+def _pad(x: Array, axis: int, before: int, after: int, value: float) -> Array:
+    """As `numpy.pad`, which spends longer on its arguments than a small case takes."""
+    head, tail = (
+        np.full((*x.shape[:axis], length, *x.shape[axis + 1 :]), value, x.dtype)
+        for length in (before, after)
+    )
+    return np.concatenate([head, x, tail], axis)
 
 
 def _identity(combine: np.ufunc, x: Array) -> float:
@@ -91,7 +98,7 @@ def _strided_copy(case: Case) -> Run:
     steps = [slice(None)] * x.ndim + [slice(None, None, case.dilation)] * len(axes)
     for axis, window in zip(axes, windows, strict=True):
         steps[axis] = slice(None, None, window.stride)
-    view = sliding_window_view(padded, tuple(w.span for w in windows), axes)[tuple(steps)]  # type: ignore[call-overload]
+    view = sliding_window_view(padded, tuple(w.span for w in windows), axes)[tuple(steps)]
     taps, count = range(x.ndim, view.ndim), math.prod(w.count for w in windows)
     if case.channels_last:
         view, shape = view.transpose(0, *axes, *taps, x.ndim - 1), (len(x), count, -1)
