@@ -19,6 +19,7 @@ from poolwright.runtime.targets import host_target
 from poolwright.runtime.threads import get_num_threads
 
 THREAD_COST = 96 << 10  # the least work that pays for one more thread
+CRUMB_COST = 48 << 10  # about what passing work to another core takes
 PIECE_COST = 512 << 10  # a piece that must be redone is then still in the cache
 
 _MAX_COST = 1 << 62
@@ -73,6 +74,7 @@ class _LoadedStage:
         record.units = stage.units
         record.cost = min(stage.cost, _MAX_COST)
         record.piece = max(1, min(stage.units, stage.units * PIECE_COST // max(stage.cost, 1)))
+        record.crumb = min(stage.units, stage.units * CRUMB_COST // max(stage.cost, 1))
         record.threads = max(1, min(stage.units, stage.cost // THREAD_COST, MAX_THREADS))
 
     def __call__(self, _: int) -> None:

@@ -111,5 +111,8 @@ def _simplify(function: Any, machine: Any) -> None:
     with llvm.create_pipeline_tuning_options(speed_level=1) as options:
         options.loop_unrolling = False
         with llvm.create_pass_builder(machine, options) as builder:
-            with builder.getFunctionPassManager() as passes:
-                passes.run(function, builder)
+            passes = builder.getFunctionPassManager()
+            passes.run(function, builder)
+            # Closing it would free nothing: its class inherits an empty `_dispose` first.
+            llvm.ffi.lib.LLVMPY_DisposeNewFunctionPassManger(passes)
+            passes.detach()

@@ -49,18 +49,18 @@ NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
 SYSTEM_FUNCTIONS = ("madvise", "memmove", "sched_yield")
 
 
-def _words(*names: str) -> list[tuple[str, type]]:
+def words(*names: str) -> list[tuple[str, type]]:
     return [(name, c_int64) for name in names]
 
 
 class OperandRecord(Structure):
     """An array that a program reads or writes. Its bytes lie from `data + low` to `data + high`."""
 
-    _fields_ = _words("dtype", "rank", "shape", "strides", "low", "high")
+    _fields_ = words("dtype", "rank", "shape", "strides", "low", "high")
 
 
 class StageRecord(Structure):
-    _fields_ = _words(
+    _fields_ = words(
         "kernel",
         "careful",  # 0 until `owner` is called to compile it
         "owner",
@@ -69,6 +69,7 @@ class StageRecord(Structure):
         "units",
         "cost",
         "piece",  # the most units to hand to one call of the kernel
+        "crumb",  # how many units are not worth moving to another core; may be 0
         "threads",  # the most that pay
     )
 
@@ -76,11 +77,11 @@ class StageRecord(Structure):
 class WorkspaceRecord(Structure):
     """A block of `size` bytes, at least `reserved` once it exists and never above `limit`."""
 
-    _fields_ = _words("block", "size", "reserved", "limit", "busy")
+    _fields_ = words("block", "size", "reserved", "limit", "busy")
 
 
 class LaunchRecord(Structure):
-    _fields_ = _words(
+    _fields_ = words(
         "stages",
         "stage_count",
         "operands",
@@ -95,7 +96,7 @@ class LaunchRecord(Structure):
 
 class WorkerRecord(Structure):
     _fields_ = (
-        *_words("status", "job", "number", "alarm"),
+        *words("status", "job", "number", "alarm"),
         ("padding", ctypes.c_char * (CACHE_LINES - 32)),
     )
 
@@ -105,14 +106,14 @@ class State(Structure):
 
     _fields_ = (
         ("workers", WorkerRecord * MAX_THREADS),
-        *_words(*PYTHON_FUNCTIONS, *NUMPY_FUNCTIONS, *SYSTEM_FUNCTIONS),
-        *_words("none", "array_type", "int_type", "float_type", "str_type", "tuple_type"),
-        *_words("list_type", "bool_type", "type_type", "type_error", "out_name"),
-        *_words("work", "share", "give_block"),
-        *_words("start_workers", "handler", "flatteners", "held_lock"),
+        *words(*PYTHON_FUNCTIONS, *NUMPY_FUNCTIONS, *SYSTEM_FUNCTIONS),
+        *words("none", "array_type", "int_type", "float_type", "str_type", "tuple_type"),
+        *words("list_type", "bool_type", "type_type", "type_error", "out_name"),
+        *words("work", "share", "give_block"),
+        *words("start_workers", "handler", "flatteners", "held_lock"),
         ("padding", ctypes.c_char * CACHE_LINES),
-        *_words("threads", "thread_limit_key", "worker_count", "pool_busy", "last_job_time"),
-        *_words("spare_bytes", "next_spare"),
+        *words("threads", "thread_limit_key", "worker_count", "pool_busy", "last_job_time"),
+        *words("spare_bytes", "next_spare"),
         ("spares", c_int64 * SPARE_BLOCKS),
     )
 

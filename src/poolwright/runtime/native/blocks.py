@@ -9,7 +9,7 @@ import sys
 
 from poolwright.codegen.values import Value, minimum
 from poolwright.runtime.native.builder import NativeBuilder, View, Words
-from poolwright.runtime.records import SPARE_BLOCKS
+from poolwright.runtime.records import SPARE_BLOCKS, words
 
 _ALIGNMENT = 64
 _LARGE_BYTES = 128 << 10
@@ -22,7 +22,7 @@ _MADV_HUGEPAGE = 14
 class _Header(ctypes.Structure):
     """What lies just before a block."""
 
-    _fields_ = (("allocation", ctypes.c_int64), ("size", ctypes.c_int64))
+    _fields_ = words("allocation", "size")
 
 
 def _header(block: Value) -> View:

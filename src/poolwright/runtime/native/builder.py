@@ -128,6 +128,10 @@ class NativeBuilder(Builder):
         operands = ", ".join(f"{t} {a.ref}" for t, a in zip(types, arguments, strict=True))
         self.printer.statement(f"call void @{name}({operands})")
 
+    def prefetch(self, address: Value) -> None:
+        for_reading, all_caches, data = (self.constant(number, I32) for number in (0, 3, 1))
+        self.instruction("llvm.prefetch.p0", cells(address, I64), for_reading, all_caches, data)
+
     def atomic_load(self, address: Value, ordering: Ordering) -> Value:
         return self._word(f"load atomic i64, ptr {cells(address, I64).ref} {ordering}, align 8")
 

@@ -12,7 +12,7 @@ Why this is right under weak ordering, as on Arm:
 
 - Where both sides may move (from IDLE and from INVITED), each uses one atomic read-modify-write,
   so exactly one wins. Nothing needs two locations to be seen in the same order.
-- The caller writes the job, its inputs and `job`, then invites with *release*. The worker reads
+- The caller writes the job, its inputs and `job`, then invites with *release*. The worker uses
   `job` only after its *acquiring* move to WORKING, so it sees all of that, even if the invitation
   it takes is a later one than it first noticed.
 - The worker writes its results, then returns to IDLE with *release*. The caller goes on only after
@@ -48,7 +48,7 @@ def share(k: NativeBuilder, address: Value, lane: Value) -> None:
         worker = workers[number]
         status = worker.field("status")
         with k.when(wake | k.atomic_load(status, "monotonic").differs(_ASLEEP)):
-            worker.job = address
+            k.atomic_store(worker.field("job"), address, "monotonic")
             with k.when(k.atomic_update("xchg", status, _INVITED, "acq_rel").equals(_ASLEEP)):
                 k.api("PyThread_release_lock", worker.alarm)
 
@@ -56,9 +56,10 @@ def share(k: NativeBuilder, address: Value, lane: Value) -> None:
 
     with k.loop(1, job.lane_count) as number:
         status = workers[number].field("status")
-        with k.when(~k.atomic_replace(status, _INVITED, _IDLE)):
-            with k.while_(lambda: k.call(_await_change, status, _WORKING).equals(_WORKING)):
-                k.api("PyThread_acquire_lock_timed", k.state.held_lock, _NAP_MICROSECONDS, 0)
+        with k.when(k.atomic_load(status, "monotonic").equals(_INVITED)):
+            k.atomic_replace(status, _INVITED, _IDLE)
+        with k.while_(lambda: k.call(_await_change, status, _WORKING).equals(_WORKING)):
+            k.api("PyThread_acquire_lock_timed", k.state.held_lock, _NAP_MICROSECONDS, 0)
 
 
 def serve(k: NativeBuilder, address: Value) -> None:
@@ -69,6 +70,7 @@ def serve(k: NativeBuilder, address: Value) -> None:
         with k.when(k.call(_await_change, status, _IDLE).equals(_IDLE)):
             with k.when(k.atomic_replace(status, _IDLE, _ASLEEP)):
                 k.api("PyThread_acquire_lock", worker.alarm, 1)
+        k.prefetch(k.atomic_load(worker.field("job"), "monotonic"))
         with k.when(k.atomic_replace(status, _INVITED, _WORKING)):
             k.call(k.state.work, worker.job, worker.number)
             k.atomic_store(status, _IDLE, "release")

@@ -8,7 +8,7 @@ with the others. Routines that are called with the GIL return 0, or -1 with an e
 import ctypes
 
 from poolwright.codegen.types import I64
-from poolwright.codegen.values import Value, ceil_div, maximum, minimum, select
+from poolwright.codegen.values import Int, Value, ceil_div, maximum, minimum, select
 from poolwright.runtime.native import float_mode
 from poolwright.runtime.native.blocks import give_block, take_block
 from poolwright.runtime.native.builder import NativeBuilder, View, Words, is_true
@@ -18,29 +18,27 @@ from poolwright.runtime.records import (
     LaunchRecord,
     StageRecord,
     WorkspaceRecord,
+    words,
 )
 
 SLICE_NANOSECONDS = 80_000_000  # between looks for Ctrl-C
 _KEEP_GIL_COST = 32 << 10  # about a microsecond: too short to be worth handing the GIL over
-_PIECES_PER_THREAD = 4  # at least, so that a late thread's range can be shared out
 
 _OUT_OF_TIME, _NEEDS_CAREFUL = 1, 2
 
 
 class Job(ctypes.Structure):
-    """One stage of one call. Only `stop` changes while threads work on it."""
+    """One stage of one call, in one cache line. Only `stop` changes while threads work on it."""
 
-    _fields_ = tuple(
-        (name, ctypes.c_int64)
-        for name in (
-            *("stop", "stage", "careful", "buffers"),
-            *("lanes", "lane_count", "lane_bytes", "piece", "deadline"),
-        )
+    _fields_ = words(
+        "stop", "deadline", "stage", "careful", "buffers", "lanes", "lane_count", "lane_bytes"
     )
 
 
 class Cursor(ctypes.Structure):
-    _fields_ = (("next", ctypes.c_int64), ("end", ctypes.c_int64))
+    """The units of a lane that nobody has taken, and whether its own thread is there."""
+
+    _fields_ = words("next", "end", "attended")
 
 
 def execute(
@@ -73,7 +71,7 @@ def execute(
 
     shared = (block.get() + (WORKSPACE_ALIGNMENT - 1)) & -WORKSPACE_ALIGNMENT
     Words(buffers)[launch.input_count + launch.output_count] = shared
-    job = View(Job, k.local(ctypes.sizeof(Job)))
+    job = View(Job, (k.local(2 * CACHE_LINES) + CACHE_LINES) & -CACHE_LINES)
     job.buffers, job.lanes = buffers, shared + launch.shared_bytes
     job.lane_bytes = launch.lane_bytes
     status = k.variable(0)
@@ -127,15 +125,18 @@ def _run_stage(k: NativeBuilder, address: Value, first: Value, last: Value) -> N
 
 
 def _deal(k: NativeBuilder, job: View, first: Value, last: Value) -> None:
-    piece = View(StageRecord, job.stage).piece
-    share = ceil_div(last - first, job.lane_count)
-    job.piece = select(
-        job.lane_count > 1, minimum(piece, ceil_div(share, _PIECES_PER_THREAD)), piece
-    )
+    """The caller gets a crumb more than the workers, who start about that much later."""
+    start = minimum(first + View(StageRecord, job.stage).crumb, last)
+    share = ceil_div(last - start, job.lane_count)
     with k.loop(0, job.lane_count) as lane:
-        cursor = View(Cursor, job.lanes + lane * job.lane_bytes)
-        cursor.next = first + lane * share
-        cursor.end = minimum(cursor.next + share, last)
+        cursor = _cursor(job, lane)
+        cursor.next = select(lane > 0, start + lane * share, first)
+        cursor.end = minimum(start + (lane + 1) * share, last)
+        cursor.attended = False
+
+
+def _cursor(job: View, lane: Int) -> View:
+    return View(Cursor, job.lanes + lane * job.lane_bytes)
 
 
 def _run_slice(k: NativeBuilder, job: View) -> None:
@@ -161,17 +162,26 @@ def work(k: NativeBuilder, address: Value, lane: Value) -> None:
     no piece reads what another writes. Joining and leaving the job order everything else.
     """
     job = View(Job, address)
-    scratch = job.lanes + lane * job.lane_bytes + CACHE_LINES
+    stage, own = View(StageRecord, job.stage), _cursor(job, lane)
+    k.prefetch(job.buffers)
+    k.atomic_store(own.field("attended"), True, "monotonic")
     callers_mode = float_mode.read(k)
     float_mode.change(k, callers_mode, float_mode.standard(k))
     with k.loop(lane, lane + job.lane_count) as turn:
-        owner = select(turn < job.lane_count, turn, turn - job.lane_count)
-        cursor = View(Cursor, job.lanes + owner * job.lane_bytes)
+        cursor = _cursor(job, select(turn < job.lane_count, turn, turn - job.lane_count))
         with k.while_(lambda: k.atomic_load(job.field("stop"), "monotonic").equals(0)):
-            k.leave_unless(k.atomic_load(cursor.field("next"), "monotonic") < cursor.end)
-            first = k.atomic_update("add", cursor.field("next"), job.piece, "monotonic")
+            left = cursor.end - k.atomic_load(cursor.field("next"), "monotonic")
+            # A last crumb is left to its own thread, which has the data and is about to get to it.
+            attended = k.atomic_load(cursor.field("attended"), "monotonic").differs(False)
+            k.leave_unless(left > select(attended & (turn > lane), stage.crumb, 0))
+            # Pieces shrink towards the end, so that threads finish together.
+            halve = (job.lane_count > 1) & (left > 2 * stage.crumb)
+            piece = minimum(select(halve, ceil_div(left, 2), left), stage.piece)
+            first = k.atomic_update("add", cursor.field("next"), piece, "monotonic")
             k.leave_unless(first < cursor.end)
-            _do_piece(k, job, scratch, first, minimum(first + job.piece, cursor.end))
+            _do_piece(k, job, own.address + CACHE_LINES, first, minimum(first + piece, cursor.end))
+    with k.when(k.atomic_load(job.field("stop"), "monotonic").differs(0)):
+        k.atomic_store(own.field("attended"), False, "monotonic")
     float_mode.change(k, float_mode.read(k), callers_mode)
 
 
