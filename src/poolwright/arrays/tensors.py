@@ -1,5 +1,6 @@
 """PyTorch tensors. This module is imported only once one has been seen."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -8,16 +9,20 @@ import torch
 from torch.autograd import forward_ad
 
 from poolwright.arrays.adapter import Adapter, View, no_room
-from poolwright.core.dtypes import SUPPORTED, as_dtype
+from poolwright.core.dtypes import DType, as_dtype
 from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import byte_bounds
 from poolwright.devices import cpu
 
-TORCH_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in SUPPORTED}
-
 _unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
+
+
+@functools.cache
+def torch_dtype(dtype: DType) -> torch.dtype:
+    found: torch.dtype = getattr(torch, dtype.name)
+    return found
 
 
 def wants_derivatives(tensor: torch.Tensor) -> bool:
@@ -84,7 +89,7 @@ class TorchAdapter(Adapter):
     def empty(self, spec: TensorSpec, like: torch.Tensor) -> tuple[Any, View]:
         if min(spec.strides, default=0) < 0 or not spec.has_element_strides:
             raise ValidationError(f"no tensor has the result's strides {spec.strides}; pass out=")
-        dtype = TORCH_DTYPES[spec.dtype]
+        dtype = torch_dtype(spec.dtype)
         try:
             tensor = torch.empty_strided(
                 spec.shape, spec.element_strides, dtype=dtype, device=like.device
@@ -104,7 +109,7 @@ class TorchAdapter(Adapter):
     ) -> Callable[[Any], Any] | None:
         if not isinstance(executable, cpu.Executable):
             return None
-        forms = [(spec.shape, spec.element_strides, TORCH_DTYPES[spec.dtype]) for spec in outputs]
+        forms = [(spec.shape, spec.element_strides, torch_dtype(spec.dtype)) for spec in outputs]
         launch, device = executable.launch_raw, like.device
 
         def run(tensor: torch.Tensor) -> Any:

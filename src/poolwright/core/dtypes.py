@@ -3,34 +3,30 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from poolwright.core.arguments import as_number, refusal
 
 DType = np.dtype[Any]
 
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 BOOL: DType = np.dtype("bool")
 FLOAT32: DType = np.dtype("float32")
-FLOATS: tuple[DType, ...] = (FLOAT32, np.dtype("float64"), np.dtype("float16"), BFLOAT16)
-INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{k}{size}") for size in (1, 2, 4, 8) for k in "ui")
 QUANTISED: tuple[DType, ...] = (np.dtype("uint8"), np.dtype("int8"), np.dtype("int16"))
-SUPPORTED: tuple[DType, ...] = (*FLOATS, BOOL, *INTEGERS)
-
-_SUPPORTED = frozenset(SUPPORTED)
-_FLOATS = frozenset(FLOATS)
 
 
 def as_dtype(value: Any, name: str = "dtype") -> DType:
     """The supported type that a NumPy or PyTorch type, or its name, stands for."""
     given = str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value
+    if isinstance(given, str) and given == "bfloat16":
+        import ml_dtypes  # it can take longer to load than NumPy, so only those who need it pay
+
+        given = ml_dtypes.bfloat16
     try:
         dtype: DType = np.dtype(given)
     except Exception:  # NumPy raises many kinds, depending on how far its parser gets
         pass
     else:
-        if value is not None and native(dtype) in _SUPPORTED:
+        if value is not None and is_supported(dtype):
             return dtype
     raise refusal(
         name,
@@ -45,7 +41,11 @@ def native(dtype: DType) -> DType:
 
 
 def is_float(dtype: DType) -> bool:
-    return native(dtype) in _FLOATS
+    return dtype.type.__name__ in ("float32", "float64", "float16", "bfloat16")
+
+
+def is_supported(dtype: DType) -> bool:
+    return dtype.kind in "iub" or is_float(dtype)
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:
