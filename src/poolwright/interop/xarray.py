@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from poolwright.core.arguments import is_default, refusal
-from poolwright.core.dtypes import SUPPORTED, cast_scalar, is_float, native
+from poolwright.core.dtypes import cast_scalar, is_float, is_supported, native
 from poolwright.core.geometry import resolve_adaptive, resolve_windows
 from poolwright.core.layout import CARRIED, POOLED, checked_layout, pooled_axes
 from poolwright.core.window import AxisWindow
@@ -30,7 +30,7 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
         return tuple(arrays) if len(arrays) > 1 else arrays[0]
     values, indices = {}, {}
     for name, array in x.data_vars.items():
-        if native(array.dtype) in SUPPORTED and windows.keys() & set(array.dims):
+        if is_supported(array.dtype) and windows.keys() & set(array.dims):
             values[name], *found = _pool_variable(function, array.variable, windows, options)
             indices |= dict.fromkeys([name] * len(found), *found)
         else:
