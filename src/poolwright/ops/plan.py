@@ -111,7 +111,8 @@ class Plan:
         direct = self.in_place and len(self.task.inputs) == 1 and len(self.task.outputs) <= 2
         if not direct or not isinstance(self.executable, cpu.Executable):
             return None
-        return self.executable
+        allocatable = all(min(spec.strides) >= 0 for spec in self.task.outputs)
+        return self.executable if allocatable else None
 
     def explain(self) -> str:
         """Which kernel was chosen, and why."""
