@@ -1,6 +1,6 @@
 """The `photos` suite: shrink 200 photos of 200 sizes once, compiling included.
 
-Every measurement starts in a new process with an empty kernel cache.
+Every measurement starts in a new process with an empty kernel cache. The photos take 3 GB.
 """
 
 import math

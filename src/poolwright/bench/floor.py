@@ -6,8 +6,11 @@ since the best depends on which cache holds the data, and the fastest counts.
 
 import ctypes
 import itertools
+import os
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
 
@@ -40,16 +43,24 @@ def runs(case: Any, threads: int) -> Iterator[Run]:
                 partial(function, source.ctypes.data, target.ctypes.data, *blocks, passes)
                 for source, target in shares
             ]
-            with ThreadPoolExecutor(workers) as pool:
-                call = calls[0] if workers == 1 else partial(_together, pool, calls)
+            with ExitStack() as stack:
+                pools = [stack.enter_context(_worker(number)) for number in range(workers)]
+                call = calls[0] if workers == 1 else partial(_together, pools, calls)
                 yield Run(call, label=f"{workers} x {streams} streams", passes=passes)
 
 
-def _together(pool: ThreadPoolExecutor, calls: list[partial[None]]) -> None:
-    others = [pool.submit(call) for call in calls[1:]]
-    calls[0]()
-    for other in others:
-        other.result()
+def _worker(number: int) -> ThreadPoolExecutor:
+    """A thread on a core of its own: Linux tends to wake a short job on its waker's core."""
+    if sys.platform != "linux":
+        return ThreadPoolExecutor(1)
+    cores = sorted(os.sched_getaffinity(0))
+    pin = partial(os.sched_setaffinity, 0, {cores[number % len(cores)]})
+    return ThreadPoolExecutor(1, initializer=pin)
+
+
+def _together(pools: list[ThreadPoolExecutor], calls: list[partial[None]]) -> None:
+    for running in [pool.submit(call) for pool, call in zip(pools, calls, strict=True)]:
+        running.result()
 
 
 @cache

@@ -145,8 +145,12 @@ def _measure_all(
 def _settings(contender: str, threads: int) -> dict[str, str]:
     counts = ("POOLWRIGHT_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     settings = dict.fromkeys(counts, str(threads)) | {"ORT_DISABLE_TELEMETRY": "1"}
-    # Binding helps PyTorch's threads, and would pin any other pool in the process to one core.
-    return settings | {"OMP_PROC_BIND": "true"} if contender.startswith("torch") else settings
+    if contender.startswith("torch"):
+        settings["OMP_PROC_BIND"] = "true"  # it would pin any other pool's threads to one core
+    if not contender.startswith(OURS):
+        # For peers that take no buffers: glibc keeps freed memory, so it is not faulted in anew.
+        settings |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+    return settings
 
 
 @contextmanager
