@@ -19,6 +19,7 @@ Binary = Literal["add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "
 Unary = Literal["abs", "sqrt", "bswap"]
 # With a NaN, "ne" and "unordered" are true and the others false.
 Comparison = Literal["lt", "le", "eq", "ne", "unordered"]
+Atomic = Literal["add", "min", "max", "cmpxchg"]
 
 
 class Printer(Protocol):

@@ -29,6 +29,9 @@ class Target:
     features: str = ""
     half_arithmetic: bool = False
     float64: bool = True
+    # On a GPU: the most threads in one group, and the local memory that they may share.
+    group_threads: int = 1024
+    local_bytes: int = 48 << 10
 
     @property
     def vector_bytes(self) -> int:

@@ -209,11 +209,11 @@ def select(condition: Truth, a: Value, b: Value) -> Value: ...
 @overload
 def select(condition: Truth, a: Int, b: Int) -> Int: ...
 def select(condition: Truth, a: Any, b: Any) -> Any:
-    """`a` where the condition holds, else `b`. Two numbers are taken as 64-bit integers."""
+    """`a` where the condition holds, else `b`. Two numbers take the builder's index type."""
     if not isinstance(condition, Value):
         return a if condition else b
     if not isinstance(a, Value) and not isinstance(b, Value):
-        a = condition.k.constant(a, I64)
+        a = condition.k.constant(a, condition.k.index)
     a, b = agree(a, b)
     if condition.lanes > 1:
         a, b = a.spread(condition.lanes), b.spread(condition.lanes)

@@ -45,6 +45,21 @@ class Stage:
     careful: Code | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class GpuStage(Stage):
+    """A stage whose `units` are groups of `threads` threads; see `codegen.gpu`.
+
+    `variant(threads, aligned)` gives the same bits with another of the `choices` of group size,
+    or for buffers that are not aligned to 16 bytes.
+    """
+
+    threads: int
+    aligned: bool
+    choices: tuple[int, ...]
+    parameter_bytes: int
+    variant: Callable[[int, bool], "GpuStage"] = field(compare=False)
+
+
 @dataclass(frozen=True)
 class Program:
     """Stages that run in turn. `shared_bytes` of workspace follow the buffers as one more."""
@@ -53,3 +68,4 @@ class Program:
     shared_bytes: int = 0
     name: str = ""
     explanation: str = ""
+    problem: object = None  # what it solves

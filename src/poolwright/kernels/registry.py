@@ -32,6 +32,8 @@ TABLES = {
     "PoolProblem": ("cpu.pooling", "gpu.pooling"),
     "Im2ColProblem": ("cpu.im2col", "gpu.im2col"),
     "Col2ImProblem": ("cpu.col2im", "gpu.col2im"),
+    "GradientProblem": ("cpu.gradient", "gpu.gradient"),
+    "IndexedProblem": ("cpu.indexed", "gpu.indexed"),
 }
 
 
@@ -50,4 +52,4 @@ def select(problem: object, target: Target) -> Program:
         passed_over.append(f"  not {kernel.name}: {reason}")
     program = kernel.program(arranged, target)
     lines = [f"{kernel.name}: {kernel.summary}", *filter(None, [program.explanation]), *passed_over]
-    return replace(program, name=kernel.name, explanation="\n".join(lines))
+    return replace(program, name=kernel.name, explanation="\n".join(lines), problem=problem)

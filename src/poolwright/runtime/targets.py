@@ -73,7 +73,8 @@ def named_target(name: str, system: str | None = None) -> Target:
 
 def ptx_target(architecture: str = "sm_80") -> Target:
     """An NVIDIA GPU. The driver compiles PTX for one architecture on any later one."""
-    return Target("ptx", "nvptx64-nvidia-cuda", architecture, half_arithmetic=True)
+    half_maxima = int(architecture.removeprefix("sm_")) >= 80
+    return Target("ptx", "nvptx64-nvidia-cuda", architecture, half_arithmetic=half_maxima)
 
 
 @functools.cache

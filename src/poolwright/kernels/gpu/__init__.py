@@ -1,0 +1,1 @@
+"""GPU schedules, written once for OpenCL C and PTX."""
