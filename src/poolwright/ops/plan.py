@@ -1,5 +1,6 @@
 """A configured operator: one kernel for one set of specs, on any device."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -124,6 +125,27 @@ class Plan:
     def assembly(self) -> str:
         """The kernel's machine code: assembly, PTX or OpenCL C."""
         return self._device.assembly(self.program) if self.program.stages else ""
+
+    def tune(self, mode: str = "normal", file: "str | os.PathLike[str] | None" = None) -> Any:
+        """Finds this GPU plan's fastest launch sizes, uses them, saves them, and returns them.
+
+        `mode` is "rapid", "normal" or "exhaustive". Later plans read the default file, which
+        `POOLWRIGHT_TUNING_FILE` can name. Results stay the same to the bit.
+        """
+        from pathlib import Path
+
+        from poolwright.devices import accelerator, tuner
+
+        if not isinstance(mode, str) or mode not in tuner.MODES:
+            raise refusal("mode", mode, "it must be 'rapid', 'normal' or 'exhaustive'")
+        if file is not None and not isinstance(file, str | os.PathLike):
+            raise refusal("file", file, "it must be a path")
+        if not isinstance(self.executable, accelerator.Executable):
+            raise ValidationError(
+                f"{self!r} launches no GPU kernel, so there is nothing to tune; "
+                "configure it with device='opencl' or device='cuda'"
+            )
+        return tuner.tune(self.executable, mode, None if file is None else Path(file))
 
     def _run(self, *arrays: Any, out: Any = None, window: Window | None = None) -> Any:
         task = self.task

@@ -1,0 +1,236 @@
+"""NVIDIA GPUs, through the driver alone: it compiles the PTX that LLVM prints."""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from poolwright.core.errors import DeviceError
+from poolwright.core.spec import TensorSpec
+from poolwright.devices import accelerator
+from poolwright.devices.accelerator import ALIGNMENT, Accelerator, Block, Bytes, Stream, launches
+from poolwright.kernels.program import Code, GpuStage, Program
+from poolwright.runtime import llvm
+from poolwright.runtime.cache import cached_bytes
+from poolwright.runtime.targets import ptx_target
+
+# PTX for one of these runs on every later GPU.
+_ARCHITECTURES = (90, 80, 70, 60, 50)
+_PER_THREAD_STREAM = 2
+_MOST_BUFFERS = 8
+
+_MENDS = {
+    "CUDA_ERROR_OUT_OF_MEMORY": "the GPU is out of memory; free some, or work in smaller pieces",
+    "CUDA_ERROR_NO_DEVICE": "no GPU is visible; check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
+    "CUDA_ERROR_NOT_INITIALIZED": "if this process was forked, start it with 'spawn' instead",
+}
+
+
+class CudaStream(Stream):
+    """The stream with this `handle`. `allocator(size)` is that of the caller's library."""
+
+    def __init__(self, device: "Cuda", handle: int, allocator: Callable[[int], Block]) -> None:
+        self.device, self.handle, self._allocator = device, handle, allocator
+
+    def allocate(self, size: int) -> Block:
+        return self._allocator(size)
+
+    def write(self, block: Block, data: Bytes) -> None:
+        with self._copying():
+            _call("cuMemcpyHtoDAsync", block.address, data.ctypes.data, data.size, self.handle)
+
+    def read(self, block: Block, data: Bytes) -> None:
+        with self._copying():
+            _call("cuMemcpyDtoHAsync", data.ctypes.data, block.address, data.size, self.handle)
+
+    def clear(self, block: Block, size: int) -> None:
+        with self.device.current():
+            _call("cuMemsetD8Async", block.address, 0, size, self.handle)
+
+    def launch(self, stage: GpuStage, blocks: Sequence[Block]) -> None:
+        _launcher(self.device, stage)(self.handle, [block.address for block in blocks])
+
+    def finish(self) -> None:
+        with self.device.current():
+            _call("cuStreamSynchronize", self.handle)
+
+    @contextmanager
+    def _copying(self) -> Iterator[None]:
+        with self.device.current():
+            if int(_call("cuStreamIsCapturing", self.handle)):
+                raise DeviceError(
+                    "this call copies to or from the host, which a CUDA graph cannot replay; "
+                    "make it outside the capture"
+                )
+            yield
+            _call("cuStreamSynchronize", self.handle)
+
+
+class Executable(accelerator.Executable):
+    device: "Cuda"
+
+    def use(self, stages: Sequence[GpuStage]) -> None:
+        super().use(stages)
+        self._launchers = [_launcher(self.device, stage) for stage in stages]
+
+    def launch_raw(self, stream: int, *addresses: int) -> None:
+        """Queues the work, unchecked: an address for each array, then that of any workspace."""
+        launchers = self._launchers
+        for address in addresses:
+            if address % ALIGNMENT:
+                launchers = self._unaligned_launchers
+        for launch in launchers:
+            launch(stream, addresses)
+
+    @functools.cached_property
+    def _unaligned_launchers(self) -> list[Callable[[int, Sequence[int]], None]]:
+        return [_launcher(self.device, stage) for stage in self.unaligned_stages]
+
+
+class Cuda(Accelerator):
+    def __init__(self, index: int) -> None:
+        handle, attribute = _call("cuDeviceGet", index), _driver().CUdevice_attribute
+        major, minor = (
+            _call("cuDeviceGetAttribute", getattr(attribute, name), handle)
+            for name in (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_M{end}OR" for end in ("AJ", "IN"))
+        )
+        self.name = f"cuda:{index}"
+        self.model = _call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
+        self.driver = "CUDA {}.{}".format(*divmod(_call("cuDriverGetVersion") // 10, 100))
+        if major < 5:
+            raise DeviceError(f"{self.model} is older than Maxwell; try device='opencl'")
+        architecture = next(number for number in _ARCHITECTURES if number <= 10 * major + minor)
+        self.target = ptx_target(f"sm_{architecture}")
+        # The one that PyTorch, CuPy and JAX use too.
+        self.context = _call("cuDevicePrimaryCtxRetain", handle)
+        # Never unloaded, since a CUDA graph may hold on to any of them.
+        self._functions: dict[str, Any] = {}
+
+    def load(
+        self, program: Program, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
+    ) -> Executable:
+        return Executable(self, program, inputs, outputs)
+
+    def stream(self) -> CudaStream:
+        return CudaStream(self, _PER_THREAD_STREAM, self._allocate)
+
+    def source(self, stage: GpuStage) -> str:
+        return self._ptx(stage.code).decode()
+
+    def prepare(self, stage: GpuStage) -> Any:
+        if (function := self._functions.get(stage.code.key)) is None:
+            with self.current():
+                module = _call("cuModuleLoadData", self._ptx(stage.code) + b"\0")
+                function = _call("cuModuleGetFunction", module, b"kernel_main")
+            self._functions[stage.code.key] = function
+        return function
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Makes this the calling thread's GPU for a while."""
+        _call("cuCtxPushCurrent", self.context)
+        try:
+            yield
+        finally:
+            _driver().cuCtxPopCurrent()
+
+    def _ptx(self, code: Code) -> bytes:
+        return cached_bytes(code.key, lambda: llvm.assembly(code.text(), self.target).encode())
+
+    def _allocate(self, size: int) -> Block:
+        with self.current():
+            address = int(_call("cuMemAlloc", size))
+        owner = _Owner()
+        weakref.finalize(owner, self._free, address).atexit = False
+        return Block(address, owner)
+
+    def _free(self, address: int) -> None:
+        with self.current():
+            _driver().cuMemFree(address)  # it waits for queued work
+
+
+class _Owner:
+    """Memory is freed along with this."""
+
+
+def open_device(index: int) -> Cuda:
+    if index >= (count := _count()):
+        raise DeviceError(f"there is no device 'cuda:{index}'; use 'cuda:0' to 'cuda:{count - 1}'")
+    return Cuda(index)
+
+
+def device_count() -> int:
+    try:
+        return _count()
+    except DeviceError:
+        return 0
+
+
+def _count() -> int:
+    try:
+        _call("cuInit", 0)
+    except DeviceError:
+        raise
+    except (RuntimeError, OSError) as error:
+        raise DeviceError(
+            "NVIDIA's driver was not found; install it, and check that `nvidia-smi` lists a GPU"
+        ) from error
+    return int(_call("cuDeviceGetCount"))
+
+
+def _launcher(device: Cuda, stage: GpuStage) -> Callable[[int, Sequence[int]], None]:
+    """A function of a stream and the buffers' addresses. Small calls spend much of their time here."""
+    function, threads, parts = device.prepare(stage), stage.threads, list(launches(stage))
+    launch_kernel, current_context = _driver().cuLaunchKernel, _driver().cuCtxGetCurrent
+    context, buffers = int(device.context), 1 + len(stage.parameters)
+    count = buffers + _MOST_BUFFERS
+    idle: list[tuple[Any, int]] = []  # threads that launch at once each need arguments of their own
+
+    def arguments() -> tuple[Any, int]:
+        """The values, followed by the table of their addresses that the driver wants."""
+        values = (ctypes.c_int64 * (2 * count))(0, *stage.parameters)
+        start = ctypes.addressof(values)
+        values[count:] = list(range(start, start + 8 * count, 8))
+        return values, start + 8 * count
+
+    def launch(stream: int, addresses: Sequence[int]) -> None:
+        if int(current_context()[1] or 0) != context:
+            with device.current():
+                return launch(stream, addresses)
+        try:
+            values, table = taken = idle.pop()
+        except IndexError:
+            values, table = taken = arguments()
+        values[buffers : buffers + len(addresses)] = addresses
+        for values[0], groups in parts:
+            (status,) = launch_kernel(function, groups, 1, 1, threads, 1, 1, 0, stream, table, 0)
+            if status:
+                raise _failure("cuLaunchKernel", status)
+        return idle.append(taken)
+
+    return launch
+
+
+@functools.cache
+def _driver() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise DeviceError(
+            f"CUDA needs cuda-bindings ({error}); run: pip install 'poolwright[cuda]'"
+        ) from error
+    return driver
+
+
+def _call(name: str, *arguments: Any) -> Any:
+    status, *results = getattr(_driver(), name)(*arguments)
+    if status:
+        raise _failure(name, status)
+    return results[0] if results else None
+
+
+def _failure(call: str, status: Any) -> DeviceError:
+    mend = "update NVIDIA's driver and restart the process, and please report this if it persists"
+    return DeviceError(f"CUDA's {call} failed with {status.name}: {_MENDS.get(status.name, mend)}")
