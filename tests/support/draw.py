@@ -2,7 +2,9 @@
 one kernel; its members differ in sizes and values."""
 
 import dataclasses
+import itertools
 import math
+import operator
 import random
 
 import numpy as np
@@ -26,7 +28,7 @@ POOLING = {
 OPERATIONS = POOLING | {"im2col": 2, "col2im": 2, "max_unpool": 1}
 LAYOUTS = ["NCHW", "NHWC"] * 3 + ["HW", "HWC", "CHW", "W", "NCW", "NWC", "DHW", "NCDHW", "NDHWC"]
 EDGES = sorted({max(1, 2**power + step) for power in range(9) for step in (-1, 0, 1)})
-MOST_TAPS = 150_000  # in all windows of a case, so that the reference stays quick
+MOST_TAPS = 100_000  # in all windows of a case, so that the reference stays quick
 
 
 def family(seed, members=10, operations=OPERATIONS):
@@ -50,10 +52,8 @@ def family(seed, members=10, operations=OPERATIONS):
         options["min_count"] = draw.choice([2, 3, 5])
     case = Case(name, [], dtype, window, options, masked=masked, **_storage(draw, dtype, layout))
 
-    cases, shape = [], _shape(draw, case, layout)
-    for _ in range(members):
-        if cases:
-            shape = _shape(draw, case, layout, like=shape)
+    cases = []
+    for shape in itertools.islice(_shapes(draw, case, layout), members):
         details = {"flavour": draw.choice(("plain", *FLAVOURS)), "seed": draw.randrange(1000)}
         details |= {"side": draw.choice(SIDES), "threads": draw.choice([1, 2, 3, 7])}
         cases.append(dataclasses.replace(case, shape=shape, **details))
@@ -191,11 +191,12 @@ def _storage(draw, dtype, layout):
     return storage
 
 
-def _shape(draw, case, layout, like=None):
-    """Sizes that fit the window and the budget. With `like`, the innermost mostly stays."""
+def _shapes(draw, case, layout):
+    """A shape that fits the window and the budget, then others that differ where kernels seldom
+    bake sizes in: by whole strides, on outer or long axes."""
     order = case.order or range(len(layout))
     axes = pooled_axes(layout, len(layout))
-    least, taps, strides = [1] * len(layout), 1, 1
+    least, strides, taps = [1] * len(layout), [1] * len(layout), 1
     if case.window != "global" and not case.name.startswith("adaptive"):
         stride = case.options.get("stride", 1 if "col" in case.name else case.window)
         arguments = case.window, stride, *map(case.options.get, ("dilation", "padding"), (1, 0))
@@ -204,25 +205,33 @@ def _shape(draw, case, layout, like=None):
             span = d * (k - 1) + 1
             pads = {"valid": 0, "same": span, "same_lower": span}.get(str(pads), pads)
             least[axis] = max(1, span - sum(per_axis(pads, 2)))
-            taps, strides = taps * k, strides * s
+            strides[axis], taps = s, taps * k
     elif case.window != "global":
         taps = math.prod(min(size or 1, 4) for size in per_axis(case.window, len(axes)))
 
     extra = [draw.choice([0, 1, 2, draw.randrange(8), draw.randrange(40)]) for _ in layout]
     for axis in order[-2:]:
-        extra[axis] = draw.choice([extra[axis], draw.choice(EDGES) - 1, draw.randrange(150)])
-    kept = order[-1] if like and draw.random() < 0.7 else None
-    if kept is not None:
-        extra[kept] = like[kept] - least[kept]
-
-    def cost():
-        cells = math.prod(low + more for low, more in zip(least, extra, strict=True))
-        return cells * max(1, taps / strides)
-
-    while cost() > MOST_TAPS and any(extra):
-        axis = draw.choice([a for a in order if extra[a] and a != kept] or [kept])
-        extra[axis] //= 2
-    shape = [low + more for low, more in zip(least, extra, strict=True)]
+        lengths = draw.choice(EDGES) - 1, draw.randrange(150), draw.randrange(900)
+        extra[axis] = draw.choice([extra[axis], *lengths])
+    if draw.random() < 0.05:
+        extra[draw.choice(order)] = draw.randrange(20_000)
+    while any(extra) and MOST_TAPS < max(1, taps / math.prod(strides)) * math.prod(
+        map(operator.add, least, extra)
+    ):
+        extra[draw.choice([axis for axis in order if extra[axis]])] //= 2
+    shape = list(map(operator.add, least, extra))
     if "groups" in case.options:
-        shape[layout.index("C")] += -shape[layout.index("C")] % case.options["groups"]
-    return shape
+        channels = layout.index("C")
+        strides[channels] = case.options["groups"]
+        shape[channels] += -shape[channels] % strides[channels]
+
+    free = [a for a in order if shape[a] > (256 if a in order[-2:] else strides[a])]
+    while True:
+        yield shape.copy()
+        if free and draw.random() < 0.6:
+            axis = draw.choice(free)
+            grown = shape.copy()
+            grown[axis] += strides[axis] * draw.randint(
+                1, max(2, shape[axis] // strides[axis] // 4)
+            )
+            yield grown
