@@ -15,29 +15,43 @@ from poolwright.core.spec import TensorSpec
 # The function takes the name from the subpackage, which `from poolwright.devices` still finds.
 from poolwright.devices import devices
 from poolwright.functional.adaptive import adaptive_avg_pool, adaptive_max_pool
+from poolwright.functional.patches import col2im, conv, im2col
 from poolwright.functional.pooling import avg_pool, lp_pool, max_pool, min_pool, mode_pool, sum_pool
 from poolwright.functional.pyramid import pyramid
+from poolwright.functional.unpool import max_unpool
+from poolwright.ops.patches.col2im import Col2Im
+from poolwright.ops.patches.conv import Conv
+from poolwright.ops.patches.im2col import Im2Col
 from poolwright.ops.plan import Plan
 from poolwright.ops.pool import Pool
+from poolwright.ops.unpool import Unpool
 from poolwright.runtime.memory import MemoryGroup
 from poolwright.runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
+    "Col2Im",
+    "Conv",
     "DeviceError",
+    "Im2Col",
     "MemoryGroup",
     "Plan",
     "Pool",
     "Quant",
     "Status",
     "TensorSpec",
+    "Unpool",
     "ValidationError",
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",
+    "col2im",
+    "conv",
     "devices",
     "get_num_threads",
+    "im2col",
     "lp_pool",
     "max_pool",
+    "max_unpool",
     "min_pool",
     "mode_pool",
     "pyramid",

@@ -36,6 +36,7 @@ class Operator(abc.ABC):
 
     input_names: ClassVar[tuple[str, ...]] = ("x",)
     plan_class: ClassVar[type[Plan]] = Plan
+    most_result_bytes: ClassVar[int] = MAX_RESULT_BYTES
 
     @abc.abstractmethod
     def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
@@ -85,10 +86,10 @@ class Operator(abc.ABC):
                 rule = f"one call reads at most {MAX_CELLS} cells; work in pieces, as Dask does"
                 raise refusal(f"{name}.shape", source.shape, rule)
         for result in job.outputs:
-            if math.prod(filter(None, result.shape)) * result.dtype.itemsize > MAX_RESULT_BYTES:
+            if math.prod(filter(None, result.shape)) * result.dtype.itemsize > self.most_result_bytes:
                 raise ValidationError(
                     f"the result would have shape {result.shape}, and the limit is "
-                    f"{MAX_RESULT_BYTES} bytes; check the window arguments, or work in pieces"
+                    f"{self.most_result_bytes} bytes; check the window arguments, or work in pieces"
                 )
         if out_spec is None:
             return job

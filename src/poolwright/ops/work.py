@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from poolwright.core.arguments import integer
 
+MOST_PARTS = 2**20
+
 
 @dataclass(frozen=True)
 class Window:
@@ -21,6 +23,6 @@ class Window:
 
     def split(self, parts: int) -> list["Window"]:
         """`parts` nearly equal windows that cover this one; fewer, if it has fewer units."""
-        parts = min(integer("parts", parts, 1, 2**20), max(1, len(self)))
+        parts = min(integer("parts", parts, 1, MOST_PARTS), max(1, len(self)))
         edges = [self.start + len(self) * part // parts for part in range(parts + 1)]
         return list(map(Window, edges, edges[1:]))

@@ -27,7 +27,7 @@ def _allowed_cores() -> int:
 def quota_cores(root: Path = Path("/")) -> int | None:
     """The tightest CPU quota of this process's control groups and their parents, rounded up."""
     quotas = []
-    for folder in _control_groups(root):
+    for folder in control_groups(root, "cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # no such file, or "max"
                 text = " ".join((folder / name).read_text() for name in names)
@@ -37,13 +37,13 @@ def quota_cores(root: Path = Path("/")) -> int | None:
     return min(quotas, default=None)
 
 
-def _control_groups(root: Path) -> list[Path]:
+def control_groups(root: Path, controller: str) -> list[Path]:
     folders = []
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
+            if not controllers or controller in controllers.split(","):
                 group = PurePosixPath(name.lstrip("/"))
-                mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
+                mount = root / "sys/fs/cgroup" / (controller if controllers else "")
                 folders += [mount / folder for folder in (group, *group.parents)]
     return folders

@@ -5,7 +5,8 @@ import functools
 import math
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +17,7 @@ from poolwright.runtime import bridge
 from poolwright.runtime.records import STATE, WORKSPACE_ALIGNMENT, OperandRecord, WorkspaceRecord
 
 _DEFAULT_WORKSPACE_LIMIT = 16 << 20
+_BLOCK_ROUTINE = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
 class Operand(NamedTuple):
@@ -107,6 +109,27 @@ class MemoryGroup:
         """Where the workspace lies, or 0 before the first run."""
         return int(self.record.block + -self.record.block % WORKSPACE_ALIGNMENT)
 
+    @contextmanager
+    def borrow(self, nbytes: int) -> Iterator[Any]:
+        """A buffer of workspace for an operator that runs in Python, as kernels borrow theirs."""
+        record = self.record
+        busy, record.busy = record.busy, 1  # no call lies between, so no other thread can
+        try:
+            if busy or nbytes > record.limit:
+                yield empty((nbytes,), np.uint8)
+                return
+            if nbytes > record.size:
+                size = max(nbytes, record.reserved)
+                take = _BLOCK_ROUTINE(bridge.routine_address("take_block"))
+                if not (block := take(0, size + WORKSPACE_ALIGNMENT)):
+                    raise MemoryError(f"no room for {size} bytes of workspace")
+                _free(record)
+                record.block, record.size = block, size
+            yield (ctypes.c_char * nbytes).from_address(self.address)
+        finally:
+            if not busy:
+                record.busy = 0
+
 
 def join_group(nbytes: int) -> MemoryGroup:
     """The group of a plan that is being configured and needs `nbytes`."""
@@ -118,7 +141,7 @@ def join_group(nbytes: int) -> MemoryGroup:
 
 def _free(record: WorkspaceRecord) -> None:
     if record.block:
-        ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(STATE.give_block)(0, record.block)
+        _BLOCK_ROUTINE(STATE.give_block)(0, record.block)
 
 
 # Plans outside any group share this one, which grows as they run but keeps only so much.

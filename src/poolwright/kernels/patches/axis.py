@@ -32,6 +32,7 @@ class Windows:
     patch: Int
     tap: Int
     weight: Int
+    tiled: bool  # whether each cell is in exactly one window
 
     @classmethod
     def of(cls, axis: PatchAxis, *baked: str) -> "Windows":
@@ -56,7 +57,14 @@ class Windows:
             name: number if name in baked or trivial.get(name) == number else Dynamic(number)
             for name, number in numbers.items()
         }
-        return cls(dilation=w.dilation, clipped=clipped, **marked)
+        abutting = w.dilation == 1 and (w.kernel == w.stride or w.count == 1)
+        tiled = abutting and w.overhang >= 0
+        return cls(dilation=w.dilation, clipped=clipped, tiled=tiled, **marked)
+
+    @property
+    def is_carried(self) -> bool:
+        """Whether each cell is a window of its own."""
+        return self.tiled and isinstance(self.kernel, int) and self.kernel == 1
 
     def cell(self, window: Int, tap: Int) -> Int:
         """The cell that an entry holds. Only on a `clipped` axis can it be outside the image."""
@@ -73,6 +81,10 @@ class Windows:
     def real_windows(self, tap: Int) -> tuple[Int, Int]:
         """The range of the windows in which this tap lies inside the image."""
         return self._inside(self.cell(0, tap), self.stride, self.count)
+
+    def inner_windows(self) -> tuple[Int, Int]:
+        """The range of the windows that lie wholly inside the image; it may end before it starts."""
+        return self.real_windows(0)[0], self.real_windows(self.kernel - 1)[1]
 
     def _inside(self, start: Int, step: Int, steps: Int) -> tuple[Int, Int]:
         if not self.clipped:
@@ -106,6 +118,13 @@ class Windows:
 
     def covering(self, cell: Int) -> Cover:
         """The entries that hold a cell of the image. If there are none, the first is no entry."""
+        if self.tiled:
+            position = cell + self.before
+            if self.is_carried:
+                return Cover(position, 0, 1)
+            if isinstance(self.count, int) and self.count == 1:
+                return Cover(0, position, 1)
+            return Cover(position // self.stride, position % self.stride, 1)
         back, on = self.cover_steps
         window, tap, count = self.phase(cell)
         skipped = ceil_div(maximum(window - (self.count - 1), 0), back)

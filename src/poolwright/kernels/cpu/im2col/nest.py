@@ -1,0 +1,130 @@
+"""im2col as a loop nest: each axis gives a loop over windows and a loop over taps."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.values import Int, minimum
+from poolwright.kernels.cpu.frame import units
+from poolwright.kernels.dynamic import Dynamic
+from poolwright.kernels.patches.arrange import merged
+from poolwright.kernels.patches.axis import Windows
+from poolwright.kernels.patches.problem import Im2ColProblem, PatchAxis
+
+# Of the matrix in one unit of work. Borders are filled in while the unit is in the nearest cache.
+UNIT_BYTES = 16 << 10
+# Pieces of the matrix this long are written as fast in any order as in turn.
+_STREAM_BYTES = 4 << 10
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The taps or the windows of one axis."""
+
+    axis: int
+    taps: bool
+
+    @property
+    def partner(self) -> "Loop":
+        return Loop(self.axis, not self.taps)
+
+
+# A turn of each loop; one that is left out is at 0.
+Point: TypeAlias = Mapping[Loop, Int]
+
+
+class Span(NamedTuple):
+    start: Int
+    stop: Int
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """A loop that is cut into `pieces` of `length` turns. The last may be shorter."""
+
+    loop: Loop
+    pieces: Int
+    length: Int
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A problem with merged axes, in plain numbers, for choosing a schedule."""
+
+    problem: Im2ColProblem
+    axes: tuple[PatchAxis, ...]
+
+    @classmethod
+    def of(cls, problem: Im2ColProblem) -> "Nest":
+        return cls(problem, merged(problem.axes))
+
+    @property
+    def loops(self) -> list[Loop]:
+        """At least one, outermost in the matrix first."""
+        every = [Loop(axis, taps) for axis in range(len(self.axes)) for taps in (False, True)]
+        turning = [loop for loop in every if self.turns(loop) > 1] or every[:1]
+        return sorted(turning, key=lambda loop: -abs(self.matrix_step(loop)))
+
+    @property
+    def cost(self) -> int:
+        return self.bytes(self.loops)
+
+    def turns(self, loop: Loop) -> int:
+        window = self.axes[loop.axis].window
+        return window.kernel if loop.taps else window.count
+
+    def bytes(self, loops: Sequence[Loop]) -> int:
+        return math.prod(map(self.turns, loops)) * self.problem.itemsize
+
+    def matrix_step(self, loop: Loop) -> int:
+        axis = self.axes[loop.axis]
+        return axis.tap if loop.taps else axis.patch
+
+    def image_step(self, loop: Loop) -> int:
+        axis = self.axes[loop.axis]
+        return axis.image * (axis.window.dilation if loop.taps else axis.window.stride)
+
+    def tiled(self, loop: Loop, most: int = 1) -> Tiled:
+        """The loop in even pieces of at most `most` turns."""
+        turns = self.turns(loop)
+        if most <= 1:
+            return Tiled(loop, Dynamic(turns), 1)
+        length = -(-turns // -(-turns // most))
+        return Tiled(loop, 1 if length == turns else Dynamic(-(-turns // length)), Dynamic(length))
+
+    def in_cache_order(self, tiles: Sequence[Tiled], piece_bytes: int) -> tuple[Tiled, ...]:
+        """With taps innermost if the pieces are long, so that the image is read only once."""
+
+        def rereads(tile: Tiled) -> bool:
+            return tile.loop.taps and self.turns(tile.loop.partner) > 1
+
+        return tuple(sorted(tiles, key=rereads) if piece_bytes >= _STREAM_BYTES else tiles)
+
+    def windows(self, baked: Mapping[int, Sequence[str]]) -> tuple[Windows, ...]:
+        """The axes for a description. Strides are always baked in, since kernels divide by them."""
+        each = enumerate(self.axes)
+        return tuple([Windows.of(axis, "stride", *baked.get(i, ())) for i, axis in each])
+
+
+def turns(axes: Sequence[Windows], loop: Loop) -> Int:
+    return axes[loop.axis].kernel if loop.taps else axes[loop.axis].count
+
+
+def pieces(
+    k: CpuKernel, axes: Sequence[Windows], tiles: Sequence[Tiled]
+) -> Iterator[dict[Loop, Span]]:
+    """Loops over this call's units, giving the turns of each loop that belong to the unit."""
+    for numbers in units(k, [tile.pieces for tile in tiles]):
+        spans = {}
+        for tile, number in zip(tiles, numbers, strict=True):
+            start, whole = number * tile.length, turns(axes, tile.loop)
+            uncut = isinstance(tile.pieces, int) and tile.pieces == 1
+            stop = whole if uncut else minimum(start + tile.length, whole)
+            spans[tile.loop] = Span(start, stop)
+        yield spans
+
+
+def starts(spans: Mapping[Loop, Span]) -> dict[Loop, Int]:
+    return {loop: span.start for loop, span in spans.items()}

@@ -1,0 +1,145 @@
+"""im2col for patches that are made of short runs: the moves of one patch are unrolled."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.lanes import ceil_power, cover
+from poolwright.codegen.target import Target
+from poolwright.codegen.values import Int, select
+from poolwright.kernels.cpu.frame import code
+from poolwright.kernels.cpu.im2col.blocks import Blocks, Writer, margins, within
+from poolwright.kernels.cpu.im2col.nest import (
+    UNIT_BYTES,
+    Loop,
+    Nest,
+    Point,
+    Span,
+    Tiled,
+    pieces,
+    starts,
+    turns,
+)
+from poolwright.kernels.dynamic import parameters
+from poolwright.kernels.program import Stage
+
+_LONGEST_RUN = 16  # vectors
+_MOST_MOVES = 48
+
+
+@dataclass(frozen=True)
+class Unrolled:
+    blocks: Blocks
+    tiles: tuple[Tiled, ...]  # the last is over the windows of one row
+    looped: tuple[Loop, ...]  # taps
+    unrolled: tuple[Loop, ...]  # taps, outside the run
+    real: range  # the taps of the run that hold cells, in a window that is not at a border
+    spill: int  # how many more cells a move may take, to be one of a size that the machine has
+
+
+def misfit(nest: Nest, target: Target) -> str | None:
+    run, taps = nest.loops[-1], _taps(nest)
+    if not taps or len(taps) == len(nest.loops) or nest.matrix_step(run) != 1:
+        return "patches are not rows of the matrix"
+    if nest.bytes([run]) > _LONGEST_RUN * target.vector_bytes or nest.bytes(taps) > 16 * UNIT_BYTES:
+        return "its runs of cells are long enough for loops"
+    if nest.image_step(run) != 1 and nest.turns(run) > _LONGEST_RUN:
+        return "the cells of a long run are not neighbours"
+    return None
+
+
+def _taps(nest: Nest) -> list[Loop]:
+    """The loops inside the innermost one over windows."""
+    return list(itertools.takewhile(lambda loop: loop.taps, reversed(nest.loops)))[::-1]
+
+
+def stage(nest: Nest, target: Target) -> Stage:
+    *looped, run = taps = _taps(nest)
+    *outer, row = nest.loops[: -len(taps)]
+    lanes, length = target.vector_bytes // nest.problem.itemsize, nest.turns(run)
+    window, neighbours = nest.axes[run.axis].window, nest.image_step(run) == 1
+    real = range(length)
+    if window.count == window.dilation == 1:
+        real = range(min(window.before, length), min(window.before + window.size, length))
+
+    unrolled: list[Loop] = []
+    moves, size, dense = len(cover(length, lanes)) if neighbours else length, length, True
+    while looped and moves * nest.turns(looped[-1]) <= _MOST_MOVES:
+        unrolled.insert(0, loop := looped.pop())
+        dense &= nest.matrix_step(loop) == size
+        moves, size = moves * nest.turns(loop), size * nest.turns(loop)
+    spills = dense and neighbours and unrolled and run == row.partner and length < lanes
+    spill = ceil_power(length) - length if spills else 0
+
+    baked = {loop.axis: ["kernel", "tap"] for loop in (*unrolled, run)}
+    blocks = Blocks.of(nest, max(taps[:-1], key=nest.turns, default=None), target, baked)
+    tiles = (*map(nest.tiled, outer), nest.tiled(row, max(64, 4 * UNIT_BYTES // nest.bytes(taps))))
+    description = Unrolled(blocks, tiles, tuple(looped), tuple(unrolled), real, spill)
+    units = math.prod(tile.pieces for tile in tiles)
+    return Stage(code(emit, description, target), parameters(description), units, nest.cost)
+
+
+def emit(k: CpuKernel, d: Unrolled) -> None:
+    blocks, writer, row = d.blocks, Writer(k, d.blocks), d.tiles[-1].loop
+    axes, taps = blocks.axes, (*d.looped, *d.unrolled, blocks.line)
+    for spans in pieces(k, axes, d.tiles):
+        point, whole = starts(spans), spans[row]
+        inner = _inner_windows(writer, d, point, whole)
+        with k.loop(*inner) as window:
+            for turn in _nested(k, writer, d.looped):
+                _move(writer, d, {**point, row: window, **turn})
+        if d.spill or any(axis.clipped for axis in axes):
+            rows = Span(0, 1 if blocks.rows is None else turns(axes, blocks.rows))
+            line = Span(0, turns(axes, blocks.line))
+            for side in margins(k, whole, inner):
+                with k.loop(*side) as window:
+                    for turn in _nested(k, writer, [t for t in taps[:-1] if t != blocks.rows]):
+                        writer.write({**point, row: window, **turn}, rows, line)
+
+
+def _nested(k: CpuKernel, writer: Writer, loops: Sequence[Loop]) -> Iterator[Point]:
+    with ExitStack() as stack:
+        yield {loop: stack.enter_context(k.loop(0, turns(writer.axes, loop))) for loop in loops}
+
+
+def _inner_windows(writer: Writer, d: Unrolled, point: Point, whole: Span) -> Span:
+    """The windows of a row whose moves read nothing outside the image."""
+    row, run = d.tiles[-1].loop, d.blocks.line
+    axis, inner = writer.axes[row.axis], whole
+    if row.partner in (*d.looped, *d.unrolled, run):
+        inner = within(inner, *axis.inner_windows())
+    else:
+        inner = writer.real(row, point, inner)
+    if d.spill:
+        reach = axis.size + axis.before - axis.kernel - d.spill
+        inner = within(inner, 0, select(reach < 0, 0, reach // axis.stride + 1))
+    first: dict[Loop, Int] = {run: d.real.start}
+    last = {loop: turns(writer.axes, loop) - 1 for loop in (*d.looped, *d.unrolled)}
+    for corner in (first, last | {run: d.real.stop - 1}):
+        inside = writer.inside({**point, **corner}, [row.axis])
+        inner = Span(inner.start, select(inside, inner.stop, inner.start))
+    return inner
+
+
+def _move(writer: Writer, d: Unrolled, point: Point) -> None:
+    run, step = d.blocks.line, writer.image_step(d.blocks.line)
+    lanes = writer.k.target.vector_bytes // d.blocks.type.size
+    sizes = [turns(writer.axes, loop) for loop in (*d.unrolled, run)]
+    *counts, length = (size for size in sizes if isinstance(size, int))
+    source, target = writer.source(point), writer.matrix + writer.target(point)
+    runs = list(itertools.product(*map(range, counts)))
+    for number, taps in enumerate(runs):
+        turn = dict(zip(d.unrolled, taps, strict=True))
+        start = source + sum(tap * writer.image_step(loop) for loop, tap in turn.items())
+        at = target + writer.target(turn)
+        if len(d.real) < length:
+            for piece in cover(length, lanes):
+                (at + piece.start).store(writer.filler(len(piece)))
+        # What spills over is overwritten by the next run.
+        cells = range(length + d.spill) if d.spill and number + 1 < len(runs) else d.real
+        for piece in cover(len(cells), lanes) if cells else ():
+            offsets = [cells[lane] * step for lane in piece]
+            (at + cells[piece.start]).store(writer.load(start, offsets))

@@ -1,0 +1,1 @@
+"""The operators on patches: im2col, col2im and convolution."""

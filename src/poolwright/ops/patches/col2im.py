@@ -1,0 +1,173 @@
+"""The col2im operator."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poolwright.core import dtypes
+from poolwright.core.arguments import choice, refusal
+from poolwright.core.errors import ValidationError
+from poolwright.core.layout import checked_layout
+from poolwright.core.limits import MAX_WIDE_MEAN_TAPS
+from poolwright.core.spec import TensorSpec, checked_shape, dense_spec
+from poolwright.core.strides import dense_strides
+from poolwright.core.window import AxisWindow
+from poolwright.devices import Device, Executable
+from poolwright.kernels.patches.problem import Col2ImProblem, PatchAxis
+from poolwright.kernels.problem import Reduction
+from poolwright.kernels.program import Program
+from poolwright.ops.operator import Job, Operator, Specs
+from poolwright.ops.patches.constants import WithConstants, host_constant
+from poolwright.ops.patches.geometry import Patches
+from poolwright.ops.plan import Plan
+
+
+class Blend(NamedTuple):
+    problem: Col2ImProblem
+    weights: NDArray[Any] | None
+
+
+class Col2ImPlan(Plan):
+    def select(self, device: Device) -> Program:
+        from poolwright.kernels import registry
+
+        problem, weights = self.task.problem.problem, self._weights(device)
+        if weights is not None:
+            problem = replace(problem, weights=weights.dtype)
+        return registry.select(problem, device.target)
+
+    def load(self, device: Device) -> Executable:
+        if (weights := self._weights(device)) is None:
+            return super().load(device)
+        reads = (*self.task.reads, dense_spec(weights.shape, weights.dtype))
+        return WithConstants(device.load(self.program, reads, self.task.writes), [weights])
+
+    def _weights(self, device: Device) -> NDArray[Any] | None:
+        weights: NDArray[Any] | None = self.task.problem.weights
+        return weights if weights is None or device.target.float64 else weights.astype("float32")
+
+
+@dataclass
+class Col2Im(Operator):
+    """`col2im` as an operator. The spec is that of the patch matrix.
+
+    >>> op = Col2Im((1, 3, 8, 8), 3, padding=1, layout="NCHW")
+    >>> op.configure(TensorSpec((1, 27, 64), "float32")).output.shape
+    (1, 3, 8, 8)
+
+    `layout` names the axes of `shape`, so it is given here rather than in the spec.
+    """
+
+    shape: Any
+    kernel: Any
+    _: KW_ONLY
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    ceil_mode: bool | str = False
+    layout: str | None = None
+    patches: str | None = None
+    overlap: str = "sum"
+    weights: Any = None
+
+    input_names = ("cols",)
+    plan_class = Col2ImPlan
+
+    def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
+        shape = checked_shape("shape", self.shape)
+        layout = spec.layout if self.layout is None else self.layout
+        layout = None if layout is None else checked_layout(layout, len(shape))
+        patches = Patches.of(shape, layout, self.kernel, self, self.ceil_mode, self.patches)
+        if spec.shape != patches.shape:
+            rule = f"the patches of an image of shape {shape} have shape {patches.shape}"
+            raise refusal("cols.shape", spec.shape, f"{rule}; pass the arguments that im2col had")
+        if spec.quant is not None:
+            raise refusal("quant", spec.quant, "col2im adds plain numbers; dequantise first")
+        weights = self._checked_weights(patches.kernels(patches.pooled))
+        if is_mean := choice("overlap", self.overlap, ("sum", "mean")) == "mean":
+            self._check_mean([patches.windows[axis] for axis in patches.pooled], weights, spec)
+        result = (dtypes.mean_dtype if is_mean else dtypes.sum_dtype)(spec.dtype)
+
+        def problem(reads: Specs, writes: Specs) -> Blend:
+            steps = patches.steps(reads[0].element_strides)
+            axes = list(patches.axes(writes[0].element_strides, *steps))
+            for axis in patches.channel:
+                size = shape[axis]
+                axes[axis] = PatchAxis(AxisWindow(size, size), axes[axis].image, axes[axis].tap, 0)
+            if weights is not None:
+                for axis, step in zip(patches.pooled, dense_strides(weights.shape), strict=True):
+                    axes[axis] = axes[axis]._replace(weight=step)
+            reduction = Reduction("avg" if is_mean else "sum", reads[0].dtype, result)
+            return Blend(Col2ImProblem(tuple(axes), reduction), weights)
+
+        return Job((spec,), (dense_spec(shape, result, layout),), problem)
+
+    def _checked_weights(self, kernel: tuple[int, ...]) -> NDArray[np.float64] | None:
+        if self.weights is None:
+            return None
+        weights = host_constant("weights", self.weights)
+        if weights.shape != kernel:
+            raise refusal("weights.shape", weights.shape, f"it must be the kernel's, {kernel}")
+        weights = weights.astype("float64", order="C")
+        if not np.isfinite(weights).all():
+            raise refusal("weights", self.weights, "each must be finite")
+        return weights
+
+    def _check_mean(
+        self, windows: Sequence[AxisWindow], weights: NDArray[Any] | None, spec: TensorSpec
+    ) -> None:
+        if math.prod(min(w.kernel, w.count) for w in windows) > MAX_WIDE_MEAN_TAPS:
+            rule = (
+                f"a mean takes at most {MAX_WIDE_MEAN_TAPS} entries for a cell; use a larger stride"
+            )
+            raise refusal("kernel", self.kernel, rule)
+        if not all(map(_covers_all, windows)):
+            raise ValidationError(
+                "overlap='mean': some cells lie in no window, so they have no mean; pass "
+                "ceil_mode=True here and to im2col, or a smaller stride or dilation"
+            )
+        if weights is not None and weights.min() <= 0 and not _weight_sums(windows, weights).all():
+            raise ValidationError(
+                "overlap='mean': the weights of some cell add up to 0, so it has no mean; make "
+                "every weight positive, or pad the image"
+            )
+
+
+def _covers_all(w: AxisWindow) -> bool:
+    """Whether each cell lies in some window."""
+    if w.overhang < 0:
+        return False
+    if w.dilation == 1:
+        if w.kernel >= w.stride or w.count == 1:
+            return True
+        return w.before % w.stride + w.size <= w.kernel
+    return w.count * w.kernel >= w.size and bool(_tap_sets(w)[:, 1].all())
+
+
+def _tap_sets(w: AxisWindow) -> NDArray[np.int64]:
+    """The first tap and the number of the entries that hold a cell, once for each such pair."""
+    common = math.gcd(w.stride, w.dilation)
+    back, on = w.dilation // common, w.stride // common
+    # Far from both ends, the pattern repeats with the stride.
+    reach = min(w.size, w.span + w.stride)
+    late = w.size + min(0, w.overhang) - reach
+    position = w.before + np.r_[0:reach, max(late, 0) : w.size]
+    first = position // common % on * pow(back, -1, on) % on
+    window = (position - first * w.dilation) // w.stride
+    skipped = np.maximum(0, -((w.count - 1 - window) // back))
+    count = np.minimum(-((first - w.kernel) // on), window // back + 1) - skipped
+    count = np.where(position % common, 0, np.maximum(count, 0))
+    return np.unique(np.stack([first + skipped * on, count], 1), axis=0)
+
+
+def _weight_sums(windows: Sequence[AxisWindow], weights: NDArray[Any]) -> NDArray[Any]:
+    """Every value that the sum of the weights of a cell takes."""
+    for w in windows:
+        on = w.stride // math.gcd(w.stride, w.dilation)
+        sums = [weights[first::on][:count].sum(0) for first, count in _tap_sets(w)]
+        weights = np.stack(sums, -1)
+    return weights
