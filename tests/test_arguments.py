@@ -89,7 +89,7 @@ REFUSALS = [
     ("adaptive_avg_pool", IMAGE, {"kernel": 0}, "size=0.*from 1"),
     ("adaptive_avg_pool", BATCH, {}, "size=2.*'NCHW'"),
     ("adaptive_max_pool", IMAGE, {"return_indices": "window"}, "return_indices='window'"),
-    ("pyramid", IMAGE, {"kernel": 0}, "=0.*from 1"),
+    ("pyramid", IMAGE, {"kernel": 0}, "factor=0.*from 1"),
     ("pyramid", IMAGE, {"levels": -1}, "levels=-1"),
     ("pyramid", IMAGE, {"op": "median"}, "op='median'.*'mode'"),
 ]

@@ -108,6 +108,16 @@ def test_masked_results_go_into_a_masked_out(x):
         pw.max_pool(masked, 2, out=np.zeros((4, 5), "float32"))
 
 
+def test_a_pyramid_checks_every_level_of_out_before_it_writes_one(x):
+    out = [np.zeros((4, 5), "float32"), np.zeros((2, 2), "float32")]
+    with pytest.raises(pw.ValidationError, match=r"out.shape=\(2, 2\)"):
+        pw.pyramid(x, op="max", out=out)
+    assert not out[0].any()
+    out[1] = np.zeros((2, 3), "float32")
+    assert pw.pyramid(x, op="max", out=out)[1] is out[1]
+    assert_same(out, reference.pyramid(x, op="max", levels=2))
+
+
 class Shared:
     """An array of a library that poolwright knows only through DLPack."""
 

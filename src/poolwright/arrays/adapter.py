@@ -20,7 +20,7 @@ class Adapter:
         """The cells of `array`, to be read. `name` is the argument that it came in."""
         try:
             return np.asarray(array)
-        except (TypeError, ValueError, OverflowError) as error:
+        except (TypeError, ValueError, OverflowError, RuntimeError, MemoryError) as error:
             raise refusal(name, array, f"NumPy cannot make an array of it: {error}") from error
 
     def writeable_view(self, array: Any) -> View:

@@ -59,7 +59,11 @@ class AxisWindow:
         """Whether some window holds no real cell."""
         if self.adaptive or not self.count:
             return False
-        if self.span <= self.before or self.overhang >= self.span:
+        if (self.count - 1) * self.stride - self.before >= self.size:
+            return True
+        if not self.before:
+            return False
+        if self.span <= self.before:
             return True
         if self.dilation <= self.size:
             return False

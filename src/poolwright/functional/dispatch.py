@@ -49,6 +49,12 @@ def dispatch(function: Callable[..., Any], call: tuple[Any, ...]) -> Any:
     return result
 
 
+def masked_out_cells(out: Any) -> "np.ndarray[Any, Any]":
+    if not isinstance(out, np.ma.MaskedArray) or out.hardmask:
+        raise ValidationError("x is masked, so out must be a masked array with a soft mask")
+    return np.asarray(out.data)
+
+
 def _pool_masked(operator: Pool, x: Any, out: Any, **description: Any) -> Any:
     data = np.asarray(x.data)
     mask = np.zeros_like(data, bool) if x.mask is np.ma.nomask else np.asarray(x.mask)
@@ -60,9 +66,7 @@ def _pool_masked(operator: Pool, x: Any, out: Any, **description: Any) -> Any:
             masked.fill_value = x.fill_value
     else:
         masked, *indices = binding.out_arrays(out, 2 if isinstance(out, tuple | list) else 1)
-        if not isinstance(masked, np.ma.MaskedArray) or masked.hardmask:
-            raise ValidationError("x is masked, so out must be a masked array with a soft mask")
-        values = np.asarray(masked.data)
+        values = masked_out_cells(masked)
         absent = np.empty_like(values, bool)
         apply(operator, data, mask, out=(values, *indices, absent), **description)
         masked.mask = absent
