@@ -46,6 +46,7 @@ def test_a_plan_runs_on_tensors_and_leaves_them_resizable(x):
     plan = pw.Pool("max", 2).configure(pw.TensorSpec(x.shape, x.dtype, "NCHW"))
     result = plan.run(x)
     torch.testing.assert_close(result, functional.max_pool2d(x, 2))
+    torch.testing.assert_close(plan.run(-x), functional.max_pool2d(-x, 2))  # by the shortcut
     assert x.resize_(1000).numel() == result.resize_(1000).numel()
 
 

@@ -15,6 +15,8 @@ from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import byte_bounds
 from poolwright.devices import cpu
 
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
 _unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 
@@ -99,7 +101,9 @@ class TorchAdapter(Adapter):
         return tensor, self.view(tensor, "the result")
 
     def signature(self, array: torch.Tensor) -> Hashable | None:
-        if wants_derivatives(array) or not has_plain_memory(array) or array.is_neg():
+        if type(array) not in _PLAIN_TYPES or wants_derivatives(array) or array.is_neg():
+            return None
+        if not has_plain_memory(array):
             return None
         freed = not array.untyped_storage().nbytes()
         return array.shape, array.stride(), array.dtype, array.device, freed
@@ -111,6 +115,12 @@ class TorchAdapter(Adapter):
             return None
         forms = [(spec.shape, spec.element_strides, torch_dtype(spec.dtype)) for spec in outputs]
         launch, device = executable.launch_raw, like.device
+        first_shape, first_strides, first_dtype = forms[0]
+
+        def run_alike(tensor: torch.Tensor) -> torch.Tensor:
+            result = tensor.new_empty_strided(first_shape, first_strides)
+            launch(0, tensor.data_ptr(), result.data_ptr())
+            return result
 
         def run(tensor: torch.Tensor) -> Any:
             results, addresses = [], []
@@ -121,4 +131,4 @@ class TorchAdapter(Adapter):
             launch(0, tensor.data_ptr(), *addresses)
             return results[0] if len(results) == 1 else tuple(results)
 
-        return run
+        return run_alike if len(forms) == 1 and first_dtype is like.dtype else run

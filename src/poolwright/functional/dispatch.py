@@ -43,8 +43,7 @@ def dispatch(function: Callable[..., Any], call: tuple[Any, ...]) -> Any:
         return _pool_masked(operator, x, out, layout=layout, quant=quant, device=device)
 
     result, plan = planned(operator, (x,), layout, quant, out, device, call[2:])
-    repeatable = arguments is not None and plan.in_place
-    if repeatable and (shortcut := adapter.shortcut(plan.executable, plan.task.outputs, x)):
+    if arguments is not None and (shortcut := plan.shortcut(x)):
         remember(_shortcuts, (signature, arguments), shortcut)
     return result
 

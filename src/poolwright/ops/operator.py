@@ -86,7 +86,8 @@ class Operator(abc.ABC):
                 rule = f"one call reads at most {MAX_CELLS} cells; work in pieces, as Dask does"
                 raise refusal(f"{name}.shape", source.shape, rule)
         for result in job.outputs:
-            if math.prod(filter(None, result.shape)) * result.dtype.itemsize > self.most_result_bytes:
+            cells = math.prod(filter(None, result.shape))  # NumPy limits empty arrays too
+            if cells * result.dtype.itemsize > self.most_result_bytes:
                 raise ValidationError(
                     f"the result would have shape {result.shape}, and the limit is "
                     f"{self.most_result_bytes} bytes; check the window arguments, or work in pieces"

@@ -1,7 +1,7 @@
 """A configured operator: one kernel for one set of specs, on any device."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,7 @@ class Plan:
         self.in_place = task.reads == task.inputs and task.writes == task.outputs
         self.program = _NO_WORK if task.problem is None else self.select(self._device)
         self.executable: Executable | None = None
+        self._known: tuple[Hashable, Callable[[Any], Any] | None] = (None, None)
         if task.problem is not None and target is None:
             self.executable = self.load(self._device)
 
@@ -148,7 +149,12 @@ class Plan:
         return tuner.tune(self.executable, mode, None if file is None else Path(file))
 
     def _run(self, *arrays: Any, out: Any = None, window: Window | None = None) -> Any:
-        task = self.task
+        task, signature = self.task, None
+        if out is None and window is None and len(arrays) == 1:
+            signature = adapter_for(arrays[0]).signature(arrays[0])
+            known, shortcut = self._known
+            if shortcut is not None and signature == known:
+                return shortcut(arrays[0])
         if self.target is not None:
             rule = "a plan for a named target is only for reading; configure without it to run"
             raise refusal("target", self.target, rule)
@@ -160,7 +166,16 @@ class Plan:
         views = [adapter_for(a).view(a, name) for a, name in zip(arrays, names, strict=True)]
         for name, view, spec in zip(names, views, task.inputs, strict=True):
             binding.require_match(name, view, spec)
-        return self.execute(views, arrays[0], out, self._part(window, out))
+        result = self.execute(views, arrays[0], out, self._part(window, out))
+        if signature is not None:
+            self._known = (signature, self.shortcut(arrays[0]))
+        return result
+
+    def shortcut(self, like: Any) -> Callable[[Any], Any] | None:
+        """A quick `run` for arrays with the signature of `like`, on which this plan has run."""
+        if not self.in_place or self.executable is None:
+            return None
+        return adapter_for(like).shortcut(self.executable, self.task.outputs, like)
 
     def _part(self, window: Window | None, out: Any) -> tuple[int, int] | None:
         if window is None:
