@@ -1,0 +1,147 @@
+"""The CPU kernels for the gradient of pooling."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.lanes import cover
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import Type, is_half
+from poolwright.kernels.axes import Arranged, arrange
+from poolwright.kernels.cpu import gradient_rows, indexed
+from poolwright.kernels.cpu.frame import code, overlapping, units
+from poolwright.kernels.dynamic import parameters
+from poolwright.kernels.gradients import runs
+from poolwright.kernels.gradients.cover import Reach
+from poolwright.kernels.gradients.shares import Shares, position_type, sum_type
+from poolwright.kernels.indexed.problem import IndexedAxis, IndexedProblem
+from poolwright.kernels.problem import Reduction
+from poolwright.kernels.program import Program, Stage
+from poolwright.kernels.registry import Kernel, Table
+
+_VECTORS = 8  # sums that are kept in registers at once
+_LONGEST_BAKED = 4096
+# Where cells lie in more windows than this, visiting the windows once is less work.
+_MOST_OVERLAP = 6
+# Beyond this a plane is too much work for one thread.
+_LARGEST_PLANE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A unit of work is one line of cells along the `inner` axis."""
+
+    outer: tuple[Reach, ...]
+    inner: Reach | gradient_rows.Row
+    reduction: Reduction
+    position: Type
+
+
+def _lanes(reduction: Reduction, target: Target) -> int:
+    return target.vector_bytes // sum_type(reduction).size
+
+
+def _emit(k: CpuKernel, lines: Lines, run: str) -> None:
+    shares = Shares(k, lines.reduction, lines.position, k.buffer)
+    lanes, inner = _lanes(lines.reduction, k.target), lines.inner
+    for cells in units(k, [reach.axis.size for reach in lines.outer]):
+        line = runs.Line(shares, lines.outer, cells)
+        if isinstance(inner, gradient_rows.Row):
+            gradient_rows.emit(line, inner, lanes)
+            continue
+        emit, size = getattr(runs, run), inner.axis.size
+        # Lp's shares take many registers, and a sweep wastes work on a long run.
+        few = lines.reduction.op == "lp" or (run == "swept" and not inner.single)
+        block = lanes * (2 if few else _VECTORS)
+        if not isinstance(size, int):
+            for start in overlapping(k, 0, size, block):
+                emit(line, inner, start, cover(block, lanes))
+            continue
+        if whole := size - size % block:
+            with k.loop(0, whole, block) as start:
+                emit(line, inner, start, cover(block, lanes))
+        if whole < size:
+            emit(line, inner, whole, cover(size - whole, lanes))
+
+
+def _program(problem: Arranged, target: Target, run: str) -> Program:
+    *outer, last = problem.axes
+    inner: Reach | gradient_rows.Row
+    if run == "rows":
+        inner = gradient_rows.Row.of(last, _lanes(problem.reduction, target))
+    else:
+        inner = Reach.of(last, size=last.window.size <= _LONGEST_BAKED, strides=True)
+    lines = Lines(tuple(map(Reach.of, outer)), inner, problem.reduction, position_type(problem))
+    count = math.prod(axis.window.size for axis in outer)
+    cell_bytes = problem.reduction.source.itemsize * (1 + max(1, _overlap(problem)))
+    cost = int(count * last.window.size * cell_bytes)
+    return Program((Stage(code(_emit, lines, target, run), parameters(lines), count, cost),))
+
+
+def _gathering(run: str) -> Callable[[Arranged, Target], Program]:
+    return lambda problem, target: _program(problem, target, run)
+
+
+def _overlap(problem: Arranged) -> float:
+    return math.prod(axis.overlap for axis in problem.axes)
+
+
+def _is_carried(problem: Arranged) -> bool:
+    return problem.axes[-1].carried and problem.axes[-1].result == 1
+
+
+def _not_scatter(problem: Arranged, target: Target) -> str | None:
+    reduction, windows = problem.reduction, [axis.window for axis in problem.axes]
+    if reduction.index is None:
+        return "there are no indices"
+    if is_half(reduction.source) and any(w.adaptive or w.span > w.stride for w in windows):
+        return "16-bit sums would be rounded at every step"
+    if _overlap(problem) > _MOST_OVERLAP:
+        return None
+    if _is_carried(problem):
+        return "whole vectors of channels are quicker"
+    plane = math.prod(axis.window.size for axis in problem.axes if axis.weight)
+    return "a plane is too large for one thread" if plane > _LARGEST_PLANE else None
+
+
+def _scatter(problem: Arranged, target: Target) -> Program:
+    reduction = problem.reduction
+    assert reduction.index is not None
+    axes = [
+        IndexedAxis(w.size, w.count, source, result, result, weight, pooled=weight > 0)
+        for w, source, result, weight in sorted(
+            problem.axes, key=lambda a: (-a.weight, -a.window.size)
+        )
+    ]
+    return indexed.program(
+        IndexedProblem("add", tuple(axes), reduction.source, reduction.index), target
+    )
+
+
+TABLE = Table(
+    (
+        Kernel("scatter", "adds each window's gradient at its index", _not_scatter, _scatter),
+        Kernel(
+            "gather_channels",
+            "vectors of channels sum their shares from the windows that hold them",
+            lambda problem, _: None if _is_carried(problem) else "the innermost axis is pooled",
+            _gathering("carried"),
+        ),
+        Kernel(
+            "gather_rows",
+            "vectors along a row take their shares by constant shuffles",
+            lambda problem, target: gradient_rows.misfit(
+                problem.axes[-1], _lanes(problem.reduction, target)
+            ),
+            _gathering("rows"),
+        ),
+        Kernel(
+            "gather_sweep",
+            "each window that meets a vector gives to the lanes that it holds",
+            lambda *_: None,
+            _gathering("swept"),
+        ),
+    ),
+    lambda problem: arrange(problem.forward),
+)

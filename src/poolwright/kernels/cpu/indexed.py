@@ -1,0 +1,164 @@
+"""The CPU kernel that follows indices. One thread does a plane, in order, so duplicates are settled.
+
+Zeros are written just ahead of the indices, so each cell of the result leaves the cache once.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.halves import from_float, to_float
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import F32, F64, I32, I64, U64, storage
+from poolwright.codegen.values import Int, Pointer, Value, minimum
+from poolwright.kernels.cpu.frame import code, overlapping, units
+from poolwright.kernels.dynamic import Dynamic, parameters
+from poolwright.kernels.indexed.planes import Axis, Plane, Spot, dynamic, merged
+from poolwright.kernels.indexed.problem import IndexedAxis, IndexedProblem
+from poolwright.kernels.program import Program, Stage
+from poolwright.kernels.registry import Kernel, Table
+
+_ZEROED_AHEAD = 8 << 10  # bytes
+# With fewer planes than this, threads share out the channels too, in blocks of these many bytes.
+_ENOUGH_PLANES, _CHANNEL_BLOCK = 4, 512
+_INDEX_COST = 16
+
+
+@dataclass(frozen=True)
+class Planes:
+    """A unit is one of `blocks` stretches of `block` channels, in one plane.
+
+    If `dense`, a unit's cells have no gaps between them, and the first pooled axis is outermost.
+    """
+
+    op: str
+    outer: tuple[Axis, ...]
+    plane: Plane
+    channels: Axis
+    block: Int
+    blocks: Int
+    dense: bool
+    ahead: Int  # steps along the first pooled axis
+
+
+def program(problem: IndexedProblem, target: Target) -> Program:
+    outer, pooled = merged(problem)
+    nearest = min(abs(axis.full) for axis in pooled)
+    has_channels = bool(outer) and abs(outer[-1].full) < nearest
+    channels = outer.pop() if has_channels else IndexedAxis(1, 1, 1, 0, 0, 0, False)
+    planes, itemsize = math.prod(axis.size for axis in outer), problem.dtype.itemsize
+    block = channels.size
+    if planes < _ENOUGH_PLANES:
+        block = min(block, _CHANNEL_BLOCK // itemsize)
+    blocks = -(-channels.size // block)
+    cells, dense = block, channels.full == 1
+    for axis in reversed(pooled):
+        dense &= axis.full == cells
+        cells *= axis.size
+    ahead = _ZEROED_AHEAD // (itemsize * abs(pooled[0].full) or 1) + 1
+    description = Planes(
+        problem.op,
+        tuple(map(dynamic, outer)),
+        Plane(tuple(map(dynamic, pooled)), problem.dtype, problem.index),
+        dynamic(channels) if has_channels else replace(dynamic(channels), size=1, count=1),
+        Dynamic(block) if has_channels else 1,
+        Dynamic(blocks) if has_channels else 1,
+        dense,
+        Dynamic(ahead),
+    )
+    values = block * math.prod(axis.count for axis in pooled)
+    cost = planes * blocks * (cells * itemsize + values * _INDEX_COST)
+    stage = Stage(code(_emit, description, target), parameters(description), planes * blocks, cost)
+    return Program((stage,))
+
+
+def _emit(k: CpuKernel, planes: Planes) -> None:
+    for *coordinates, block in units(k, [*(axis.size for axis in planes.outer), planes.blocks]):
+        first = block * planes.block
+        at = Spot().along(planes.channels, first)
+        for axis, coordinate in zip(planes.outer, coordinates, strict=True):
+            at = at.along(axis, coordinate)
+        count = minimum(planes.block, planes.channels.size - first)
+        channels = replace(planes.channels, size=count, count=count)
+        (_take if planes.op == "take" else _put)(k, planes, at, channels)
+
+
+def _spots(k: CpuKernel, at: Spot, axes: Sequence[Axis]) -> Iterator[Spot]:
+    """Loops over the values along these axes, in row-major order."""
+    if not axes:
+        yield at
+        return
+    with k.loop(0, axes[0].count) as step:
+        yield from _spots(k, at.along(axes[0], step), axes[1:])
+
+
+def _take(k: CpuKernel, planes: Planes, start: Spot, channels: Axis) -> None:
+    plane = planes.plane
+    full, indices, values = plane.buffers(k.buffer)
+    for at in _spots(k, start, [*plane.axes, channels]):
+        found = plane.find(k, plane.read_index(indices + at.indices), at)
+        value = k.variable(k.constant(0, full.type))
+        with k.when(plane.holds(found)):
+            value.set(plane.cell(full + found.offset))
+        (values + at.values).store(value.get())
+
+
+def _put(k: CpuKernel, planes: Planes, start: Spot, channels: Axis) -> None:
+    plane, leading = planes.plane, planes.plane.axes[0]
+    values, indices, full = plane.buffers(k.buffer)
+    zeroed = k.variable(k.constant(0, U64))
+
+    def zero_up_to(stop: Int) -> None:
+        done = zeroed.get().to(I64)
+        first = full + (start.full + done * leading.full)
+        if planes.dense:
+            _zero(k, first, [((stop - done) * leading.full, 1)])
+        else:
+            rest = [(axis.size, axis.full) for axis in (*plane.axes[1:], channels)]
+            _zero(k, first, [(stop - done, leading.full), *rest])
+        zeroed.set(stop)
+
+    for at in _spots(k, start, [*plane.axes, channels]):
+        index = plane.read_index(indices + at.indices)
+        found = plane.find(k, index, at)
+        usable = k.variable((found.leading < zeroed.get()) & found.exact)
+        with k.when(~usable.get()):
+            usable.set(plane.holds(found))
+            with k.when(usable.get()):
+                zero_up_to(minimum(found.leading.to(I64) + planes.ahead, leading.size))
+            if planes.op == "put":
+                with k.when(~usable.get() & index.differs(-1)):
+                    k.buffer(3, I32).store(k.constant(1, I32))
+        with k.when(usable.get()):
+            cell, value = full + found.offset, plane.cell(values + at.values)
+            cell.store(_sum(plane, cell.load(), value) if planes.op == "add" else value)
+    zero_up_to(leading.size)
+
+
+def _sum(plane: Plane, a: Value, b: Value) -> Value:
+    held = storage(plane.dtype)
+    x, y = (to_float(v.bitcast(held), plane.dtype, F64 if held == F64 else F32) for v in (a, b))
+    return from_float(x + y, plane.dtype).bitcast(a.type)
+
+
+def _zero(k: CpuKernel, first: Pointer, axes: Sequence[tuple[Int, Int]]) -> None:
+    """Clears a box, which is given by each axis's length and stride."""
+    (length, stride), *rest = [a for a in axes if not isinstance(a[0], int) or a[0] > 1]
+    scalars = length
+    if not rest and isinstance(stride, int) and stride == 1:
+        lanes = 4 * k.target.vector_bytes // first.type.size
+        with k.when(length >= lanes):
+            for cell in overlapping(k, 0, length, lanes):
+                (first + cell).store(k.constant(0, first.type, lanes))
+        scalars = length * k.value(length < lanes, I64)
+    with k.loop(0, scalars) as step:
+        if rest:
+            _zero(k, first + step * stride, rest)
+        else:
+            (first + step * stride).store(k.constant(0, first.type))
+
+
+TABLE = Table(
+    (Kernel("planes", "follows the indices of each plane in order", lambda *_: None, program),)
+)

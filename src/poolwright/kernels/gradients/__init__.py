@@ -1,0 +1,1 @@
+"""What the schedules for the gradient of pooling share, on all devices."""

@@ -1,0 +1,1 @@
+"""What the schedules that follow indices share, on all devices: unpooling and its gradient."""

@@ -1,0 +1,74 @@
+"""The operators behind automatic differentiation of pooling."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poolwright.core.dtypes import DType
+from poolwright.core.errors import ValidationError
+from poolwright.core.spec import TensorSpec
+from poolwright.core.strides import same_strides
+from poolwright.kernels.gradients.problem import GradientProblem
+from poolwright.ops.operator import Job, Operator
+from poolwright.ops.pool import Pool, Resolved
+
+
+def narrowest_index(cells: Any) -> DType:
+    """The type in which training keeps the spatial indices of a plane, with room for -1."""
+    return np.dtype("uint16" if cells < 2**16 else "int32" if cells < 2**31 else "int64")
+
+
+@dataclass
+class TrainingPool(Pool):
+    """A max or min whose indices have a type that is for gradients alone."""
+
+    narrow: DType | None = None
+
+    def resolve(self, spec: TensorSpec, masked: bool = False) -> Resolved:
+        resolved = super().resolve(spec, masked)
+        if self.narrow is None:
+            return resolved
+        return resolved._replace(
+            reduction=dataclasses.replace(resolved.reduction, index=self.narrow)
+        )
+
+
+@dataclass
+class PoolGradient(Operator):
+    """The gradient of the `source` of a max, min, sum, mean or Lp of floats.
+
+    It takes the gradient of the result, and then the spatial indices of a max or min, or the input
+    and result of an Lp. All are dense, with their axes in the order of the source's.
+    """
+
+    pool: Pool
+    source: TensorSpec
+
+    input_names = ("gradient", "saved", "result")
+
+    def describe(self, spec: TensorSpec, /, *saved: TensorSpec) -> Job:
+        forward = self.pool.describe(self.source)
+        result, problem = forward.outputs[0], forward.problem(forward.inputs, forward.outputs)
+        reduction, expected = problem.reduction, [result]
+        if reduction.op == "lp":
+            expected += [self.source, result]
+        elif reduction.index is not None:
+            expected.append(result)
+            reduction = dataclasses.replace(reduction, index=saved[0].dtype)
+        _require_alike((spec, *saved), expected)
+        gradient = GradientProblem(dataclasses.replace(problem, reduction=reduction))
+        return Job((spec, *saved), (self.source,), lambda *_: gradient)
+
+
+def _require_alike(given: Sequence[TensorSpec], expected: Sequence[TensorSpec]) -> None:
+    for spec, model in zip(given, expected, strict=True):
+        typed = spec.dtype == model.dtype or (spec.dtype.kind in "iu" and spec is not given[0])
+        if not (
+            typed
+            and spec.shape == model.shape
+            and same_strides(spec.shape, spec.element_strides, model.element_strides)
+        ):
+            raise ValidationError(f"the gradient of this pooling takes {model}, not {spec}")

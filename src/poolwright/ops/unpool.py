@@ -1,0 +1,138 @@
+"""The unpooling operator, and the one that goes the other way for its gradient."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from poolwright.core.arguments import choice, refusal
+from poolwright.core.dtypes import native
+from poolwright.core.errors import ValidationError
+from poolwright.core.layout import mend, pooled_axes
+from poolwright.core.spec import TensorSpec, checked_shape, dense_spec
+from poolwright.devices import Device, Executable
+from poolwright.kernels.indexed.problem import IndexedAxis, IndexedProblem
+from poolwright.ops.indices import KINDS, index_weights
+from poolwright.ops.operator import Job, Operator, Specs
+from poolwright.ops.plan import Plan
+
+_FLAG = TensorSpec((1,), "int32")
+
+
+class _Checked:
+    """Runs a program whose last output is a flag, and raises if that gets set."""
+
+    def __init__(self, executable: Executable, shape: tuple[int, ...]) -> None:
+        self._executable, self._shape = executable, shape
+        self.workspace_bytes, self.units = executable.workspace_bytes, executable.units
+
+    def run(self, *arrays: Any, part: tuple[int, int] | None = None) -> None:
+        flag = np.zeros(_FLAG.shape, _FLAG.dtype)
+        self._executable.run(*arrays, flag, part=part)
+        if flag[0]:
+            raise ValidationError(
+                f"indices: each must be -1, or name a cell of its own plane in shape {self._shape}, "
+                "and one does not; pass the shape, layout and index kind that pooling had"
+            )
+
+
+class _UnpoolPlan(Plan):
+    def load(self, device: Device) -> Executable:
+        task = self.task
+        executable = device.load(self.program, task.reads, (*task.writes, _FLAG))
+        return _Checked(executable, task.outputs[0].shape)
+
+
+@dataclass
+class Unpool(Operator):
+    """`max_unpool` as an operator. It takes the specs of the values and of the indices.
+
+    >>> specs = TensorSpec((2,), "float32"), TensorSpec((2,), "int64")
+    >>> Unpool((4,)).configure(specs).run(np.float32([5, 7]), np.int64([1, 2]))
+    array([0., 5., 7., 0.], dtype=float32)
+    """
+
+    shape: Any
+    _: KW_ONLY
+    index_kind: str = "spatial"
+
+    input_names = ("values", "indices")
+    plan_class = _UnpoolPlan
+
+    def describe(self, spec: TensorSpec, /, *indices: TensorSpec) -> Job:
+        if not indices:
+            raise ValidationError("unpooling takes a pair of specs: the values and the indices")
+        shape = checked_shape("shape", self.shape)
+        kind = _checked_kind(self.index_kind, spec.layout, shape, spec.shape, indices[0])
+        result = dense_spec(shape, native(spec.dtype), spec.layout, spec.quant, spec.order)
+
+        def problem(reads: Specs, writes: Specs) -> IndexedProblem:
+            return _problem("put", writes[0], reads[0], reads[1], kind)
+
+        return Job((spec, *indices), (result,), problem)
+
+
+@dataclass
+class Take(Operator):
+    """The cells of `x` that indices name, or 0 where they name none."""
+
+    index_kind: str = "spatial"
+
+    input_names = ("x", "indices")
+
+    def describe(self, spec: TensorSpec, /, *indices: TensorSpec) -> Job:
+        (listed,) = indices
+        kind = _checked_kind(self.index_kind, spec.layout, spec.shape, listed.shape, listed)
+        result = dense_spec(listed.shape, native(spec.dtype), spec.layout, None, listed.order)
+
+        def problem(reads: Specs, writes: Specs) -> IndexedProblem:
+            return _problem("take", reads[0], writes[0], reads[1], kind)
+
+        return Job((spec, listed), (result,), problem)
+
+
+def _checked_kind(
+    index_kind: object,
+    layout: str | None,
+    shape: tuple[int, ...],
+    values: tuple[int, ...],
+    indices: TensorSpec,
+) -> str:
+    kind = choice("index_kind", index_kind, KINDS[:-1])
+    if indices.dtype.kind not in "iu":
+        raise refusal("indices.dtype", indices.dtype.name, "it must be an integer type")
+    if indices.shape != values:
+        raise refusal("indices.shape", indices.shape, f"it must be that of the values, {values}")
+    if not values:
+        raise refusal("values.shape", values, "a scalar has no axis to unpool; pass an array")
+    if len(shape) != len(values):
+        rule = f"it must be the whole shape of the result, with all {len(values)} axes"
+        raise refusal("shape", shape, rule)
+    if layout is None and len(shape) >= 3 and kind != "tensor":
+        rule = f"without a layout it is unclear which of the {len(shape)} axes an index counts"
+        raise refusal("index_kind", kind, f"{rule}; {mend(len(shape))}, or use 'tensor'")
+    pooled = pooled_axes(layout, len(shape))
+    for axis, (size, count) in enumerate(zip(shape, values, strict=True)):
+        if axis in pooled and not size:
+            raise refusal("shape", shape, f"pooled axis {axis} is empty; only carried ones may be")
+        if axis not in pooled and size != count:
+            raise refusal("shape", shape, f"carried axis {axis} must be as in the values, {count}")
+    return kind
+
+
+def _problem(
+    op: Literal["put", "take"], full: TensorSpec, values: TensorSpec, indices: TensorSpec, kind: str
+) -> IndexedProblem:
+    source = values if op == "put" else full
+    pooled = pooled_axes(source.layout, full.ndim)
+    columns = zip(
+        full.shape,
+        values.shape,
+        full.element_strides,
+        values.element_strides,
+        indices.element_strides,
+        index_weights(kind, full.shape, source.layout),
+        strict=True,
+    )
+    axes = [IndexedAxis(*numbers, axis in pooled) for axis, numbers in enumerate(columns)]
+    return IndexedProblem(op, tuple(axes), source.dtype, indices.dtype)
