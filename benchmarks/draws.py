@@ -7,11 +7,10 @@ import math
 import random
 from dataclasses import replace
 
-import numpy as np
-
 from poolwright.bench.cases import Case
 from poolwright.bench.harness import Suite
 from poolwright.bench.peers import LAYER_PEERS, contenders
+from poolwright.core.dtypes import as_dtype
 from poolwright.core.errors import ValidationError
 
 MIN_BYTES = 1024
@@ -54,7 +53,7 @@ def draw_case(rng, op, size):
     """A problem with an input of about `size` bytes. Its windows may not fit."""
     dtype = pick(rng, FLOATS if op == "l2" else FLOATS | INTEGERS)
     layout = pick(rng, LAYOUTS if op in ("im2col", "max_indices") else LAYOUTS | UNBATCHED_LAYOUTS)
-    shape = draw_shape(rng, layout, size / np.dtype(dtype).itemsize)
+    shape = draw_shape(rng, layout, size / as_dtype(dtype).itemsize)
     kernel = pick(rng, KERNELS)
     stride = rng.choice([kernel, kernel, 1, 2, rng.randint(1, kernel)])
     padding = rng.choice([0, 0, kernel // 2, rng.randint(0, kernel // 2)])

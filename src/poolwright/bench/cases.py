@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 from numpy.typing import NDArray
 
+from poolwright.core.dtypes import as_dtype
 from poolwright.core.window import AxisWindow
 
 Array = NDArray[Any]
@@ -62,7 +62,7 @@ class Case:
 
     @property
     def is_integer(self) -> bool:
-        return np.dtype(self.dtype).kind in "iub"
+        return as_dtype(self.dtype).kind in "iub"
 
     @property
     def tolerance(self) -> tuple[float, float]:
@@ -127,7 +127,7 @@ class Case:
 
     def traffic(self) -> tuple[int, int]:
         """The bytes that any implementation must read, and must write."""
-        itemsize = np.dtype(self.dtype).itemsize
+        itemsize = as_dtype(self.dtype).itemsize
         read = math.prod(self.shape) * itemsize
         for axis, w in zip(self.pooled_axes, self.windows, strict=True):
             inner = self.shape[:axis] if self.view == "fortran" else self.shape[axis + 1 :]
@@ -146,7 +146,7 @@ class Case:
         """The same 64-byte-aligned random array in every process."""
         rng = np.random.default_rng(self.seed)
         outer, index = self._storage()
-        block = aligned_empty(outer, self.dtype)
+        block = aligned_empty(outer, as_dtype(self.dtype))
         cells = block.reshape(-1)
         pattern = self._values(rng, min(cells.size, _PERIOD))
         for start in range(0, cells.size, _PERIOD):
@@ -177,11 +177,11 @@ class Case:
         if self.is_integer:
             limits = np.iinfo(self.dtype)
             low, high = max(limits.min, -(2**20)), min(limits.max, 2**20)
-            return rng.integers(low, high, count, np.dtype(self.dtype), endpoint=True)
+            return rng.integers(low, high, count, as_dtype(self.dtype), endpoint=True)
         values = rng.random(count, np.float32) * 4 - 2
         if self.op == "nanmean":
             values[rng.random(count, np.float32) < 0.1] = np.nan
-        return values.astype(self.dtype)
+        return values.astype(as_dtype(self.dtype))
 
     def _draw_labels(self, rng: np.random.Generator, noise: Array) -> None:
         """Turn noise into regions with a few stray cells, as in a segmentation.
