@@ -1,5 +1,6 @@
 """Operations for which some targets have one instruction that LLVM would not find unaided."""
 
+import struct
 from collections.abc import Callable
 
 from poolwright.codegen.llvm import overload_suffix
@@ -100,6 +101,37 @@ def small_to_float(a: Value, largest: int, type: Type) -> Value:
     if largest < 1 << 31:
         return a.to(I32).to(type)
     return (a.to(I64) if largest < 1 << 63 else a).to(type)
+
+
+def divided(x: Value, count: Value | int) -> Value:
+    """`x / count`, for a whole number. A GPU multiplies by a reciprocal in two parts instead.
+
+    That rounds as division does for counts below 2**14, and is within an ulp beyond.
+    """
+    k = x.k
+    if not k.target.is_gpu or x.type != F32:
+        return x / count
+    # The first part falls short, so that both have one sign and an infinity stays one.
+    short = 1 - 2.0**-20
+    if isinstance(count, int):
+        if abs(count).bit_count() <= 1:
+            return x / count
+        (high,) = struct.unpack("f", struct.pack("f", short / count))
+        return _fused(x, k.constant(high, F32), x * (1 / count - high))
+    if k.target.isa == "ptx":
+        lanes = (count.part(lane) for lane in range(count.lanes))
+        near = concatenate([k.intrinsic("llvm.nvvm.rcp.approx.ftz.f", F32, 1, n) for n in lanes])
+    else:
+        near = 1 / count
+    first = near * short
+    return _fused(x, first, x * (_fused(-first, count, k.constant(1, F32)) * near))
+
+
+def _fused(a: Value, b: Value, c: Value) -> Value:
+    """`a * b + c`, rounded once."""
+    a, b, c = agree(a, b, c)
+    name = "fma" if a.k.target.isa == "opencl" else f"llvm.fma.{overload_suffix(a)}"
+    return a.k.intrinsic(name, a.type, a.lanes, a, b, c)
 
 
 def _by_register(instruction: Callable[..., Value], *operands: Value) -> Value:

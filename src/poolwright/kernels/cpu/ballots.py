@@ -15,10 +15,8 @@ from poolwright.kernels.cpu import stage
 from poolwright.kernels.cpu.frame import units
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.mode import Mode
+from poolwright.kernels.reducers.mode import GOLDEN_RATIO, Mode
 from poolwright.kernels.taps import slot_of
-
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; multiplying by it scatters runs of labels
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def emit(k: CpuKernel, d: Ballots, hasty: bool) -> None:
 
         def record() -> None:
             key = current.get()
-            probe = k.variable((key.to(U64) * _GOLDEN_RATIO >> k.value(d.shift, U64)).to(I64))
+            probe = k.variable((key.to(U64) * GOLDEN_RATIO >> k.value(d.shift, U64)).to(I64))
             with k.forever():
                 slot = probe.get()
                 k.leave_unless(((votes + slot).load() > 0) & (keys + slot).load().differs(key))

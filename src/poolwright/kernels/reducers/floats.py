@@ -3,7 +3,7 @@
 import math
 
 from poolwright.codegen.halves import to_float
-from poolwright.codegen.idioms import float_extreme
+from poolwright.codegen.idioms import divided, float_extreme
 from poolwright.codegen.transcendental import exp2, integer_power, log2_ratio
 from poolwright.codegen.types import F32, F64, I32, Type
 from poolwright.codegen.values import Value, minimum, select
@@ -38,7 +38,7 @@ class FloatReducer(Reducer):
 
     def averaged(self, total: Value, tally: Tally) -> Value:
         if self.reduction.op == "avg" or self.reduction.mean:
-            return total / self.divisor(total.k, tally, self.type)
+            return divided(total, self.divisor(total.k, tally, self.type))
         return total
 
 

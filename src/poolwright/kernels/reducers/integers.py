@@ -118,6 +118,8 @@ class IntegerSum(Reducer):
         """No vector unit divides integers, so this multiplies by a reciprocal where that is exact."""
         if isinstance(n, int) and (size.type.bits < 64 or n & n - 1 == 0):
             return size // n
+        if self.target.isa == "opencl":  # whose float division need not round correctly
+            return size // n
         n = size.k.value(n, size.type) if isinstance(n, int) else n
         if (self.largest + 1) * self.most_divisor <= 1 << 16:
             return multiply_high(size + 1, (65535 / n.to(I32).to(F32)).to(I32).to(U16))

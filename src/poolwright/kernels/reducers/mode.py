@@ -10,6 +10,8 @@ from poolwright.kernels.reducers.extremes import requantised
 from poolwright.kernels.reducers.order import Order
 from poolwright.kernels.reducers.results import is_float
 
+GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; as a hash, it scatters runs of labels
+
 
 class Mode(Reducer):
     """A cell's state is its key and a vote. `reduce` sorts the keys and finds the longest run.

@@ -1,0 +1,30 @@
+"""Each thread pools a tile of windows straight from global memory."""
+
+import math
+
+from poolwright.codegen.gpu import GpuKernel
+from poolwright.codegen.target import Target
+from poolwright.kernels.axes import Arranged
+from poolwright.kernels.gpu import describe, tilings
+from poolwright.kernels.gpu.frame import flat_stage, item
+from poolwright.kernels.gpu.tile import Tile, Tiling
+from poolwright.kernels.program import Program
+
+
+def plan(problem: Arranged, target: Target, tiling: Tiling | None = None) -> Program:
+    tiling = tiling or tilings.best(problem, target, staged=False)
+    tiles = math.prod(int(footprint.tiles) for footprint in tiling.footprints)
+    stage = flat_stage(emit, tiling, target, tiles, describe.reach(problem))
+    return Program((stage,), explanation=explanation(tiling))
+
+
+def explanation(tiling: Tiling) -> str:
+    shape = " x ".join(str(footprint.windows) for footprint in tiling.footprints)
+    return (
+        f"{shape} results to a thread; loads of {tiling.source_run}, stores of {tiling.result_run}"
+    )
+
+
+def emit(k: GpuKernel, tiling: Tiling) -> None:
+    with item(k, [footprint.tiles for footprint in tiling.footprints]) as coordinates:
+        Tile(k, tiling, coordinates, k.source, k.buffer).pool()

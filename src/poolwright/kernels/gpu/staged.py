@@ -1,0 +1,200 @@
+"""Rows that are short or misaligned go through local memory, so that global accesses stay wide.
+
+A group takes a slab: some tiles along one axis, the cut, with the whole of every axis inside it.
+A slab is one stretch of the input, and one of the result.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+
+from poolwright.codegen.gpu import GpuKernel
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import U8, Type, storage
+from poolwright.codegen.values import Int, Pointer, ceil_div, maximum, minimum, select
+from poolwright.kernels.axes import Arranged
+from poolwright.kernels.dynamic import Dynamic
+from poolwright.kernels.gpu import describe, direct, tilings
+from poolwright.kernels.gpu.frame import THREADS, stage, unravel
+from poolwright.kernels.gpu.tile import Tile, Tiling
+from poolwright.kernels.problem import Reduction
+from poolwright.kernels.program import Program
+
+_USUAL_BYTES = 20 << 10
+_MOST_BYTES = 30 << 10
+_CHUNK = 16
+
+
+@dataclass(frozen=True)
+class Slabs:
+    tiling: Tiling
+    cut: int
+    tiles: int  # of the cut axis, in one slab
+    slabs: Int  # along the cut axis
+    inner_cells: Int  # that the axes inside the cut span in the input
+    most_cells: int  # of one slab
+    most_results: int
+    extent: Int  # of the whole input
+    ragged: bool  # whether the input may end in the middle of a chunk
+
+
+def misfit(problem: Arranged, target: Target) -> str | None:
+    if any(axis.source <= 0 for axis in problem.axes) or _span(problem, 0) < 64 * _CHUNK:
+        return "the input is tiny, or does not run forwards"
+    if _slabs(problem, target, tilings.best(problem, target, staged=True)) is None:
+        return "no dense slab fits local memory"
+    return None
+
+
+def plan(
+    problem: Arranged, target: Target, tiling: Tiling | None = None, room: int = _USUAL_BYTES
+) -> Program:
+    slabs = _slabs(problem, target, tiling or tilings.best(problem, target, staged=True), room)
+    assert slabs is not None
+    groups = int(slabs.slabs) * math.prod(axis.window.size for axis in problem.axes[: slabs.cut])
+    reach = max(describe.reach(problem), groups) + slabs.most_cells
+    choices = range(32, 1025, 32) if target.group_threads >= 32 else [target.group_threads]
+    only = stage(emit, slabs, target, lambda threads: groups, reach, THREADS, choices)
+    text = f"slabs of up to {slabs.most_cells} cells; {direct.explanation(slabs.tiling)}"
+    return Program((only,), explanation=text)
+
+
+def _span(problem: Arranged, first: int) -> int:
+    return 1 + sum((axis.window.size - 1) * axis.source for axis in problem.axes[first:])
+
+
+def _types(reduction: Reduction) -> tuple[list[Type], list[Type]]:
+    """Of the input buffers, and of the output buffers."""
+    mask = [U8] * reduction.masked
+    results = [storage(dtype) for dtype in (reduction.result, reduction.index) if dtype is not None]
+    return [storage(reduction.source), *mask], results + mask
+
+
+def _slabs(
+    problem: Arranged, target: Target, tiling: Tiling, room: int = _USUAL_BYTES
+) -> Slabs | None:
+    """Those with the outermost cut that fits."""
+    cell_bytes, result_bytes = (sum(t.size for t in types) for types in _types(problem.reduction))
+    limit = min(_MOST_BYTES, target.local_bytes - 16 * _CHUNK)
+    for cut, (axis, footprint) in enumerate(zip(problem.axes, tiling.footprints, strict=True)):
+        inner, results = problem.axes[cut + 1 :], 1
+        dense = True
+        for later in reversed(problem.axes[cut:]):
+            dense &= later.result == results or later.window.count == 1
+            results *= later.window.count
+        results = results // axis.window.count * footprint.windows
+        inner_cells = _span(problem, cut + 1)
+        gappy = axis.source > 1.5 * math.prod(later.window.size for later in inner)
+        skips = axis.window.count > 1 and axis.window.stride > 1.5 * axis.window.span
+        first = (footprint.cells[-1] - footprint.cells[0]) * axis.source + inner_cells
+        step = footprint.step * axis.source
+        least = first * cell_bytes + results * result_bytes
+        if dense and not gappy and not skips and least <= limit:
+            most = 1 + max(0, min(room, limit) - least) // (
+                step * cell_bytes + results * result_bytes
+            )
+            each = math.prod(int(f.tiles) for f in tiling.footprints[cut + 1 :])
+            tiles = _evenest(most, each, int(footprint.tiles), axis.carried)
+            slabs, extent = -(-int(footprint.tiles) // tiles), _span(problem, 0)
+            return Slabs(
+                tiling=tiling,
+                cut=cut,
+                tiles=tiles,
+                slabs=Dynamic(slabs),
+                inner_cells=inner_cells,
+                most_cells=first + (tiles - 1) * step,
+                most_results=tiles * results,
+                extent=Dynamic(extent),
+                ragged=extent % _CHUNK > 0,
+            )
+        if not axis.carried:
+            break
+    return None
+
+
+def _evenest(most: int, each: int, total: int, carried: bool) -> int:
+    """A number of tiles along the cut that leaves few threads idle, and no slab nearly empty."""
+    if not carried:
+        return -(-total // -(-total // most))
+    # A small batch is still shared out among many groups.
+    most = min(most, max(1, THREADS // each, 1 << (total // 512).bit_length()))
+    numbers = range(most, most // 2, -1)
+    return max(numbers, key=lambda tiles: round(tiles * each / -(-tiles * each // THREADS) / 8))
+
+
+def emit(k: GpuKernel, d: Slabs) -> None:
+    axes, footprints = d.tiling.axes, d.tiling.footprints
+    axis, footprint = axes[d.cut], footprints[d.cut]
+    *outer, slab = unravel(k.group, [*(f.tiles for f in footprints[: d.cut]), d.slabs])
+    source_base = sum(i * a.source for i, a in zip(outer, axes, strict=False))
+    result_base = sum(i * a.result for i, a in zip(outer, axes, strict=False))
+    first = slab * d.tiles
+    tiles = minimum(footprint.tiles - first, d.tiles)
+    ends = (
+        first * footprint.step + footprint.cells[0],
+        ((first + tiles - 1) * footprint.step + footprint.cells[-1]),
+    )
+    low, high = (minimum(maximum(cell, 0), axis.size - 1) * axis.source for cell in ends)
+    start, stop = source_base + low, source_base + high + d.inner_cells
+    windows = minimum(axis.count - first * footprint.windows, tiles * footprint.windows)
+    each = d.most_results // (d.tiles * footprint.windows)
+    result_start = result_base + first * footprint.windows * each
+
+    sources, results = _types(d.tiling.reduction)
+    staged = [_fetch(k, d, k.source(i, type), start, stop) for i, type in enumerate(sources)]
+    staged += [_room(k, type, d.most_results) + result_start % _lanes(type) for type in results]
+    k.barrier()
+    counts = [d.tiles, *(f.tiles for f in footprints[d.cut + 1 :])]
+    with k.loop(k.thread, tiles * math.prod(counts[1:]), k.threads) as number:
+        tile, *inner = unravel(number, counts)
+        buffers = functools.partial(_pick, staged)
+        coordinates = [*outer, first + tile, *inner]
+        Tile(k, d.tiling, coordinates, buffers, buffers, (start, result_start)).pool()
+    k.barrier()
+    for i, type in enumerate(results, len(sources)):
+        _flush(k, staged[i], k.buffer(i, type) + result_start, result_start, windows * each)
+
+
+def _pick(pointers: list[Pointer], number: int, type: Type) -> Pointer:
+    return pointers[number]
+
+
+def _lanes(type: Type) -> int:
+    return _CHUNK // type.size
+
+
+def _room(k: GpuKernel, type: Type, cells: int) -> Pointer:
+    """With space for a stretch to start and end anywhere in a chunk."""
+    return k.local(type, cells + 2 * _lanes(type))
+
+
+def _fetch(k: GpuKernel, d: Slabs, source: Pointer, start: Int, stop: Int) -> Pointer:
+    """Copies the chunks that hold a stretch of the input, and gives the copy of its first cell."""
+    lanes, copy = _lanes(source.type), _room(k, source.type, d.most_cells)
+    first, whole = start // lanes, d.extent // lanes
+    last = minimum(ceil_div(stop, lanes), whole) - 1
+    chunks = (d.most_cells + 2 * lanes - 2) // lanes
+    # Nothing branches between the loads, so that they are all under way at once.
+    turns = range(0, chunks, k.threads)
+    places = (minimum(first + k.thread + turn, last) * lanes for turn in turns)
+    loaded = [(k.wide(source, lanes) + place).load(lanes) for place in places]
+    for turn, chunk in zip(turns, loaded, strict=True):
+        with k.when(turn + k.threads <= chunks or k.thread < chunks - turn):
+            (k.wide(copy, lanes) + k.thread * lanes + turn * lanes).store(chunk)
+    if d.ragged:
+        k.barrier()
+        with k.loop(whole * lanes + k.thread, stop, k.threads) as cell:
+            (copy + (cell - first * lanes)).store((source + cell).load())
+    return copy + start % lanes
+
+
+def _flush(k: GpuKernel, copy: Pointer, result: Pointer, start: Int, length: Int) -> None:
+    """Writes whole chunks, and single cells at both ends, where other groups write too."""
+    lanes = _lanes(result.type)
+    head = minimum((lanes - start % lanes) % lanes, length)
+    tail = length - (length - head) % lanes
+    with k.loop(head + k.thread * lanes, tail, k.threads * lanes) as cell:
+        (k.wide(result, lanes) + cell).store((k.wide(copy, lanes) + cell).load(lanes))
+    with k.loop(k.thread, head + length - tail, k.threads) as i:
+        cell = select(i < head, i, i - head + tail)
+        (result + cell).store((copy + cell).load())
