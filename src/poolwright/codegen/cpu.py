@@ -24,6 +24,13 @@ class CpuKernel(Builder):
     def parameter(self, number: int) -> Value:
         return (Pointer(self, "%parameters", I64) + number).load()
 
+    def prefetch(self, pointer: Pointer) -> None:
+        """Asks for a cache line that will be read soon. Any address is safe."""
+        self.printer.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        self.printer.statement(
+            f"call void @llvm.prefetch.p0(ptr {pointer.ref}, i32 0, i32 3, i32 1)"
+        )
+
     def text(self) -> str:
         # Without "no-builtins" LLVM turns loops into calls to memset, which nothing would link.
         # A stack probe is a call too. The width keeps AVX-512 vectors whole.

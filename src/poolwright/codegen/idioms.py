@@ -103,13 +103,14 @@ def small_to_float(a: Value, largest: int, type: Type) -> Value:
     return (a.to(I64) if largest < 1 << 63 else a).to(type)
 
 
-def divided(x: Value, count: Value | int) -> Value:
-    """`x / count`, for a whole number. A GPU multiplies by a reciprocal in two parts instead.
+def divided(x: Value, count: Value | int, reused: bool = True) -> Value:
+    """`x / count`, for a whole number. Multiplying by a reciprocal in two parts is faster.
 
-    That rounds as division does for counts below 2**14, and is within an ulp beyond.
+    That rounds as division does for counts below 2**14, and is within an ulp beyond. A CPU gains
+    only if the count is `reused` for many vectors.
     """
     k = x.k
-    if not k.target.is_gpu or x.type != F32:
+    if x.type != F32 or k.target.isa == "sse2" or not (reused or k.target.is_gpu):
         return x / count
     # The first part falls short, so that both have one sign and an infinity stays one.
     short = 1 - 2.0**-20

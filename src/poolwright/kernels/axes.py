@@ -99,6 +99,7 @@ class Axis:
     source: Int
     result: Int
     weight: Int
+    inside: bool = False  # only windows that touch no padding will be asked about
 
     @property
     def clipped(self) -> bool:
@@ -136,6 +137,8 @@ class Axis:
         start = self.start(window)
         if self.adaptive:
             return start, self.end(window) - start
+        if self.inside:
+            return start, self.kernel
         skipped = self._taps_below(start, 0) if self.before else 0
         stop = self._taps_below(start, self.size) if self.overhang else self.kernel
         return start + skipped * self.dilation, stop - skipped
@@ -144,16 +147,16 @@ class Axis:
         """How many of the window's taps are real or in declared padding."""
         if self.adaptive:
             return self.cells(window)[1]
-        if self.overhang == self.after:
+        if self.inside or self.overhang == self.after:
             return self.kernel
         return self._taps_below(self.start(window), self.size + self.after)
 
     def may_precede(self, tap: int) -> bool:
         """Whether this tap of some window lies before the first cell."""
-        return tap * self.dilation < self.before
+        return not self.inside and tap * self.dilation < self.before
 
     def may_follow(self, tap: int) -> bool:
-        return (self.most - 1 - tap) * self.dilation < self.overhang
+        return not self.inside and (self.most - 1 - tap) * self.dilation < self.overhang
 
     def _taps_below(self, start: Int, cell: Int) -> Int:
         return minimum(ceil_div(maximum(cell - start, 0), self.dilation), self.kernel)
@@ -182,6 +185,10 @@ class Arranged:
     @property
     def taps(self) -> int:
         return math.prod(axis.taps for axis in self.axes)
+
+    @property
+    def cells(self) -> int:
+        return math.prod(axis.window.size for axis in self.axes)
 
     @property
     def outputs(self) -> int:

@@ -10,6 +10,8 @@ from poolwright.kernels.reducers.base import LONGEST_CHAIN, Reducer, State
 
 # An inexact sum starts afresh after this many terms, and the subtotals are summed in turn.
 _RADIX = 32
+# Nested loops over no more terms than this may share one sum.
+ONE_CHAIN = 64
 
 
 def chain(most: int) -> int:
@@ -19,7 +21,8 @@ def chain(most: int) -> int:
 
 def chains_are_long(folds: Iterable[int], more: int = 0) -> bool:
     """Whether nested folds of these many terms, and `more` additions, are too many for float32."""
-    return sum(map(chain, folds)) + more > LONGEST_CHAIN
+    sizes = list(folds)
+    return sum(map(chain, sizes)) + more + ONE_CHAIN * (len(sizes) > 2) > LONGEST_CHAIN
 
 
 class Accumulator:

@@ -1,13 +1,15 @@
 """The taps of one window: unrolled with the borders masked, or in loops that skip the borders."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from poolwright.codegen.builder import Builder
-from poolwright.codegen.values import Int, Value, maximum, minimum
+from poolwright.codegen.values import Int, Truth, Value, maximum, minimum
 from poolwright.kernels.access import Place, Slot, Source
 from poolwright.kernels.axes import Axis
-from poolwright.kernels.folds import fold
+from poolwright.kernels.folds import ONE_CHAIN, Accumulator, fold
 from poolwright.kernels.reducers.base import Reducer, State
 
 
@@ -53,6 +55,31 @@ def unrolled(
     return taps
 
 
+def is_inside(reducer: Reducer, axes: Sequence[Axis], windows: Sequence[Int]) -> Truth:
+    """Whether the given window of each axis is one of those that `inside_of` describes."""
+    inside: Truth = True
+    for axis, window in zip(axes, windows, strict=True):
+        if not clamping_is_exact(reducer, axis):
+            inside &= window >= axis.leading if axis.before else True
+            inside &= window < axis.count - axis.trailing if axis.overhang else True
+    return inside
+
+
+def inside_of(reducer: Reducer, axes: Sequence[Axis]) -> list[Axis]:
+    """The axes, for those windows that need no masking."""
+    return [
+        axis if clamping_is_exact(reducer, axis) else replace(axis, inside=True) for axis in axes
+    ]
+
+
+def fresh(axes: Sequence[Axis], taps: Sequence[Tap]) -> list[Tap]:
+    """Those of a window's `unrolled` taps that the one before it on the last axis did not have."""
+    if not axes or axes[-1].dilation > 1:
+        return list(taps)
+    most, stride = axes[-1].most, axes[-1].stride
+    return [tap for i, tap in enumerate(taps) if i % most >= most - stride]
+
+
 def blank(reducer: Reducer, outside: Int, state: State) -> State:
     """The identity if `outside` is negative. A select on a scalar would become a branch."""
     if not isinstance(outside, Value):
@@ -63,6 +90,20 @@ def blank(reducer: Reducer, outside: Int, state: State) -> State:
         mask = sign.to(bits).spread(part.lanes)
         parts.append((part.bitcast(bits) & ~mask | unit.bitcast(bits) & mask).bitcast(part.type))
     return tuple(parts)
+
+
+def each_cell(
+    k: Builder, axes: Sequence[Axis], windows: Sequence[Int], at: Place
+) -> Iterator[Place]:
+    """Loops over the real cells of the given window of each axis."""
+    if not axes:
+        yield at
+        return
+    first, count = axes[0].cells(windows[0])
+    with k.loop(0, count) as i:
+        yield from each_cell(
+            k, axes[1:], windows[1:], at.along(axes[0], first + i * axes[0].dilation)
+        )
 
 
 def folded(
@@ -77,6 +118,12 @@ def folded(
     """Combines `term` of each real cell of the given window of each axis."""
     if not axes:
         return list(term(at))
+    if len(axes) > 1 and (not reducer.inexact or math.prod(a.most for a in axes) <= ONE_CHAIN):
+        totals = [Accumulator(reducer, reducer.unit(k, width)) for width in lanes]
+        for cell in each_cell(k, axes, windows, at):
+            for total, state in zip(totals, term(cell), strict=True):
+                total.add(state)
+        return [total.get() for total in totals]
     axis = axes[0]
     first, count = axis.cells(windows[0])
 

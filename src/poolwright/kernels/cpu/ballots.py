@@ -1,7 +1,6 @@
 """The mode of windows too large to sort in registers: a hash table counts each window's values."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from poolwright.codegen.cpu import CpuKernel
@@ -16,7 +15,7 @@ from poolwright.kernels.cpu.frame import units
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.program import Program
 from poolwright.kernels.reducers.mode import GOLDEN_RATIO, Mode
-from poolwright.kernels.taps import slot_of
+from poolwright.kernels.taps import each_cell, slot_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def emit(k: CpuKernel, d: Ballots, hasty: bool) -> None:
             (taken + candidates.get()).store(slot)
             candidates.set(candidates.get() + (before.equals(0) & (streak.get() > 0)).to(I64))
 
-        def vote(at: Place) -> None:
+        for at in each_cell(k, d.axes, windows, Place()):
             key, weight, *_ = source.load(at, [Place()])
             with k.when(key.differs(current.get())):
                 record()
@@ -83,7 +82,6 @@ def emit(k: CpuKernel, d: Ballots, hasty: bool) -> None:
                 streak.set(0)
             streak.set(streak.get() + weight.to(I64))
 
-        _each_cell(k, d.axes, windows, Place(), vote)
         record()
 
         best, largest = (k.variable(k.constant(type.lowest, type)) for _ in range(2))
@@ -100,18 +98,3 @@ def emit(k: CpuKernel, d: Ballots, hasty: bool) -> None:
         counts: list[Value] = [total.get().to(part) for part, _ in reducer.identity[1:]]
         state = (mode.unless_nan(best.get(), largest.get()), *counts)
         output.store(slot_of(d.axes, windows), [Slot()], state)
-
-
-def _each_cell(
-    k: CpuKernel,
-    axes: Sequence[Axis],
-    windows: Sequence[Int],
-    at: Place,
-    visit: Callable[[Place], None],
-) -> None:
-    if not axes:
-        visit(at)
-        return
-    first, count = axes[0].cells(windows[0])
-    with k.loop(0, count) as i:
-        _each_cell(k, axes[1:], windows[1:], at.along(axes[0], first + i * axes[0].dilation), visit)

@@ -6,21 +6,22 @@ the axes outside are combined first, on whole vectors; `lattice` does the rest.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int
+from poolwright.codegen.values import Int, Value, concatenate
 from poolwright.kernels.access import Place, Slot
 from poolwright.kernels.axes import Arranged, Axis, Strided
 from poolwright.kernels.cpu import stage
 from poolwright.kernels.cpu.frame import overlapping, segment, units
-from poolwright.kernels.cpu.lattice import Lattice, Layers, Loaded, Reduced
+from poolwright.kernels.cpu.lattice import Cells, Lattice, Layers, Loaded, Reduced
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.program import Program
 from poolwright.kernels.reducers.base import Reducer
-from poolwright.kernels.taps import slot_of, unrolled
+from poolwright.kernels.taps import fresh, inside_of, is_inside, slot_of, unrolled
 
 _MOST_OUTER_TAPS = 16
 _MOST_WORK = 400  # loads and shuffles of one block, roughly
@@ -37,10 +38,10 @@ class Blocks:
     inner: tuple[Axis, ...]
     group: int  # the innermost axis counts in groups of this many cells
     lanes: int
-    # Windows along the axis: done ahead of the loop, in each of its turns, and after it.
-    head: int
+    # Blocks ahead of the loop, the windows of each of its turns, and blocks after it.
+    head: tuple[range, ...]
     step: int
-    tail: int
+    tail: tuple[range, ...]  # counted from the end, so below 0
     segments: Int
     segment_length: int
 
@@ -63,10 +64,20 @@ class _Shape:
         """The fewest windows that fill their vectors well."""
         fills = range(1, max(2, 4 * self.lanes // self.outputs + 1))
         best = max(self._fill(windows) for windows in fills)
-        return next(windows for windows in fills if self._fill(windows) >= 0.93 * best)
+        return next(windows for windows in fills if self._fill(windows) >= min(best, 0.97))
 
     def _fill(self, windows: int) -> float:
         return windows * self.outputs / self.lanes / math.ceil(windows * self.outputs / self.lanes)
+
+    def blocks(self, start: int, stop: int) -> tuple[range, ...]:
+        """Blocks over some windows. An overlapping last vector gets its own, since the shuffles
+        for a stride are cheap only from vectors that start with the first window."""
+        window, count = self.along.window, stop - start
+        if count <= 1 or self.inner or window.adaptive or window.stride == 1:
+            return (range(start, stop),) if count else ()
+        *whole, last = cover(count, self.lanes)
+        parts = [range(whole[-1].stop), last] if whole and count % self.lanes else [range(count)]
+        return tuple(range(start + part.start, start + part.stop) for part in parts)
 
     def work(self, windows: int) -> float:
         w = self.along.window
@@ -153,36 +164,28 @@ def _plan(problem: Arranged, target: Target, shape: _Shape) -> Program:
     while step < 4 * fewest and shape.work(2 * step) <= _WORK_PER_TURN:
         step *= 2
     head, tail = (math.ceil(count / fewest) * fewest for count in (edges.leading, edges.trailing))
-    short = window.count < head + tail + 2 * step
-    baked = (
-        short or window.adaptive or (window.size <= stage.LONGEST_BAKED and not shape.along.carried)
-    )
-    if baked and (short or window.adaptive or shape.work(window.count) <= _MOST_WORK / 2):
+    whole = window.adaptive or window.count < head + tail + 2 * step
+    baked = whole or (window.size <= stage.LONGEST_BAKED and not shape.along.carried)
+    if whole or (baked and shape.work(window.count) <= _MOST_WORK / 2):
         head, step, tail = window.count, 0, 0
     elif baked:
         tail = edges.trailing + (window.count - head - edges.trailing) % step
-    step_bytes = (
-        step
-        * window.stride
-        * math.prod(a.window.size for a in shape.inner)
-        * problem.reduction.source.itemsize
-    )
+        tail = tail and max(tail, fewest) if window.count - head - fewest >= step else tail
+    cells = math.prod(axis.window.size for axis in shape.inner) * shape.group
+    step_bytes = step * window.stride * cells * problem.reduction.source.itemsize
     segment_length = step * max(1, _SEGMENT_BYTES // max(1, step_bytes))
     segments = 1 if baked else Dynamic(max(1, (window.count - head - tail) // segment_length))
-    near = (
-        abs(shape.along.source)
-        <= 4 * math.prod(axis.window.size for axis in shape.inner) * shape.group
-    )
+    near = abs(shape.along.source) <= 4 * cells
     description = Blocks(
-        stage.pooling_of(problem, problem.bounds(())),
+        stage.pooling_of(problem, problem.bounds(()), streams=shape.along.source == cells),
         tuple(axis.axis() for axis in shape.outer),
         shape.along.axis(size=baked, strides=near),
         tuple(axis.axis(size=True, strides=True) for axis in shape.inner),
         shape.group,
         shape.lanes,
-        head,
+        shape.blocks(0, head),
         step,
-        tail,
+        shape.blocks(-tail, 0),
         segments,
         segment_length,
     )
@@ -194,79 +197,105 @@ def _plan(problem: Arranged, target: Target, shape: _Shape) -> Program:
 
 
 def emit(k: CpuKernel, d: Blocks, hasty: bool) -> None:
-    along = d.along
-    unclipped = replace(along, size=_UNBOUNDED, overhang=0, after=0)
+    reducer = d.pooling.reducer(k.target, hasty)
     for *outer, part in units(k, [*(axis.count for axis in d.outer), d.segments]):
-        row = _Row(k, d, hasty, outer)
-        if not d.step:
-            row.block(along, 0, d.head)
-            continue
-        if d.head:
-            with k.when(part < 1):
-                row.block(unclipped, 0, d.head)
-        start, stop = segment(part, d.segments, d.segment_length, along.count - d.head - d.tail)
-        for window in overlapping(k, start + d.head, stop + d.head, d.step):
-            row.block(replace(unclipped, before=0), window, d.step)
-        if d.tail:
-            reach = (d.tail - 1) * along.stride + (along.most - 1) * along.dilation + 1
-            with k.when(part + 1 >= d.segments):
-                row.block(
-                    replace(along, size=reach - along.overhang, before=0),
-                    along.count - d.tail,
-                    d.tail,
-                )
+        inside = is_inside(reducer, d.outer, outer)
+        with k.when(inside):
+            _Row(k, d, hasty, outer, inside=True).segment(part)
+        if isinstance(inside, Value):
+            with k.when(~inside):
+                _Row(k, d, hasty, outer, inside=False).segment(part)
 
 
 class _Row:
-    """The blocks at one place on the outer axes."""
+    """The blocks at one place on the outer axes; `inside` if no tap there needs masking."""
 
-    def __init__(self, k: CpuKernel, d: Blocks, hasty: bool, outer: Sequence[Int]) -> None:
+    def __init__(
+        self, k: CpuKernel, d: Blocks, hasty: bool, outer: Sequence[Int], inside: bool
+    ) -> None:
         self.k, self.d = k, d
         self.reducer, self.input, self.output = d.pooling.open(k, hasty, d.group)
-        self.taps = unrolled(self.reducer, d.outer, outer, Place())
-        self.slot = slot_of(d.outer, outer).counting(d.group, d.group)
+        axes = inside_of(self.reducer, d.outer) if inside else d.outer
+        self.taps = unrolled(self.reducer, axes, outer, Place())
+        self.slot = slot_of(axes, outer).counting(d.group, d.group)
+
+    def segment(self, part: Int) -> None:
+        k, d, along = self.k, self.d, self.d.along
+        with k.when(part < 1):
+            for windows in d.head:
+                local = along if along.adaptive else _from_window(along, windows.start)
+                self.block(local, windows.start, len(windows))
+        if not d.step:
+            return
+        head, tail = (d.head[-1].stop if d.head else 0), (-d.tail[0].start if d.tail else 0)
+        start, stop = segment(part, d.segments, d.segment_length, along.count - head - tail)
+        for window in overlapping(k, start + head, stop + head, d.step):
+            self.block(replace(along, size=_UNBOUNDED, before=0, overhang=0), window, d.step)
+        with k.when(part + 1 >= d.segments):
+            for windows in d.tail:
+                reach = (-windows.start - 1) * along.stride + (along.most - 1) * along.dilation + 1
+                local = replace(along, size=reach - along.overhang, before=0)
+                self.block(local, along.count + windows.start, len(windows))
 
     def block(self, local: Axis, first: Int, count: int) -> None:
-        """Does `count` windows from `first` on. `local` is the axis as if they were its only ones."""
+        """Does `count` windows from `first` on, which are the first ones of `local`."""
         d, reducer = self.d, self.reducer
-        axes = [replace(local, count=local.count if local.adaptive else count), *d.inner]
+        axes = [replace(local, count=count), *d.inner]
         windows = [[_cells(axis, window) for window in range(int(axis.count))] for axis in axes]
-        used = max((cell for cells in windows[0] for cell in cells if cell is not None), default=-1)
-        shape = [used + 1, *(int(axis.size) for axis in d.inner)]
-        origin = Place().along(d.along, d.along.start(first) - local.start(0))
-        places = [Place()]
-        for axis, size in zip(axes, shape, strict=True):
-            places = [place.along(axis, cell) for place in places for cell in range(size)]
-
-        def load(cells: Sequence[int]) -> Layers:
-            if used < 0:
-                return [reducer.unit(self.k, 1)] * len(self.taps)
-            lanes = [places[cell] for cell in cells]
-            return [tap.load(reducer, self.input, lanes, origin) for tap in self.taps]
-
-        cheap = len(self.taps) == 1 and reducer.identity == (
-            (reducer.source, reducer.identity[0][1]),
-        )
-        lattice: Lattice = Loaded(
-            self.k, reducer, d.lanes, [max(1, shape[0]), *shape[1:]], load, cheap
-        )
+        lattice: Lattice = self._loaded(axes, windows[0], d.along.start(first) - local.start(0))
         for i, cells in enumerate(windows):
-            if used < 0 or cells != [[cell] for cell in range(shape[i])]:
+            if cells != [[cell] for cell in range(lattice.shape[i])]:
                 lattice = Reduced(lattice, i, cells)
 
         slots = [slot_of(axes, at) for at in itertools.product(*(range(len(w)) for w in windows))]
         corner = self.slot.shifted(d.along, first)
         corner = replace(corner, origin=corner.origin - local.start(0) * d.along.weight)
-        for piece in lattice.pieces:
-            lanes = slots[piece.start : piece.stop]
+        # A narrow result packs best from two vectors of states.
+        narrows = reducer.reduction.result.itemsize < reducer.identity[0][0].size
+        for pieces in _paired(lattice.pieces) if narrows else ([piece] for piece in lattice.pieces):
+            states = [lattice.make(piece, whole=True)[0] for piece in pieces]
+            lanes = slots[pieces[0].start : pieces[-1].stop]
             real = tuple(math.prod(slot.real) for slot in lanes)
             declared = tuple(math.prod(slot.declared) for slot in lanes)
-            self.output.store(
-                corner.counting(real, declared), lanes, reducer.reduce(lattice.vector(piece))
-            )
+            state = tuple(map(concatenate, zip(*states, strict=True)))
+            self.output.store(corner.counting(real, declared), lanes, state)
+
+    def _loaded(self, axes: Sequence[Axis], windows: Sequence[Cells], first_cell: Int) -> Loaded:
+        d, reducer = self.d, self.reducer
+        used = max((cell for cells in windows for cell in cells if cell is not None), default=-1)
+        shape = [max(1, used + 1), *(int(axis.size) for axis in d.inner)]
+        origin, places = Place().along(d.along, first_cell), [Place()]
+        for axis, size in zip(axes, shape, strict=True):
+            places = [place.along(axis, cell) for place in places for cell in range(size)]
+        for tap in fresh(d.outer, self.taps):
+            new = min(shape[0], len(windows) * d.along.stride) * len(places) // shape[0]
+            d.pooling.prefetch(self.k, tap.place.plus(origin), new * d.group)
+
+        def load(cells: range) -> Layers:
+            if used < 0:
+                return [reducer.unit(self.k, len(cells))] * len(self.taps)
+            lanes = places[cells.start : cells.stop]
+            return [tap.load(reducer, self.input, lanes, origin) for tap in self.taps]
+
+        cheap = len(self.taps) == 1 and [type for type, _ in reducer.identity] == [reducer.source]
+        return Loaded(self.k, reducer, d.lanes, shape, load, cheap)
 
 
-def _cells(axis: Axis, window: int) -> list[int | None]:
+def _from_window(axis: Axis, first: int) -> Axis:
+    """The axis without the windows before `first`, nor their cells."""
+    start = int(axis.start(first))
+    size = axis.size - max(0, start) if isinstance(axis.size, int) else _UNBOUNDED
+    return replace(axis, size=size, before=max(0, -start))
+
+
+def _paired(pieces: Sequence[range]) -> Iterator[list[range]]:
+    for i in range(0, len(pieces), 2):
+        pair = list(pieces[i : i + 2])
+        adjacent = len(pair[0]) == len(pair[-1]) and pair[0].stop == pair[-1].start
+        yield from [pair] if adjacent else ([piece] for piece in pair)
+
+
+def _cells(axis: Axis, window: int) -> Cells:
     """The cell of each tap of a window of an axis whose numbers are all known."""
     first, count = map(int, axis.cells(window))
     real = range(first, first + count * axis.dilation, axis.dilation)

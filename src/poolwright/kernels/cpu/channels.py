@@ -8,7 +8,7 @@ from functools import partial
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int, Value, maximum, minimum, select
+from poolwright.codegen.values import Int, maximum, minimum, select
 from poolwright.kernels.access import Place, Slot, steps
 from poolwright.kernels.axes import UNIT, Arranged, Axis
 from poolwright.kernels.cpu import stage
@@ -17,7 +17,7 @@ from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.folds import chains_are_long, sliding
 from poolwright.kernels.program import Program
 from poolwright.kernels.reducers.base import State
-from poolwright.kernels.taps import Tap, clamping_is_exact, folded, slot_of, unrolled
+from poolwright.kernels.taps import Tap, folded, inside_of, is_inside, slot_of, unrolled
 
 _MOST_UNROLLED = 32  # taps
 _LOADS_PER_TURN = 32  # of the interior loop
@@ -74,7 +74,9 @@ def plan(problem: Arranged, target: Target) -> Program:
             interior, 1 if not shares or registers > 2 else 4 if row.window.stride == 1 else 2
         )
     loads = max(1, tile) * problem.taps * registers
-    tile_width = _even_width(size, lanes, _LOADS_PER_TURN // loads)
+    tile_width = _even_width(
+        size, lanes, max(64 // (lanes * reducer.source.size), _LOADS_PER_TURN // loads)
+    )
 
     row_segments = max(1, row.window.count // _ROW_SEGMENT)
     rows = row_segments * math.prod(axis.window.count for axis in outer)
@@ -122,7 +124,11 @@ def emit(k: CpuKernel, d: Channels, hasty: bool) -> None:
                 row.any_window(window)
             continue
         first, last = maximum(start, d.row.leading), minimum(stop, d.row.count - d.row.trailing)
-        last = select(row.is_inside() & (k.value(last - first, k.index) >= d.tile), last, -1)
+        last = select(
+            (k.value(last - first, k.index) >= d.tile) & is_inside(row.reducer, d.outer, outer),
+            last,
+            -1,
+        )
         cursor = k.variable(start)
         with k.forever():
             with k.when(cursor.get().equals(first) & (last > 0)):
@@ -163,21 +169,11 @@ class _Row:
             for (_, slots), state in zip(vectors, states, strict=True):
                 self.output.store(slot.shifted(d.channel, channel), slots, state)
 
-    def is_inside(self) -> Value:
-        """Whether `interior` can do this row: no tap on the other axes needs masking."""
-        inside = self.k.value(0, self.k.index).equals(0)
-        for axis, window in zip(self.d.outer, self.outer, strict=True):
-            if axis.clipped and not clamping_is_exact(self.reducer, axis):
-                inside &= self.k.value(axis.cells(window)[1], self.k.index).equals(axis.kernel)
-        return inside
-
     def interior(self, first: Int, last: Int) -> None:
         k, d, reducer = self.k, self.d, self.reducer
-        taps = [Tap(tap.place) for tap in unrolled(reducer, d.outer, self.outer, Place())]
-        slot = Slot()
-        for axis, window in zip(d.outer, self.outer, strict=True):
-            slot = slot.shifted(axis, window).counting(axis.kernel, axis.kernel)
-        slot = slot.counting(d.row.kernel, d.row.kernel)
+        axes = inside_of(reducer, d.outer)
+        taps = unrolled(reducer, axes, self.outer, Place())
+        slot = slot_of(axes, self.outer).counting(d.row.kernel, d.row.kernel)
         for window in overlapping(k, first, last, d.tile):
             for channel in overlapping(k, *self.channels, d.tile_width):
                 at = Place().along(d.channel, channel).along(d.row, d.row.start(window))

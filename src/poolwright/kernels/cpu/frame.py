@@ -60,9 +60,26 @@ def units(k: CpuKernel, counts: Sequence[Int]) -> Iterator[list[Int]]:
 
 def overlapping(k: CpuKernel, start: Int, stop: Int, step: int) -> Iterator[Int]:
     """Loops over blocks of `step` in a range at least that long. The last moves back to fit."""
-    with k.loop(start, stop, step) as block:
-        exact = isinstance(start, int) and isinstance(stop, int) and (stop - start) % step == 0
-        yield block if exact or step == 1 else minimum(block, stop - step)
+    if step == 1 or (
+        isinstance(start, int) and isinstance(stop, int) and (stop - start) % step == 0
+    ):
+        with k.loop(start, stop, step) as block:
+            yield block
+        return
+    if isinstance(start, int) and isinstance(stop, int) and stop - start < 4 * step:
+        with k.loop(start, stop, step) as block:
+            yield minimum(block, stop - step)
+        return
+    # The same loop runs again for the last block, so that its counter stays a plain one.
+    cursor = k.variable(k.value(start, k.index))
+    with k.forever():
+        with k.forever():
+            block = cursor.get()
+            yield block
+            cursor.set(block + step)
+            k.leave_unless(cursor.get() <= stop - step)
+        k.leave_unless(cursor.get() < stop)
+        cursor.set(stop - step)
 
 
 def segment(index: Int, segments: Int, length: int, total: Int) -> tuple[Int, Int]:

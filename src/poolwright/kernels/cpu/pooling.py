@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from poolwright.codegen.target import Target
 from poolwright.kernels.axes import Arranged, arrange
-from poolwright.kernels.cpu import ballots, blocks, channels, spans, split, tiles
+from poolwright.kernels.cpu import ballots, blocks, channels, long_windows, split, tiles
 from poolwright.kernels.registry import Kernel, Table
 
 Misfit = Callable[[Arranged, Target], str | None]
@@ -47,8 +47,8 @@ TABLE = Table(
         Kernel(
             "window_vectors",
             "vectors along each window",
-            _all(_separable, spans.misfit, _little_overlap),
-            spans.plan,
+            _all(_separable, long_windows.misfit, _little_overlap),
+            long_windows.plan,
         ),
         Kernel(
             "small_planes",

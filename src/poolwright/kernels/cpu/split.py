@@ -10,7 +10,7 @@ from poolwright.codegen.values import Int
 from poolwright.core.window import AxisWindow
 from poolwright.kernels.access import Output, Place, Slot, run, steps
 from poolwright.kernels.axes import UNIT, Arranged, Axis
-from poolwright.kernels.cpu import channels, spans, stage
+from poolwright.kernels.cpu import channels, long_windows, stage
 from poolwright.kernels.cpu.frame import code, overlapping
 from poolwright.kernels.dynamic import Dynamic, parameters
 from poolwright.kernels.folds import fold
@@ -71,7 +71,7 @@ def plan(problem: Arranged, target: Target) -> Program:
     parted = replace(
         problem, axes=tuple(axes), partials=Dynamic(outputs * chunks), fixed_bounds=bounds
     )
-    schedule = channels if spans.misfit(parted, target) else spans
+    schedule = channels if long_windows.misfit(parted, target) else long_windows
     first = schedule.plan(parted, target)
 
     pooling = stage.pooling_of(parted, bounds)

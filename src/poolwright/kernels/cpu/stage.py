@@ -7,9 +7,17 @@ from typing import Any
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import U8
+from poolwright.codegen.types import U8, storage
 from poolwright.codegen.values import Int
-from poolwright.kernels.access import Input, Output, PartialOutput, States, Workspace, array_bytes
+from poolwright.kernels.access import (
+    Input,
+    Output,
+    PartialOutput,
+    Place,
+    States,
+    Workspace,
+    array_bytes,
+)
 from poolwright.kernels.axes import Arranged
 from poolwright.kernels.cpu.frame import code
 from poolwright.kernels.dynamic import parameters
@@ -20,6 +28,9 @@ from poolwright.kernels.reducers.base import Bounds, Reducer
 
 # Axes up to this long have their size baked in; longer ones share a kernel whatever their size.
 LONGEST_BAKED = 256
+_CACHED_BYTES = 1 << 20
+_CACHE_LINE = 64
+_PREFETCH_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Pooling:
     bounds: Bounds
     # If not 0, the kernel leaves this many unfinished states in the shared workspace.
     partials: Int
+    prefetches: bool
 
     def reducer(self, target: Target, hasty: bool) -> Reducer:
         return make_reducer(self.reduction, self.bounds, target, hasty)
@@ -42,6 +54,14 @@ class Pooling:
         finishes = isinstance(self.partials, int) and self.partials == 0
         sink = output if finishes else PartialOutput(self.shared(k, output))
         return reducer, Input(reducer, k.buffer, group), sink
+
+    def prefetch(self, k: CpuKernel, at: Place, cells: int, ahead: "Int | None" = None) -> None:
+        """Asks for the memory that lies some cells `ahead` of those that are being read."""
+        if self.prefetches:
+            source = k.buffer(0, storage(self.reduction.source))
+            ahead = _PREFETCH_BYTES // source.type.size if ahead is None else ahead
+            for offset in range(0, cells, _CACHE_LINE // source.type.size):
+                k.prefetch(source + (at.offset + ahead + offset))
 
     def shared(self, k: CpuKernel, output: Output) -> States:
         return Workspace(k.buffer(output.next_buffer, U8)).states(output.reducer, self.partials)
@@ -82,8 +102,7 @@ def program(
     # Unfinished states must have one form, whichever kernel writes them.
     quick = pooling.reducer(target, hasty=not problem.partials)
     careful = pooling.reducer(target, hasty=False)
-    cells = math.prod(axis.window.size for axis in problem.axes)
-    moved = cells * problem.reduction.source.itemsize + problem.outputs * quick.state_bytes
+    moved = problem.cells * problem.reduction.source.itemsize + problem.outputs * quick.state_bytes
     stage = Stage(
         code=code(emit, description, target, bool(quick.hazards)),
         parameters=parameters(description),
@@ -96,5 +115,7 @@ def program(
     return Program((stage,), explanation=explanation)
 
 
-def pooling_of(problem: Arranged, bounds: Bounds) -> Pooling:
-    return Pooling(problem.reduction, bounds, problem.partials)
+def pooling_of(problem: Arranged, bounds: Bounds, streams: bool = False) -> Pooling:
+    """`streams` says that the kernel gains from prefetching, if its input is not in cache."""
+    large = problem.cells * problem.reduction.source.itemsize > _CACHED_BYTES
+    return Pooling(problem.reduction, bounds, problem.partials, streams and large)

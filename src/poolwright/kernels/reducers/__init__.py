@@ -1,5 +1,6 @@
 """The reducers, and the choice of one for a reduction."""
 
+import functools
 from dataclasses import replace
 
 from poolwright.codegen.target import Target
@@ -13,6 +14,7 @@ from poolwright.kernels.reducers.mode import Mode
 from poolwright.kernels.reducers.results import integer_range, is_float
 
 
+@functools.lru_cache(maxsize=64)
 def make_reducer(
     reduction: Reduction, bounds: Bounds, target: Target, hasty: bool = False
 ) -> Reducer:

@@ -52,6 +52,12 @@ class Tally:
     origin: Value | None = None  # the position of the first tap
     present: Value | None = None  # the real cells that are not no-data
 
+    @property
+    def varies(self) -> bool:
+        """Whether the counts differ from lane to lane in a way that is not known beforehand."""
+        factors = [*self.real, self.present]
+        return any(isinstance(factor, Value) and factor.lanes > 1 for factor in factors)
+
     def cells(self, k: Builder, type: Type) -> Value | int:
         """How many cells took part."""
         return product(k, self.real if self.present is None else [self.present], type)

@@ -38,7 +38,7 @@ class FloatReducer(Reducer):
 
     def averaged(self, total: Value, tally: Tally) -> Value:
         if self.reduction.op == "avg" or self.reduction.mean:
-            return divided(total, self.divisor(total.k, tally, self.type))
+            return divided(total, self.divisor(total.k, tally, self.type), not tally.varies)
         return total
 
 
