@@ -1,0 +1,66 @@
+# Each target installs what it needs into $(VENV) on first use.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+ARM := build/arm
+ARM_CPUS ?= cortex-a53 neoverse-n1
+# Options for the command behind a target, as in `make fuzz ARGS="--seconds 600"`.
+ARGS ?=
+
+# The extras that a dependency group is installed with.
+EXTRAS_test := [opencl,onnx,dask,xarray,cli]
+
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test test-levels test-arm test-install fuzz lint bench
+.PRECIOUS: $(VENV)/.has-%
+
+demo: $(VENV)/.has-demo
+	$(BIN)/python examples/demo.py $(ARGS)
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+# The kernels again, at each x86 level below this machine's.
+test-levels: $(VENV)/.has-test
+	levels=$$($(BIN)/python -m tests.support.levels) && for level in $$levels; do \
+	    echo "POOLWRIGHT_ISA=$$level"; \
+	    POOLWRIGHT_ISA=$$level $(BIN)/python -m pytest -n auto --dist worksteal --devices cpu \
+	        tests/kernels/test_edges.py tests/pooling $(ARGS) || exit; \
+	done
+
+# Needs qemu-user and micromamba. `make -j2 test-arm` runs both CPU models at once.
+test-arm: $(ARM_CPUS:%=test-on-%)
+
+test-on-%: $(ARM)/.ready
+	QEMU_CPU=$* PYTHONPATH=$(CURDIR)/src $(ARM)/bin/emulated -m pytest -p no:cacheprovider \
+	    --devices cpu --emulated $* tests/kernels tests/pooling tests/runtime $(ARGS)
+
+test-install: $(VENV)/.ready
+	.ci/check-install $(BIN)/python
+
+fuzz: $(VENV)/.has-test
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Dependency groups need a newer pip than most systems have.
+$(VENV)/.ready:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	touch $@
+
+$(VENV)/.has-%: pyproject.toml | $(VENV)/.ready
+	$(BIN)/python -m pip install --quiet --editable ".$(EXTRAS_$*)" --group $*
+	touch $@
+
+$(ARM)/.ready: pyproject.toml .ci/setup-arm | $(VENV)/.ready
+	.ci/setup-arm $(BIN)/python $(ARM)
+	touch $@
