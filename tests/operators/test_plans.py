@@ -1,6 +1,7 @@
 """Configuring and running plans."""
 
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -177,6 +178,14 @@ def test_an_empty_batch_needs_no_kernel():
     plan = OP.configure(replace(SPEC, shape=(0, 5, 20, 22)))
     assert (plan.name, plan.workspace_bytes, plan.assembly()) == ("empty", 0, "")
     assert plan.run(np.empty((0, 5, 20, 22), "float32")).shape == (0, 5, 10, 11)
+
+
+def test_a_result_larger_than_memory_is_refused_before_it_is_touched(x, monkeypatch):
+    monkeypatch.setattr(sys.modules[pw.Plan.__module__], "memory_capacity", lambda: 1000)
+    plan = OP.configure(SPEC)
+    with pytest.raises(pw.ValidationError, match="needs 4400 bytes"):
+        plan.run(x)
+    assert_same(plan.run(x, out=np.empty(plan.output.shape, "float32")), expected(x))
 
 
 def test_an_absent_device_is_an_error(x):

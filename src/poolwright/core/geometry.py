@@ -1,5 +1,6 @@
 """From window arguments to one `AxisWindow` per axis of the input."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -58,8 +59,9 @@ def resolve_windows(
     pads: Sequence[str | tuple[int, int]] = (
         [padding] * len(kernels) if isinstance(padding, str) else axes.pads(padding)
     )
-    each = zip(axes.positions, axes.sizes, kernels, strides, dilations, pads, strict=True)
-    return axes.among_carried([_place(*arguments, ceil_mode) for arguments in each])
+    place = functools.partial(_place, ceil_mode=ceil_mode)
+    pooled = map(place, axes.positions, axes.sizes, kernels, strides, dilations, pads)
+    return axes.among_carried(list(pooled))
 
 
 def resolve_adaptive(shape: Sequence[int], layout: str | None, size: Any) -> tuple[AxisWindow, ...]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolwright.arrays import View, adapter_for
-from poolwright.arrays.adapter import host_empty
+from poolwright.arrays.adapter import host_empty, no_room
 from poolwright.core.arguments import refusal
 from poolwright.core.errors import DeviceError, ValidationError
 from poolwright.core.spec import TensorSpec
@@ -16,6 +16,7 @@ from poolwright.devices.host import Cpu
 from poolwright.kernels.program import Program
 from poolwright.ops import binding
 from poolwright.ops.work import Window
+from poolwright.runtime.capacity import memory_capacity
 from poolwright.runtime.targets import named_target
 
 _NO_WORK = Program((), name="empty", explanation="The result has no cells: nothing runs.")
@@ -114,7 +115,11 @@ class Plan:
         if not direct or not isinstance(self.executable, cpu.Executable):
             return None
         allocatable = all(min(spec.strides) >= 0 for spec in self.task.outputs)
-        return self.executable if allocatable else None
+        return self.executable if allocatable and self._results_fit_memory else None
+
+    @property
+    def _results_fit_memory(self) -> bool:
+        return sum([spec.nbytes for spec in self.task.outputs]) <= memory_capacity()
 
     def explain(self) -> str:
         """Which kernel was chosen, and why."""
@@ -194,6 +199,8 @@ class Plan:
         """Runs on views that match the input specs. New results are arrays of `like`'s kind."""
         specs = self.task.outputs
         if out is None:
+            if views[0].device == "cpu" and not self._results_fit_memory:
+                raise no_room(specs[0])
             adapter = adapter_for(like)
             made = [adapter.empty(spec, like) for spec in specs]
             self._launch(views, [view for _, view in made], part)
