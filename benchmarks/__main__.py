@@ -14,6 +14,8 @@ SUITES = {
     "arrays": "benchmarks.arrays",
     "random": "benchmarks.draws",
     "photos": "benchmarks.photos",
+    "patches": "benchmarks.patches",
+    "conv": "benchmarks.convolutions",
 }
 
 

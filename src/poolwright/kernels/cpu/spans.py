@@ -1,228 +1,35 @@
-"""Long windows on the innermost pooled axis: vectors run along each window, then fold across."""
+"""Ranges whose ends may be known only at run time."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from poolwright.codegen.cpu import CpuKernel
-from poolwright.codegen.lanes import floor_power, vector_of
-from poolwright.codegen.target import Target
-from poolwright.codegen.types import I64
-from poolwright.codegen.values import Int, Value, maximum, minimum, select
-from poolwright.kernels.access import Input, Place, Slot, Workspace, run, steps
-from poolwright.kernels.axes import UNIT, Arranged, Axis
-from poolwright.kernels.cpu import stage
-from poolwright.kernels.cpu.frame import overlapping, segment, units
-from poolwright.kernels.dynamic import Dynamic
-from poolwright.kernels.folds import chains_are_long, fold
-from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.base import Reducer, State
-from poolwright.kernels.taps import folded, slot_of
-
-_MOST_UNROLLED = 16  # vectors
-_MOST_VECTORS = 7  # that it takes for lanes and channels to come back into step
-_HEAVY = 256  # vectors in a window that make the fold across lanes a small matter
+from poolwright.codegen.builder import Builder
+from poolwright.codegen.values import Int, Truth, maximum, minimum, select
 
 
-@dataclass(frozen=True)
-class Spans:
-    pooling: stage.Pooling
-    axes: tuple[Axis, ...]  # the last is the row
-    channel: Axis
-    across: int  # the axis on which `batch` neighbouring windows are finished together
-    batch: int
-    segments: Int
-    group: int
-    lanes: int
-    vectors: int  # in one turn of the loop along a window
+class Span(NamedTuple):
+    start: Int
+    stop: Int
+
+    @property
+    def length(self) -> Int:
+        return self.stop - self.start
+
+    def only_if(self, condition: Truth) -> "Span":
+        return Span(self.start, select(condition, self.stop, self.start))
 
 
-def _shape(problem: Arranged, reducer: Reducer) -> tuple[int, int, int]:
-    """The group, lanes and vectors of a turn that is a whole number of pixels."""
-    *_, row, channel = problem.with_channels
-    channels, lanes = channel.window.size, stage.register_lanes(reducer)
-    group = reducer.group if channels == 1 else 1
-    while group > 1 and group * lanes > row.window.most_cells:
-        group //= 2
-    return group, lanes, channels // math.gcd(channels, lanes)
+def within(span: Span, low: Int, high: Int) -> Span:
+    """The part of `span` from `low` up to `high`."""
+    start = minimum(maximum(low, span.start), span.stop)
+    return Span(start, minimum(maximum(high, start), span.stop))
 
 
-def misfit(problem: Arranged, target: Target) -> str | None:
-    *_, row, channel = problem.with_channels
-    group, lanes, vectors = _shape(problem, stage.sketch(problem, target))
-    channels = channel.window.size
-    if (channel.source, row.source, row.window.dilation) != (1, channels, 1):
-        return "the cells of a window's row are not adjacent in memory"
-    if channels >= lanes or vectors > _MOST_VECTORS:
-        return "the channels do not suit the vectors"
-    cells = min(row.window.most_cells, row.window.size) * channels
-    if cells < group * lanes * vectors * (1 if channels == 1 else 4):
-        return "a window's row is too short"
-    return None
-
-
-def plan(problem: Arranged, target: Target) -> Program:
-    reducer = stage.sketch(problem, target)
-    *rest, channel = problem.with_channels
-    row = rest[-1]
-    group, lanes, vectors = _shape(problem, reducer)
-    length = row.window.most_cells * channel.window.size // (group * lanes)
-    if length > _MOST_UNROLLED:
-        vectors *= max(1, 4 // (vectors * stage.registers_for(reducer, lanes)))
-    across = max((i for i, axis in enumerate(rest) if axis.window.count > 1), default=0)
-    count = rest[across].window.count
-    alike = not rest[across].clipped and not rest[across].window.adaptive
-    light = channel is UNIT and problem.taps < _HEAVY * group * lanes
-    batch = min(floor_power(count), lanes if alike else min(lanes, 4)) if light else 1
-    axes = tuple(
-        a.axis(
-            strides=i == len(rest) - 1
-            or (i == across and a.result == 1 and row.whole and a.source == row.window.size <= 4096)
+def margins(k: Builder, whole: Span, middle: Span) -> Iterator[Span]:
+    """Loops over what is left of `whole` on either side of `middle`, if anything is."""
+    first = k.value(middle.start, k.index).equals(whole.start).to(k.index)
+    stop = 2 - k.value(middle.stop, k.index).equals(whole.stop).to(k.index)
+    with k.loop(first, stop) as side:
+        yield Span(
+            select(side < 1, whole.start, middle.stop), select(side < 1, middle.start, whole.stop)
         )
-        for i, a in enumerate(rest)
-    )
-    long_chains = chains_are_long(
-        [*(axis.most for axis in axes[:-1]), axes[-1].most // (lanes * vectors) + 1], lanes
-    )
-    description = Spans(
-        stage.pooling_of(problem, problem.bounds(axes, long_chains)),
-        axes,
-        channel.axis(size=True, strides=True),
-        across,
-        batch,
-        Dynamic(count // batch),
-        group,
-        lanes,
-        vectors,
-    )
-    total = math.prod(axis.window.count for axis in rest) // count * (count // batch)
-    text = f"vectors of {group * lanes} cells; {batch} windows folded across at a time"
-    scratch = partial(stage.states_bytes, length=lanes * max(batch, vectors))
-    return stage.program(
-        emit, description, problem, target, total, text, scratch, max(1, problem.overlap)
-    )
-
-
-def emit(k: CpuKernel, d: Spans, hasty: bool) -> None:
-    reducer, source, output = d.pooling.open(k, hasty, d.group)
-    totals = Workspace(k.scratch).states(reducer, d.lanes * max(d.batch, d.vectors))
-    across, channels = d.axes[d.across], int(d.channel.size)
-    others = [*d.axes[: d.across], *d.axes[d.across + 1 :]]
-
-    def vectors_of(windows: Sequence[Int]) -> list[State]:
-        along_row = partial(_along_row, k, d, source, windows[-1])
-        lanes = [d.lanes] * (1 if channels == 1 else d.vectors)
-        return folded(k, reducer, lanes, d.axes[:-1], windows[:-1], Place(), along_row)
-
-    counts = [d.segments if axis is across else axis.count for axis in d.axes]
-    for unit in units(k, counts):
-        before, part, after = unit[: d.across], unit[d.across], unit[d.across + 1 :]
-        slot = slot_of(others, [*before, *after])
-        for first in overlapping(k, *segment(part, d.segments, d.batch, across.count), d.batch):
-            with k.loop(0, d.batch) as i:
-                for j, state in enumerate(vectors_of([*before, first + i, *after])):
-                    totals.store((i + j) * d.lanes, state)
-            if channels > 1:
-                pixels = d.lanes * d.vectors // channels
-                (state,) = fold(
-                    k, reducer, [channels], pixels, pixels,
-                    lambda pixel: [totals.load(Place(pixel * channels), run(channels))],
-                )  # fmt: skip
-                output.store(slot.along(across, first), steps(d.channel, channels)[1], state)
-            else:
-                states = [totals.load(Place(i * d.lanes), run(d.lanes)) for i in range(d.batch)]
-                output.store(
-                    *_slots(k, slot, across, first, d.batch), _across_lanes(reducer, states)
-                )
-
-
-def _along_row(k: CpuKernel, d: Spans, source: Input, window: Int, at: Place) -> list[State]:
-    """Combines one row of a window into vectors: one, or as many as keep channels apart."""
-    reducer, row, channels = source.reducer, d.axes[-1], int(d.channel.size)
-    width = d.group * d.lanes
-    pixels = width * d.vectors // channels
-    first, count = row.cells(window)
-    places = [
-        Place().along(row, p).along(d.channel, c) for p in range(pixels) for c in range(channels)
-    ]
-
-    def vector(pixel: Int, index: int, keep: tuple[Int, Int] | None = None) -> State:
-        """A vector of the turn that starts at `pixel`, with only the turn's cells in `keep`."""
-        cells = source.read(
-            at.along(row, pixel), places[index * width : (index + 1) * width : d.group]
-        )
-        if keep is None:
-            return source.widen(cells)
-        lane = k.constant(range(width), cells.value.type.signed)
-        low, high = (
-            k.value(minimum(maximum(end - index * width, 0), width), lane.type) for end in keep
-        )
-        wanted = (lane >= low) & (lane < high)
-        if d.group > 1:
-            return source.widen(cells._replace(value=select(wanted, cells.value, 0)))
-        return reducer.only(wanted, source.widen(cells))
-
-    def turn(i: Int) -> list[State]:
-        return [vector(first + i * pixels, index) for index in range(d.vectors)]
-
-    turns, rest = count // pixels, count % pixels
-    if isinstance(turns, int) and turns * d.vectors <= _MOST_UNROLLED:
-        states = [reducer.reduce(column) for column in zip(*map(turn, range(turns)), strict=True)]
-    else:
-        states = fold(k, reducer, [d.lanes] * d.vectors, turns, row.most // pixels, turn)
-    # The last turn ends with the window, unless that would start it before the row.
-    start = first + count - pixels
-    if isinstance(count, Value):
-        start = minimum(maximum(k.value(start, I64), 0), row.size - pixels)
-        keep = ((first + count - rest - start) * channels, (first + count - start) * channels)
-    else:
-        keep = ((pixels - rest) * channels, pixels * channels)
-    for index in range(d.vectors):
-        if isinstance(keep[0], Value) or keep[0] < (index + 1) * width:
-            states[index] = reducer.combine(states[index], vector(start, index, keep))
-    return [reducer.reduce(states)] if channels == 1 else states
-
-
-def _across_lanes(reducer: Reducer, states: Sequence[State]) -> State:
-    """Lane i of the result combines all the lanes of `states[i]`."""
-    lanes, unit = states[0][0].lanes, 1
-    while len(states) > 1:
-        # Interleaving within 128 bits is one instruction on every target.
-        section = max(2 * unit, min(lanes, 16 // states[0][0].type.size))
-        halves = [
-            [
-                start + half + offset + side + lane
-                for start in range(0, lanes, section)
-                for offset in range(0, section // 2, unit)
-                for side in (0, lanes)
-                for lane in range(unit)
-            ]
-            for half in (0, section // 2)
-        ]
-        states = [
-            reducer.reduce(
-                [tuple(x.shuffle(picks, y) for x, y in zip(a, b, strict=True)) for picks in halves]
-            )
-            for a, b in zip(states[::2], states[1::2], strict=True)
-        ]
-        unit *= 2
-    (state,) = states
-    while lanes > unit:
-        lanes //= 2
-        state = reducer.reduce(
-            [tuple(part.part(start, lanes) for part in state) for start in (0, lanes)]
-        )
-    return state
-
-
-def _slots(k: CpuKernel, slot: Slot, axis: Axis, first: Int, count: int) -> tuple[Slot, list[Slot]]:
-    """Where consecutive windows go, with the cells of each."""
-    windows = [first + i for i in range(count)]
-    real, declared = [axis.cells(w)[1] for w in windows], [axis.declared(w) for w in windows]
-    if axis.clipped or axis.adaptive:
-        slot = slot.counting(vector_of(k, real, I64), vector_of(k, declared, I64))
-    else:
-        slot = slot.counting(axis.kernel, axis.kernel)
-    origins = [(axis.start(w) - axis.start(first)) * axis.weight for w in windows]
-    return slot.shifted(axis, first), [Slot(i * axis.result, origins[i]) for i in range(count)]

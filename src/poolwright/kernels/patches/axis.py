@@ -72,7 +72,7 @@ class Windows:
 
     def entry(self, window: Int, tap: Int) -> Int:
         """This axis's share of an entry's offset in the matrix."""
-        return window * self.patch + tap * self.tap
+        return times(window, self.patch) + times(tap, self.tap)
 
     def real_taps(self, window: Int) -> tuple[Int, Int]:
         """The range of a window's taps that lie inside the image."""
@@ -83,7 +83,7 @@ class Windows:
         return self._inside(self.cell(0, tap), self.stride, self.count)
 
     def inner_windows(self) -> tuple[Int, Int]:
-        """The range of the windows that lie wholly inside the image; it may end before it starts."""
+        """The range of the windows wholly inside the image; it may end before it starts."""
         return self.real_windows(0)[0], self.real_windows(self.kernel - 1)[1]
 
     def _inside(self, start: Int, step: Int, steps: Int) -> tuple[Int, Int]:
@@ -135,6 +135,11 @@ class Windows:
         """The window and tap of one of a cell's entries."""
         back, on = self.cover_steps
         return cover.window - number * back, cover.tap + number * on
+
+
+def times(steps: Int, stride: Int) -> Int:
+    """The product, which is a plain 0 if either is: offsets that are known make whole vectors."""
+    return 0 if any(isinstance(n, int) and n == 0 for n in (steps, stride)) else steps * stride
 
 
 def most_covering(axis: PatchAxis) -> int:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from poolwright.codegen.builder import Builder
 from poolwright.codegen.lanes import gather
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import Type, storage
+from poolwright.codegen.types import BOOL, Type, storage
 from poolwright.codegen.values import Int, Pointer, Value
 from poolwright.kernels.access import Input, Place
 from poolwright.kernels.folds import chains_are_long, fold
-from poolwright.kernels.patches.axis import Cover, Windows, most_covering
+from poolwright.kernels.patches.axis import Cover, Windows, most_covering, times
 from poolwright.kernels.patches.problem import Col2ImProblem
 from poolwright.kernels.problem import Reduction
 from poolwright.kernels.reducers import make_reducer
@@ -66,7 +66,7 @@ class Entry(NamedTuple):
     weight: Int = 0
 
     def along(self, axis: Windows, window: Int, tap: Int) -> "Entry":
-        return Entry(self.offset + axis.entry(window, tap), self.weight + tap * axis.weight)
+        return Entry(self.offset + axis.entry(window, tap), self.weight + times(tap, axis.weight))
 
 
 # An axis, the entries that hold a cell along it, and the most that there can be.
@@ -102,6 +102,14 @@ class Gatherer:
         assert isinstance(self.reducer, WeightedSum)
         weights = gather(self._weights + at.weight, [lane.weight for lane in lanes])
         return self.reducer.weigh(state, weights)
+
+    def moved(self, state: State, shift: int, present: Sequence[bool]) -> State:
+        """Lane i is lane i + shift of `state` where it is `present`, and else adds nothing."""
+        if all(present):
+            return state
+        picks = [lane + shift if has else None for lane, has in enumerate(present)]
+        parts = tuple(part.shuffle(picks) for part in state)
+        return self.reducer.only(self.k.constant(present, BOOL), parts)
 
     def total(
         self,

@@ -21,7 +21,7 @@ from poolwright.ops.plan import Plan
 class ConvPlan(Plan):
     def select(self, device: Device) -> Program:
         if device.name != "cpu":
-            rule = "conv multiplies with NumPy's BLAS, on the CPU; elsewhere multiply by im2col's result"
+            rule = "conv uses NumPy's BLAS, on the CPU; elsewhere multiply by im2col's result"
             raise refusal("device", device.name, rule)
         return Tiling.of(self.task.problem).program(device.target)
 

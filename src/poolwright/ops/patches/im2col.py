@@ -59,7 +59,8 @@ class Im2ColPlan(Plan):
             spec = self.output
             raise ValidationError(
                 f"the patch matrix of shape {spec.shape} needs {spec.nbytes} bytes "
-                f"({spec.nbytes / 1e9:,.1f} GB), and this machine has {memory_capacity() / 1e9:,.1f} GB; "
+                f"({spec.nbytes / 1e9:,.1f} GB), and this machine has "
+                f"{memory_capacity() / 1e9:,.1f} GB; "
                 "stream it: with plan = poolwright.Im2Col(...).configure(spec), call "
                 "plan.run(x, window=part) for each part in plan.window.split(n)"
             )

@@ -1,5 +1,6 @@
 """The general col2im. Cells a stride apart have the same taps, of consecutive windows."""
 
+import math
 from dataclasses import dataclass
 
 from poolwright.codegen.cpu import CpuKernel
@@ -25,11 +26,11 @@ class Phases:
 
 
 def program(problem: Col2ImProblem, target: Target) -> Program:
-    def promise(position: int) -> tuple[bool, int, int]:
+    def distance(position: int) -> tuple[bool, float]:
         axis = problem.axes[position]
-        return axis.window.count >= 4, -(abs(axis.patch) != 1), position
+        return axis.window.count < 4, abs(axis.patch) or math.inf
 
-    problem = shared.along(problem, max(range(len(problem.axes)), key=promise))
+    problem = shared.along(problem, min(reversed(range(len(problem.axes))), key=distance))
     row, lanes = problem.axes[-1], shared.sum_lanes(problem, target)
     w, dense = row.window, abs(row.patch) == 1 and row.image * row.window.stride == 1
     inner = max(1, min(w.count - most_covering(row) + 1, w.size // w.stride))
@@ -54,12 +55,19 @@ def emit(k: CpuKernel, phases: Phases, hasty: bool) -> None:
             low = maximum(first, (cover.count - 1) * back - cover.window)
             high = minimum(stop, axis.count - cover.window)
             low, high = (select(high - low < block, first, end) for end in (low, high))
-            for step in overlapping(k, low, high, block):
-                inner = (axis, cover._replace(window=cover.window + step), rows.overlap.most[-1])
-                cell = phase + step * axis.stride
-                for vector, result in zip(lanes, g.cells([*covered, inner], vectors), strict=True):
-                    offsets = [lane * axis.stride * axis.image for lane in vector]
-                    scatter(row + cell * axis.image, offsets, result)
+            with k.when(high > low):
+                for step in overlapping(k, low, high, block):
+                    inner = (
+                        axis,
+                        cover._replace(window=cover.window + step),
+                        rows.overlap.most[-1],
+                    )
+                    cell = phase + step * axis.stride
+                    for vector, result in zip(
+                        lanes, g.cells([*covered, inner], vectors), strict=True
+                    ):
+                        offsets = [lane * axis.stride * axis.image for lane in vector]
+                        scatter(row + cell * axis.image, offsets, result)
             with k.loop(first, stop - (high - low)) as edge:
                 step = select(edge < low, edge, edge + (high - low))
                 rows.write(g, covered, row, phase + step * axis.stride, [range(1)])

@@ -21,7 +21,7 @@ _UNIT_ENTRIES = 32 << 10
 
 @dataclass(frozen=True)
 class Rows:
-    """The last axis is the row. It is `length` long in a schedule's own steps, cut into `segments`."""
+    """The last axis is the row: `length` of a schedule's own steps, cut into `segments`."""
 
     axes: tuple[Windows, ...]
     overlap: Overlap

@@ -4,6 +4,7 @@ A step is the cells of one stride. A block of steps sums each phase in a vector,
 unrolled, and interleaves the phases. At the ends of the row it is known which lanes lack a window.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -11,11 +12,11 @@ from typing import NamedTuple, TypeAlias
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import cover, floor_power
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import BOOL
-from poolwright.codegen.values import Int, Pointer, assemble, select
+from poolwright.codegen.values import Int, Pointer, Value, assemble, select
 from poolwright.kernels.cpu.col2im import rows as shared
 from poolwright.kernels.cpu.col2im.rows import Rows
 from poolwright.kernels.cpu.frame import overlapping
+from poolwright.kernels.cpu.transposition import SHUFFLE_BYTES, transpose
 from poolwright.kernels.patches.overlap import Covered, Entry, Gatherer
 from poolwright.kernels.patches.problem import Col2ImProblem
 from poolwright.kernels.program import Program
@@ -129,9 +130,21 @@ def _write(
             cells = d.lanes * stride
             if block.model is not None:
                 cells = min(cells, d.size - block.model * stride)
-            for piece in cover(cells, d.lanes):
-                picks = [(results[number * stride + i % stride], i // stride) for i in piece]
-                (row + (block.step * stride + piece.start)).store(assemble(picks))
+            _store(row + block.step * stride, results[number * stride :][:stride], cells)
+
+
+def _store(row: Pointer, phases: Sequence[Value], cells: int) -> None:
+    """Stores the first cells of the interleaved phases."""
+    stride, lanes = len(phases), phases[0].lanes
+    height = min(lanes, SHUFFLE_BYTES // phases[0].type.size)
+    if stride % lanes or lanes < 4 or cells < lanes * stride:
+        for piece in cover(cells, lanes):
+            (row + piece.start).store(assemble([(phases[i % stride], i // stride) for i in piece]))
+        return
+    for first, top in itertools.product(range(0, stride, lanes), range(0, lanes, height)):
+        square = [phase.part(top, height) for phase in phases[first : first + lanes]]
+        for step, vector in enumerate(transpose(square), top):
+            (row + (step * stride + first)).store(vector)
 
 
 def _has_window(d: Unrolled, block: Block, window: int) -> list[bool]:
@@ -156,9 +169,5 @@ def _phase_sum(g: Gatherer, d: Unrolled, at: Entry, block: Block, phase: Phase) 
         shift = present.index(True) if not present[0] else -present[::-1].index(True)
         first = at.along(axis, block.step + (window + shift), tap)
         state = g.load(first, [Entry(lane) for lane in range(d.lanes)])
-        if shift:
-            picks = [lane - shift if has else None for lane, has in enumerate(present)]
-            moved = tuple(part.shuffle(picks) for part in state)
-            state = g.reducer.only(g.k.constant(present, BOOL), moved)
-        terms.append(state)
+        terms.append(g.moved(state, -shift, present))
     return g.reducer.reduce(terms) if terms else g.reducer.unit(g.k, d.lanes)

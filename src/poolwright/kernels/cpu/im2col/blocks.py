@@ -1,30 +1,56 @@
-"""Writing a rectangle of the patch matrix, whatever its strides and wherever the borders fall."""
+"""Writing a block of the patch matrix, whatever its strides and wherever the borders fall."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import floor_power, gather, scatter
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import U64, Type
-from poolwright.codegen.values import Int, Truth, Value, maximum, minimum, select
-from poolwright.kernels.cpu.im2col.nest import Loop, Nest, Point, Span
+from poolwright.codegen.values import Int, Truth, Value, minimum, select
+from poolwright.kernels.cpu.im2col.nest import Loop, Nest, Point
+from poolwright.kernels.cpu.spans import Span, margins, within
 from poolwright.kernels.patches.axis import Windows
 
 _WIDEST_SHUFFLED_STEP = 4
 _SCATTERED_LANES = 4
-_MOST_UNROLLED = 4  # vectors in a line
+_MOST_UNROLLED = 8  # vectors in a line
+_TALL = 16
+_GROUP = 4  # vectors in a turn of the loop over a long line
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """How a line is covered: by so many `vectors`, or if that is 0 by a loop over `group`s."""
+
+    lanes: int
+    vectors: int = 0
+    group: int = 1
+
+    @classmethod
+    def of(cls, shortest: int, longest: int, widest: int) -> "Sweep":
+        lanes = min(widest, floor_power(shortest))
+        if (vectors := -(-longest // lanes)) <= _MOST_UNROLLED:
+            return cls(lanes, vectors)
+        return cls(lanes, 0, _GROUP if shortest >= 4 * _GROUP * lanes else 1)
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """Describes rectangles of `rows` by `line`, which are loops of different axes."""
+    """Describes blocks of `layers` by `rows` by `line`, which are loops of different axes.
+
+    No layer lies outside the image, so all have their borders in the same places.
+    """
 
     axes: tuple[Windows, ...]
+    layers: Loop | None
     rows: Loop | None
     line: Loop
-    lanes: int
-    vectors: int  # that cover any line, or 0 for a loop
+    copy: Sweep
+    fill_lanes: int  # for whole lines
+    side_lanes: int  # for their ends
+    tall: bool  # there are enough rows for the innermost loop
     flat: bool  # rows follow each other in both the image and the matrix
     type: Type
     fill: int
@@ -32,33 +58,39 @@ class Blocks:
 
     @classmethod
     def of(
-        cls, nest: Nest, rows: Loop | None, target: Target, baked: dict[int, list[str]]
+        cls,
+        nest: Nest,
+        target: Target,
+        baked: Mapping[int, list[str]],
+        rows: Loop | None,
+        layers: Loop | None = None,
+        whole_lines: bool = False,
     ) -> "Blocks":
         """Lines run along the innermost loop. `baked` names more numbers to bake in, by axis."""
         problem, line = nest.problem, nest.loops[-1]
-        length, axis = nest.turns(line), nest.axes[line.axis]
-        shuffled = abs(nest.image_step(line)) <= _WIDEST_SHUFFLED_STEP
-        dense = nest.matrix_step(line) == 1
+        length, step = nest.turns(line), nest.image_step(line)
+        shuffled, dense = abs(step) <= _WIDEST_SHUFFLED_STEP, nest.matrix_step(line) == 1
         names = ["image"] * shuffled + ["tap" if line.taps else "patch"] * dense
-        axes = nest.windows(baked | {line.axis: names + baked.get(line.axis, [])})
-        flat = (
-            rows is not None
-            and dense
-            and nest.image_step(line) == 1
-            and nest.image_step(rows) == nest.matrix_step(rows) == length
-        )
-        plain = Windows.of(axis, "size", "count", "kernel", "stride", "before")
-        real = plain.real_taps if line.taps else plain.real_windows
-        ends = [real(turn) for turn in (0, nest.turns(line.partner) - 1)]
-        shortest = max(min(int(high - low) for low, high in ends), length // 4, 1)  # type: ignore[arg-type]
-        if flat and rows is not None:
-            shortest *= max(1, nest.turns(rows) // 2)
-        widest = target.vector_bytes // problem.itemsize if shuffled and dense else _SCATTERED_LANES
-        lanes = min(widest, floor_power(shortest))
-        vectors = -(-length // lanes)
-        vectors = vectors if vectors <= _MOST_UNROLLED and not flat else 0
-        type = Type("u", 8 * problem.itemsize)
-        return cls(axes, rows, line, lanes, vectors, flat, type, problem.fill, problem.byte_swapped)
+        axes = nest.windows({**baked, line.axis: names + baked.get(line.axis, [])})
+        shortest, longest, flat = max(nest.fewest_real(line), length // 4, 1), length, False
+        if whole_lines and rows is not None and dense and step == 1:
+            flat = nest.image_step(rows) == nest.matrix_step(rows) == length
+            if flat:
+                shortest += length * max(0, nest.fewest_real(rows) - 1)
+                longest *= nest.turns(rows)
+        widest = target.vector_bytes // problem.itemsize if dense else _SCATTERED_LANES
+        copy = Sweep.of(shortest, longest, widest if shuffled else _SCATTERED_LANES)
+        cells = Type("u", 8 * problem.itemsize), problem.fill, problem.byte_swapped
+        border = max(1, length - nest.fewest_real(line))
+        fills = min(widest, floor_power(length)), min(widest, floor_power(border))
+        tall = layers is None or (rows is not None and nest.turns(rows) >= _TALL)
+        return cls(axes, layers, rows, line, copy, *fills, tall, flat, *cells)
+
+
+class Block(NamedTuple):
+    layers: Span
+    rows: Span
+    line: Span
 
 
 class Writer:
@@ -67,6 +99,7 @@ class Writer:
     def __init__(self, k: CpuKernel, blocks: Blocks) -> None:
         self.k, self.blocks, self.axes = k, blocks, blocks.axes
         self.image, self.matrix = k.buffer(0, blocks.type), k.buffer(1, blocks.type)
+        self._loops = blocks.layers, blocks.rows, blocks.line
 
     def source(self, point: Point) -> Int:
         return sum(self._cell(i, point) * axis.image for i, axis in enumerate(self.axes))
@@ -74,11 +107,15 @@ class Writer:
     def target(self, point: Point) -> Int:
         return sum(turn * self.matrix_step(loop) for loop, turn in point.items())
 
-    def image_step(self, loop: Loop) -> Int:
+    def image_step(self, loop: Loop | None) -> Int:
+        if loop is None:
+            return 0
         axis = self.axes[loop.axis]
         return axis.image * (axis.dilation if loop.taps else axis.stride)
 
-    def matrix_step(self, loop: Loop) -> Int:
+    def matrix_step(self, loop: Loop | None) -> Int:
+        if loop is None:
+            return 0
         return self.axes[loop.axis].tap if loop.taps else self.axes[loop.axis].patch
 
     def load(self, source: Int, offsets: Sequence[Int]) -> Value:
@@ -88,111 +125,110 @@ class Writer:
     def filler(self, lanes: int) -> Value:
         return self.k.constant(self.blocks.fill, self.blocks.type, lanes)
 
-    def inside(self, point: Point, apart_from: Sequence[int]) -> Truth:
-        """Whether the point lies in the image along all other axes."""
+    def inside(self, point: Point, apart_from: Sequence[Loop | None]) -> Truth:
+        """Whether the point lies in the image along all axes but those of these loops."""
         result: Truth = True
         for i, axis in enumerate(self.axes):
-            if axis.clipped and i not in apart_from:
+            if axis.clipped and not any(loop and loop.axis == i for loop in apart_from):
                 holds = self.k.value(self._cell(i, point), U64) < self.k.value(axis.size, U64)
                 result = holds if result is True else holds & result
         return result
 
-    def real(self, loop: Loop, point: Point, span: Span) -> Span:
+    def real(self, loop: Loop | None, point: Point, span: Span) -> Span:
         """The turns of `span` that lie in the image along the loop's own axis."""
-        axis = self.axes[loop.axis]
-        if not axis.clipped:
+        if loop is None or not (axis := self.axes[loop.axis]).clipped:
             return span
         real = axis.real_taps if loop.taps else axis.real_windows
         return within(span, *real(point.get(loop.partner, 0)))
 
-    def write(self, point: Point, rows: Span, line: Span) -> None:
-        """Writes the rectangle; `point` gives the turns of the other loops."""
+    def block(self, spans: Mapping[Loop, Span]) -> Block:
+        return Block(*(Span(0, 1) if loop is None else spans[loop] for loop in self._loops))
+
+    def write(self, point: Point, block: Block) -> None:
+        """`point` gives the turns of the other loops."""
         b = self.blocks
-        own = [b.line] if b.rows is None else [b.rows, b.line]
-        point = {loop: turn for loop, turn in point.items() if loop not in own}
-        real_rows = rows if b.rows is None else self.real(b.rows, point, rows)
-        inside = self.inside(point, [loop.axis for loop in own])
-        real_rows = Span(real_rows.start, select(inside, real_rows.stop, real_rows.start))
-        real_line = self.real(b.line, point, line)
-        self._copy(point, real_rows, real_line)
+        rows = self.real(b.rows, point, block.rows).only_if(self.inside(point, self._loops))
+        line = self.real(b.line, point, block.line)
+        self._copy(point, Block(block.layers, rows, line))
         if self.axes[b.line.axis].clipped:
-            for side in margins(self.k, line, real_line):
-                self.fill(point, real_rows, side)
+            for side in margins(self.k, block.line, line):
+                self.fill(point, Block(block.layers, rows, side), b.side_lanes)
         if any(axis.clipped for i, axis in enumerate(self.axes) if i != b.line.axis):
-            for side in margins(self.k, rows, real_rows):
-                self.fill(point, side, line)
+            for side in margins(self.k, block.rows, rows):
+                self.fill(point, block._replace(rows=side), b.fill_lanes)
+
+    def fill(self, point: Point, block: Block, lanes: int) -> None:
+        target, extents = self.target(self._corner(point, block)), [s.length for s in block]
+        self._sweep(target, extents, Sweep(lanes), lambda _, n: self.filler(n))
 
     def _cell(self, axis: int, point: Point) -> Int:
         return self.axes[axis].cell(point.get(Loop(axis, False), 0), point.get(Loop(axis, True), 0))
 
-    def _copy(self, point: Point, rows: Span, line: Span) -> None:
-        b, step = self.blocks, self.image_step(self.blocks.line)
-        corner = self._corner(point, rows, line)
-        source, row_step = self.source(corner), 0 if b.rows is None else self.image_step(b.rows)
-        height, width = rows.stop - rows.start, line.stop - line.start
-        if b.flat:
+    def _corner(self, point: Point, block: Block) -> Point:
+        each = zip(self._loops, block, strict=True)
+        return {**point, **{loop: span.start for loop, span in each if loop is not None}}
+
+    def _copy(self, point: Point, block: Block) -> None:
+        corner, steps = self._corner(point, block), [self.image_step(x) for x in self._loops]
+        source, (depth, height, width) = self.source(corner), (span.length for span in block)
+        if self.blocks.flat:
             # One long line. What it brings into the borders is overwritten by their fill.
-            width = select(minimum(height, width) > 0, (height - 1) * row_step + width, 0)
+            width = select(minimum(height, width) > 0, (height - 1) * steps[1] + width, 0)
             height = 1
 
-        def cells(row: Int, column: Int, lanes: int) -> Value:
-            start = source + row * row_step + column * step
-            return self.load(start, [lane * step for lane in range(lanes)])
+        def cells(at: Sequence[Int], lanes: int) -> Value:
+            return self.load(source + _dot(at, steps), [lane * steps[2] for lane in range(lanes)])
 
-        self._sweep(self.target(corner), height, width, b.lanes, b.vectors, cells)
-
-    def fill(self, point: Point, rows: Span, line: Span) -> None:
-        target = self.target(self._corner(point, rows, line))
-        height, width = rows.stop - rows.start, line.stop - line.start
-        self._sweep(target, height, width, self.blocks.lanes, 0, lambda _, __, n: self.filler(n))
-
-    def _corner(self, point: Point, rows: Span, line: Span) -> Point:
-        b = self.blocks
-        return {**point, b.line: line.start} | ({} if b.rows is None else {b.rows: rows.start})
+        self._sweep(self.target(corner), (depth, height, width), self.blocks.copy, cells)
 
     def _sweep(
         self,
         target: Int,
-        height: Int,
-        width: Int,
-        lanes: int,
-        vectors: int,
-        cells: Callable[[Int, Int, int], Value],
+        extents: Sequence[Int],
+        sweep: Sweep,
+        cells: Callable[[Sequence[Int], int], Value],
     ) -> None:
-        """Stores `cells(row, column, lanes)` over a rectangle. A narrow one goes by columns."""
-        k, b = self.k, self.blocks
-        step, row_step = self.matrix_step(b.line), 0 if b.rows is None else self.matrix_step(b.rows)
+        """Stores `cells((layer, row, column), lanes)` over a block; a narrow one by columns."""
+        k, lanes, (depth, height, width) = self.k, sweep.lanes, extents
+        steps = [self.matrix_step(loop) for loop in self._loops]
 
-        def store(row: Int, column: Int, lanes: int) -> None:
-            start = self.matrix + (target + row * row_step + column * step)
-            scatter(start, [lane * step for lane in range(lanes)], cells(row, column, lanes))
+        def store(*at: Int, lanes: int = lanes) -> None:
+            offsets = [lane * steps[2] for lane in range(lanes)]
+            scatter(self.matrix + (target + _dot(at, steps)), offsets, cells(at, lanes))
 
-        with k.when(width >= lanes), k.loop(0, height) as row:
-            last = width - lanes
-            store(row, 0, lanes)
-            for vector in range(1, vectors):
-                store(row, minimum(vector * lanes, last), lanes)
-            if not vectors:
-                # If the matrix is aligned, so are the stores in this loop.
-                with k.loop(lanes - (target + row * row_step & lanes - 1), last, lanes) as column:
-                    store(row, column, lanes)
-                store(row, last, lanes)
-        if lanes > 1:
-            with k.when(width < lanes), k.loop(0, width) as column, k.loop(0, height) as row:
-                store(row, column, 1)
+        def by_columns(group: int) -> None:
+            tall = self.blocks.tall
+            with k.loop(0, width) as column, k.loop(0, depth if tall else height) as outer:
+                for inner in _grouped(k, 0, height if tall else depth, 1, group):
+                    store(*((outer, inner) if tall else (inner, outer)), column, lanes=1)
+
+        if lanes == 1:
+            by_columns(_GROUP)
+            return
+        with k.when(width >= lanes), k.loop(0, depth) as layer, k.loop(0, height) as row:
+            store(layer, row, 0)
+            for vector in range(1, sweep.vectors):
+                store(layer, row, minimum(vector * lanes, width - lanes))
+            if not sweep.vectors:
+                # If the matrix is aligned, so are the stores in these loops.
+                first = lanes - (target + _dot((layer, row, 0), steps) & lanes - 1)
+                for column in _grouped(k, first, width - lanes, lanes, sweep.group):
+                    store(layer, row, column)
+                store(layer, row, width - lanes)
+        with k.when(width < lanes):
+            by_columns(1)
 
 
-def within(span: Span, low: Int, high: Int) -> Span:
-    """The part of `span` from `low` up to `high`."""
-    start = minimum(maximum(low, span.start), span.stop)
-    return Span(start, minimum(maximum(high, start), span.stop))
+def _grouped(k: CpuKernel, start: Int, stop: Int, step: int, group: int) -> Iterator[Int]:
+    """Loops over a range, `group` steps at a time while that many are left."""
+    if group > 1:
+        middle = start + (select(stop > start, stop - start, 0) & -step * group)
+        with k.loop(start, middle, step * group) as first:
+            yield from (first + i * step for i in range(group))
+        start = middle
+    with k.loop(start, stop, step) as position:
+        yield position
 
 
-def margins(k: CpuKernel, whole: Span, middle: Span) -> Iterator[Span]:
-    """Loops over what is left of `whole` on either side of `middle`, if anything is."""
-    first = k.value(middle.start, k.index).equals(whole.start).to(k.index)
-    stop = 2 - k.value(middle.stop, k.index).equals(whole.stop).to(k.index)
-    with k.loop(first, stop) as side:
-        yield Span(
-            select(side < 1, whole.start, middle.stop), select(side < 1, middle.start, whole.stop)
-        )
+def _dot(turns: Sequence[Int], steps: Sequence[Int]) -> Int:
+    return sum(turn * step for turn, step in zip(turns, steps, strict=True))

@@ -1,13 +1,13 @@
-"""The general im2col: rectangles of the two innermost loops, a line at a time."""
+"""The general im2col: blocks of the innermost loops, a line at a time."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.target import Target
 from poolwright.kernels.cpu.frame import code
 from poolwright.kernels.cpu.im2col.blocks import Blocks, Writer
-from poolwright.kernels.cpu.im2col.nest import UNIT_BYTES, Nest, Span, Tiled, pieces, starts
+from poolwright.kernels.cpu.im2col.nest import UNIT_BYTES, Loop, Nest, Tiled, pieces, starts
 from poolwright.kernels.dynamic import parameters
 from poolwright.kernels.program import Stage
 
@@ -19,22 +19,34 @@ class Lines:
 
 
 def stage(nest: Nest, target: Target) -> Stage:
-    *outer, line = nest.loops
+    (*outer, line), itemsize = nest.loops, nest.problem.itemsize
     rows = outer[-1] if outer and outer[-1].axis != line.axis else None
-    line_tile = nest.tiled(line, UNIT_BYTES // nest.problem.itemsize)
     line_bytes = min(nest.bytes([line]), UNIT_BYTES)
-    tiles = [nest.tiled(loop, UNIT_BYTES // line_bytes if loop == rows else 1) for loop in outer]
-    blocks = Blocks.of(nest, rows, target, {})
-    if line_tile.pieces != 1:
-        blocks = replace(blocks, flat=False)
-    piece_bytes = line_bytes * (1 if rows is None else nest.turns(rows))
-    lines = Lines(blocks, nest.in_cache_order([*tiles, line_tile], piece_bytes))
+    plane_bytes = line_bytes * (1 if rows is None else nest.turns(rows))
+    # A strided line reads more than it writes, and both should stay in the cache.
+    room = UNIT_BYTES if nest.image_step(line) == 1 else UNIT_BYTES // 2
+    most = {line: UNIT_BYTES // itemsize, rows: room // line_bytes}
+    layers = _layers(nest, (rows, line)) if plane_bytes < UNIT_BYTES // 4 else None
+    if layers is not None:
+        most[layers] = max(4, 2 * UNIT_BYTES // (abs(nest.matrix_step(layers)) * itemsize))
+    tiles = [nest.tiled(loop, most.get(loop, 1)) for loop in nest.loops]
+    blocks = Blocks.of(nest, target, {}, rows, layers, whole_lines=tiles[-1].pieces == 1)
+    lines = Lines(blocks, nest.in_cache_order(tiles, plane_bytes))
     units = math.prod(tile.pieces for tile in lines.tiles)
     return Stage(code(emit, lines, target), parameters(lines), units, nest.cost)
 
 
+def _layers(nest: Nest, taken: tuple[Loop | None, ...]) -> Loop | None:
+    """A loop whose turns can share the work of finding the borders."""
+    axes = [loop.axis for loop in taken if loop is not None]
+    for loop in reversed(nest.loops):
+        window = nest.axes[loop.axis].window
+        if loop.axis not in axes and window.before == 0 >= window.overhang:
+            return loop
+    return None
+
+
 def emit(k: CpuKernel, lines: Lines) -> None:
-    blocks, writer = lines.blocks, Writer(k, lines.blocks)
-    for spans in pieces(k, blocks.axes, lines.tiles):
-        rows = Span(0, 1) if blocks.rows is None else spans[blocks.rows]
-        writer.write(starts(spans), rows, spans[blocks.line])
+    writer = Writer(k, lines.blocks)
+    for spans in pieces(k, writer.axes, lines.tiles):
+        writer.write(starts(spans), writer.block(spans))

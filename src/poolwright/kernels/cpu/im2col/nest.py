@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias, cast
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.values import Int, minimum
 from poolwright.kernels.cpu.frame import units
+from poolwright.kernels.cpu.spans import Span
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.patches.arrange import merged
 from poolwright.kernels.patches.axis import Windows
@@ -33,11 +34,6 @@ class Loop:
 
 # A turn of each loop; one that is left out is at 0.
 Point: TypeAlias = Mapping[Loop, Int]
-
-
-class Span(NamedTuple):
-    start: Int
-    stop: Int
 
 
 @dataclass(frozen=True)
@@ -85,6 +81,13 @@ class Nest:
     def image_step(self, loop: Loop) -> int:
         axis = self.axes[loop.axis]
         return axis.image * (axis.window.dilation if loop.taps else axis.window.stride)
+
+    def fewest_real(self, loop: Loop) -> int:
+        """How many of its turns lie in the image, in the worse of its partner's end turns."""
+        axis = Windows.of(self.axes[loop.axis], "size", "count", "kernel", "stride", "before")
+        real = axis.real_taps if loop.taps else axis.real_windows
+        ends = [real(turn) for turn in (0, self.turns(loop.partner) - 1)]
+        return min(cast(int, high - low) for low, high in ends)
 
     def tiled(self, loop: Loop, most: int = 1) -> Tiled:
         """The loop in even pieces of at most `most` turns."""

@@ -11,22 +11,22 @@ from poolwright.codegen.lanes import ceil_power, cover
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, select
 from poolwright.kernels.cpu.frame import code
-from poolwright.kernels.cpu.im2col.blocks import Blocks, Writer, margins, within
+from poolwright.kernels.cpu.im2col.blocks import Blocks, Writer
 from poolwright.kernels.cpu.im2col.nest import (
     UNIT_BYTES,
     Loop,
     Nest,
     Point,
-    Span,
     Tiled,
     pieces,
     starts,
     turns,
 )
+from poolwright.kernels.cpu.spans import Span, margins, within
 from poolwright.kernels.dynamic import parameters
 from poolwright.kernels.program import Stage
 
-_LONGEST_RUN = 16  # vectors
+_LONGEST_RUN = 32  # vectors
 _MOST_MOVES = 48
 
 
@@ -46,7 +46,7 @@ def misfit(nest: Nest, target: Target) -> str | None:
         return "patches are not rows of the matrix"
     if nest.bytes([run]) > _LONGEST_RUN * target.vector_bytes or nest.bytes(taps) > 16 * UNIT_BYTES:
         return "its runs of cells are long enough for loops"
-    if nest.image_step(run) != 1 and nest.turns(run) > _LONGEST_RUN:
+    if nest.image_step(run) != 1 and nest.turns(run) > _LONGEST_RUN // 2:
         return "the cells of a long run are not neighbours"
     return None
 
@@ -75,7 +75,7 @@ def stage(nest: Nest, target: Target) -> Stage:
     spill = ceil_power(length) - length if spills else 0
 
     baked = {loop.axis: ["kernel", "tap"] for loop in (*unrolled, run)}
-    blocks = Blocks.of(nest, max(taps[:-1], key=nest.turns, default=None), target, baked)
+    blocks = Blocks.of(nest, target, baked, max(taps[:-1], key=nest.turns, default=None))
     tiles = (*map(nest.tiled, outer), nest.tiled(row, max(64, 4 * UNIT_BYTES // nest.bytes(taps))))
     description = Unrolled(blocks, tiles, tuple(looped), tuple(unrolled), real, spill)
     units = math.prod(tile.pieces for tile in tiles)
@@ -92,12 +92,11 @@ def emit(k: CpuKernel, d: Unrolled) -> None:
             for turn in _nested(k, writer, d.looped):
                 _move(writer, d, {**point, row: window, **turn})
         if d.spill or any(axis.clipped for axis in axes):
-            rows = Span(0, 1 if blocks.rows is None else turns(axes, blocks.rows))
-            line = Span(0, turns(axes, blocks.line))
+            block = writer.block({loop: Span(0, turns(axes, loop)) for loop in taps})
             for side in margins(k, whole, inner):
                 with k.loop(*side) as window:
                     for turn in _nested(k, writer, [t for t in taps[:-1] if t != blocks.rows]):
-                        writer.write({**point, row: window, **turn}, rows, line)
+                        writer.write({**point, row: window, **turn}, block)
 
 
 def _nested(k: CpuKernel, writer: Writer, loops: Sequence[Loop]) -> Iterator[Point]:
@@ -119,8 +118,7 @@ def _inner_windows(writer: Writer, d: Unrolled, point: Point, whole: Span) -> Sp
     first: dict[Loop, Int] = {run: d.real.start}
     last = {loop: turns(writer.axes, loop) - 1 for loop in (*d.looped, *d.unrolled)}
     for corner in (first, last | {run: d.real.stop - 1}):
-        inside = writer.inside({**point, **corner}, [row.axis])
-        inner = Span(inner.start, select(inside, inner.stop, inner.start))
+        inner = inner.only_if(writer.inside({**point, **corner}, [row]))
     return inner
 
 
