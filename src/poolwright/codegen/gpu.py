@@ -67,7 +67,7 @@ class GpuKernel(Builder):
         return Pointer(self, self.printer.local(length * type.size), type, self.printer.LOCAL)
 
     def wide(self, pointer: Pointer, run: int) -> Pointer:
-        """Promises that an access of n cells starts gcd(n, `run`) times any number into its array."""
+        """Promises that an access of n cells starts at a multiple of gcd(n, `run`) cells."""
         if pointer.space == self.printer.GLOBAL and not self._aligned:
             return pointer
         return WidePointer(self, pointer.ref, pointer.type, pointer.space, run)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolwright.core.errors import ValidationError
+from poolwright.core.errors import DeviceError, ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import DeviceArray, tuner
 from poolwright.kernels.program import GpuStage, Program
@@ -14,6 +14,7 @@ from poolwright.kernels.program import GpuStage, Program
 ALIGNMENT = 16
 # Drivers limit a launch; more groups than this are launched in several parts.
 MOST_GROUPS = 1 << 21
+OUT_OF_MEMORY = "the device is out of memory; free some, or work in smaller pieces"
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
@@ -54,12 +55,15 @@ class Stream(abc.ABC):
         blocks = [self._placed(array, i < inputs) for i, array in enumerate(arrays)]
         if executable.workspace_bytes:
             blocks.append(self.allocate(executable.workspace_bytes))
-        aligned = not any(block.address % ALIGNMENT for block in blocks)
-        for stage in executable.stages if aligned else executable.unaligned_stages:
-            self.launch(stage, blocks)
+        self.launch_all(executable, blocks)
         for array, block in zip(arrays[inputs:], blocks[inputs:], strict=False):
             if isinstance(array, np.ndarray):
                 self._fetch(block, array)
+
+    def launch_all(self, executable: "Executable", blocks: Sequence[Block]) -> None:
+        aligned = not any(block.address % ALIGNMENT for block in blocks)
+        for stage in executable.stages if aligned else executable.unaligned_stages:
+            self.launch(stage, blocks)
 
     def room_for(self, low: int, high: int) -> Block:
         """The aligned cell (0, ..., 0) of new memory that reaches this far to either side."""
@@ -149,6 +153,10 @@ def launches(stage: GpuStage) -> Iterator[tuple[int, int]]:
     """The first group of each launch, and how many it has."""
     for first in range(0, stage.units, MOST_GROUPS):
         yield first, min(MOST_GROUPS, stage.units - first)
+
+
+def out_of_memory(error: object) -> DeviceError:
+    return DeviceError(f"{OUT_OF_MEMORY}\n{error}")
 
 
 def _span(array: Any) -> tuple[int, Bytes]:

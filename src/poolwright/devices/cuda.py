@@ -5,11 +5,11 @@ import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from poolwright.core.errors import DeviceError
 from poolwright.core.spec import TensorSpec
-from poolwright.devices import accelerator
+from poolwright.devices import accelerator, find_device
 from poolwright.devices.accelerator import ALIGNMENT, Accelerator, Block, Bytes, Stream, launches
 from poolwright.kernels.program import Code, GpuStage, Program
 from poolwright.runtime import llvm
@@ -22,7 +22,7 @@ _PER_THREAD_STREAM = 2
 _MOST_BUFFERS = 8
 
 _MENDS = {
-    "CUDA_ERROR_OUT_OF_MEMORY": "the GPU is out of memory; free some, or work in smaller pieces",
+    "CUDA_ERROR_OUT_OF_MEMORY": accelerator.OUT_OF_MEMORY,
     "CUDA_ERROR_NO_DEVICE": "no GPU is visible; check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
     "CUDA_ERROR_NOT_INITIALIZED": "if this process was forked, start it with 'spawn' instead",
 }
@@ -38,12 +38,21 @@ class CudaStream(Stream):
         return self._allocator(size)
 
     def write(self, block: Block, data: Bytes) -> None:
-        with self._copying():
+        with self.device.current():
+            if self._is_captured():
+                raise DeviceError(
+                    "this call copies from the host, which a CUDA graph cannot replay; "
+                    "make it outside the capture"
+                )
+            # The driver has read pageable memory by the time that this returns.
             _call("cuMemcpyHtoDAsync", block.address, data.ctypes.data, data.size, self.handle)
 
     def read(self, block: Block, data: Bytes) -> None:
-        with self._copying():
-            _call("cuMemcpyDtoHAsync", data.ctypes.data, block.address, data.size, self.handle)
+        with self.device.current():
+            # Of a caller's stream only an error flag is read, and a graph has no way to raise.
+            if not self._is_captured():
+                _call("cuMemcpyDtoHAsync", data.ctypes.data, block.address, data.size, self.handle)
+                _call("cuStreamSynchronize", self.handle)
 
     def clear(self, block: Block, size: int) -> None:
         with self.device.current():
@@ -52,20 +61,15 @@ class CudaStream(Stream):
     def launch(self, stage: GpuStage, blocks: Sequence[Block]) -> None:
         _launcher(self.device, stage)(self.handle, [block.address for block in blocks])
 
+    def launch_all(self, executable: accelerator.Executable, blocks: Sequence[Block]) -> None:
+        cast(Executable, executable).launch_raw(self.handle, *[block.address for block in blocks])
+
     def finish(self) -> None:
         with self.device.current():
             _call("cuStreamSynchronize", self.handle)
 
-    @contextmanager
-    def _copying(self) -> Iterator[None]:
-        with self.device.current():
-            if int(_call("cuStreamIsCapturing", self.handle)):
-                raise DeviceError(
-                    "this call copies to or from the host, which a CUDA graph cannot replay; "
-                    "make it outside the capture"
-                )
-            yield
-            _call("cuStreamSynchronize", self.handle)
+    def _is_captured(self) -> bool:
+        return bool(int(_call("cuStreamIsCapturing", self.handle)))
 
 
 class Executable(accelerator.Executable):
@@ -161,6 +165,11 @@ def open_device(index: int) -> Cuda:
     return Cuda(index)
 
 
+@functools.cache
+def numbered(index: int) -> Cuda:
+    return cast(Cuda, find_device(f"cuda:{index}"))
+
+
 def device_count() -> int:
     try:
         return _count()
@@ -181,7 +190,7 @@ def _count() -> int:
 
 
 def _launcher(device: Cuda, stage: GpuStage) -> Callable[[int, Sequence[int]], None]:
-    """A function of a stream and the buffers' addresses. Small calls spend much of their time here."""
+    """A function of a stream and the buffers' addresses. It is much of a small call's time."""
     function, threads, parts = device.prepare(stage), stage.threads, list(launches(stage))
     launch_kernel, current_context = _driver().cuLaunchKernel, _driver().cuCtxGetCurrent
     context, buffers = int(device.context), 1 + len(stage.parameters)

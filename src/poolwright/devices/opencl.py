@@ -13,7 +13,15 @@ import numpy as np
 from poolwright.codegen.target import Target
 from poolwright.core.errors import DeviceError
 from poolwright.core.spec import TensorSpec
-from poolwright.devices.accelerator import Accelerator, Block, Bytes, Executable, Stream, launches
+from poolwright.devices.accelerator import (
+    OUT_OF_MEMORY,
+    Accelerator,
+    Block,
+    Bytes,
+    Executable,
+    Stream,
+    launches,
+)
 from poolwright.kernels.program import Code, GpuStage, Program
 from poolwright.runtime.cache import cached_bytes
 
@@ -66,6 +74,7 @@ class Queue(Stream):
                 arguments: list[Any] = list(map(number, stage.parameters))
                 for address, memory in blocks:
                     arguments += [memory, np.int64(address)]
+                # A kernel has no arguments for the last buffers if it does not use them.
                 for i in range(1, count):
                     kernel.set_arg(i, arguments[i - 1])
                 for first, groups in launches(stage):
@@ -159,7 +168,7 @@ def reported(action: str) -> Iterator[None]:
     except cl.Error as error:
         full = isinstance(error, cl.MemoryError) or "INVALID_BUFFER_SIZE" in str(error)
         mend = (
-            "the device is out of memory; free some, or work in smaller pieces"
+            OUT_OF_MEMORY
             if full
             else "update the driver or use another device, and please report this if it persists"
         )
@@ -205,7 +214,7 @@ def _source(code: Code) -> str:
 
 @functools.lru_cache(maxsize=_MOST_KERNELS)
 def _kernel(context: Any, device: Any, code: Code) -> tuple[Any, int, int]:
-    """The built kernel, its number of arguments, and the most threads that a group of it can have."""
+    """The built kernel, its number of arguments, and the most threads in a group of it."""
     cl, options = _library(), ["-cl-std=CL1.2", "-w"]
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")

@@ -13,16 +13,23 @@ from poolwright.kernels.reducers.base import Reducer
 LONGEST_BAKED = 512
 
 
-def described(axes: Sequence[Strided]) -> tuple[Axis, ...]:
-    """The batch is left to run time, as are long axes and the strides that step over them."""
-    result: list[Axis] = []
+def baked(axes: Sequence[Strided]) -> list[tuple[bool, bool]]:
+    """Whether each axis's size is baked in, and its strides.
+
+    The batch is left to run time, as are long axes and the strides that step over them.
+    """
+    result = []
     strides = True
     for axis in reversed(axes):
         is_batch = axis.carried and axis is axes[0]
         size = axis.window.size <= LONGEST_BAKED and not is_batch
-        result.append(axis.axis(size=size, strides=strides))
+        result.append((size, strides))
         strides &= size
-    return tuple(reversed(result))
+    return result[::-1]
+
+
+def described(axes: Sequence[Strided]) -> tuple[Axis, ...]:
+    return tuple(axis.axis(*flags) for axis, flags in zip(axes, baked(axes), strict=True))
 
 
 def sketch(problem: Arranged, target: Target) -> Reducer:

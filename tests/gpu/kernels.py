@@ -1,0 +1,115 @@
+"""Calls that between them reach every GPU kernel, and each way through it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import poolwright as pw
+from poolwright.ops.gradient import PoolGradient, TrainingPool
+from poolwright.ops.unpool import Take
+from tests.support.arrays import values
+from tests.support.cases import Case
+from tests.support.compare import assert_same
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """Judged by the CPU's gradient, which tests/torch checks against PyTorch's."""
+
+    op: str
+    shape: tuple
+    dtype: str
+    window: object
+    options: dict = field(default_factory=dict)
+
+    def check(self, device):
+        rng, options = np.random.default_rng(0), dict(self.options)
+        spec = pw.TensorSpec(self.shape, self.dtype, options.pop("layout"))
+        if indexed := self.op.endswith(("max", "min")):
+            options |= {"return_indices": True, "narrow": np.dtype("uint16")}
+        pool, x = TrainingPool(self.op, self.window, **options), values(rng, self.shape, self.dtype)
+        y = pool.configure(spec).run(x)
+        y, *saved = y if indexed else (y, x, y) if self.op == "lp" else (y,)
+        arrays = [rng.integers(-8, 9, y.shape).astype(y.dtype), *saved]
+        specs = [pw.TensorSpec(a.shape, a.dtype, spec.layout) for a in arrays]
+        expected, actual = (
+            PoolGradient(pool, spec).configure(specs, device=name).run(*arrays).astype(float)
+            for name in ("cpu", device)
+        )
+        error = {"float16": 2e-3, "bfloat16": 2e-2}.get(self.dtype, 1e-5)
+        np.testing.assert_allclose(actual, expected, error, error)
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """Unpooling and its gradient, with indices that lie anywhere in their planes."""
+
+    shape: tuple
+    pooled: tuple
+    dtype: str
+    layout: str
+
+    def check(self, device):
+        rng, axes = np.random.default_rng(0), [self.layout.index(axis) for axis in "HW"]
+        indices = rng.integers(-1, np.take(self.shape, axes).prod(), self.pooled, "int32")
+        arguments = values(rng, self.pooled, self.dtype), indices, self.shape
+        full = pw.max_unpool(*arguments, layout=self.layout, device=device)
+        assert_same(full, pw.reference.max_unpool(*arguments, layout=self.layout))
+
+        specs = [pw.TensorSpec(a.shape, a.dtype, self.layout) for a in (full, indices)]
+        taken = Take().configure(specs, device=device).run(full, indices)
+        planes, listed, taken = (
+            np.moveaxis(a, axes, (2, 3)).reshape(-1, np.take(a.shape, axes).prod())
+            for a in (full, indices, taken)
+        )
+        found = np.take_along_axis(planes, listed, 1)
+        assert_same(taken, np.where(listed < 0, np.zeros_like(found), found))
+
+
+def first(**options):
+    return {"layout": "NCHW", **options}
+
+
+def last(**options):
+    return {"layout": "NHWC", **options}
+
+
+STEM = {"stride": 2, "padding": 1}
+SAME = {"stride": 1, "padding": "same"}
+CALLS = {
+    "max rows": Case("max_pool", [2, 3, 9, 32], "float16", 3, first(**STEM), flavour="special"),
+    "max channels": Case("max_pool", [2, 9, 7, 16], "float16", 5, last(**SAME), flavour="special"),
+    "max planes": Case("max_pool", [3, 5, 20, 20], "float16", 5, first(**SAME), flavour="special"),
+    "max bfloat16": Case("max_pool", [2, 8, 8, 8], "bfloat16", 2, last(), flavour="special"),
+    "indices": Case("max_pool", [2, 3, 8, 24], "float32", 2, first(return_indices=True)),
+    "mean planes": Case("avg_pool", [2, 5, 13, 13], "float32", 3, first(**SAME), flavour="extreme"),
+    "mean slabs": Case("avg_pool", [131, 257], "float16", 3, SAME),
+    "mean channels": Case("avg_pool", [2, 7, 7, 8], "float32", 3, last(**SAME), flavour="extreme"),
+    "mean photo": Case("avg_pool", [1, 30, 50, 3], "uint8", 2, last()),
+    "mean masked": Case("avg_pool", [35, 37], "float64", 2, {"ceil_mode": True}, masked=True),
+    "global planes": Case("avg_pool", [3, 50, 7, 7], "float16", "global", first()),
+    "global teams": Case("max_pool", [2, 3, 20, 24], "int8", "global", first(return_indices=True)),
+    "global in parts": Case("sum_pool", [200, 150], "float32", "global"),
+    "adaptive": Case("adaptive_avg_pool", [2, 10, 11, 4], "float32", 3, last()),
+    "lp": Case("lp_pool", [9, 12], "float32", 2, {"p": 2.5}),
+    "mode sorted": Case("mode_pool", [9, 12], "int64", 2, flavour="ties"),
+    "mode local": Case("mode_pool", [20, 27], "uint8", 9, flavour="ties"),
+    "mode global": Case("mode_pool", [40, 80], "int32", 40, flavour="ties"),
+    "im2col columns": Case("im2col", [2, 3, 8, 16], "float16", 3, first(padding=1)),
+    "im2col odd": Case("im2col", [2, 3, 7, 7], "float32", 3, first(padding=1)),
+    "im2col rows": Case("im2col", [2, 6, 7, 8], "int8", 3, last(**STEM, bias=True)),
+    "col2im": Case("col2im", [2, 3, 8, 9], "float32", 3, first(padding=1, overlap="mean")),
+    "col2im loops": Case("col2im", [1, 9, 9, 4], "int16", 6, last()),
+    "unpool": Case("max_unpool", [2, 3, 8, 12], "float32", 2, first(return_indices=True)),
+    "unpool odd": Case(
+        "max_unpool", [2, 7, 9, 3], "uint8", 3, last(**STEM, return_indices="image")
+    ),
+    "duplicates": Duplicates((2, 3, 5, 6), (2, 3, 7, 4), "float16", "NCHW"),
+    "duplicates in place": Duplicates((2, 5, 6, 3), (2, 4, 4, 3), "float64", "NHWC"),
+    "max gradient rows": Gradient("max", (2, 3, 9, 32), "float16", 3, first(**STEM)),
+    "max gradient channels": Gradient("max", (2, 7, 9, 8), "float32", 3, last(**STEM)),
+    "mean gradient planes": Gradient("avg", (2, 3, 7, 7), "float32", 3, first(**SAME)),
+    "lp gradient": Gradient("lp", (2, 3, 7, 9), "float32", 2, first(ceil_mode=True)),
+    "global gradient": Gradient("avg", (2, 9, 7, 7), "float16", "global", first()),
+    "adaptive gradient": Gradient("adaptive_max", (2, 10, 7, 8), "float32", 3, last()),
+}

@@ -1,0 +1,129 @@
+"""Every GPU kernel: on each device, in groups of any size, as PTX, and under Oclgrind."""
+
+import contextlib
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import poolwright as pw
+from poolwright.devices import accelerator, tuner
+from poolwright.functional.apply import calls
+from poolwright.kernels import registry
+from poolwright.runtime import llvm
+from poolwright.runtime.targets import ptx_target
+from tests.gpu.kernels import CALLS, Gradient
+from tests.support.arrays import values
+
+
+@contextlib.contextmanager
+def stages_changed(change):
+    """Plans that are made meanwhile launch `change(stage)`, and are then forgotten."""
+    with (
+        mock.patch.object(tuner, "saved_stages", lambda _, p: [*map(change, p.stages)]),
+        mock.patch.dict("poolwright.functional.apply._plans", clear=True),
+    ):
+        yield
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_matches_the_oracle(gpu, name):
+    CALLS[name].check(gpu)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_variant_for_unaligned_arrays_and_the_smallest_groups(gpu, name):
+    with stages_changed(lambda stage: stage.variant(min(stage.choices), False)):
+        CALLS[name].check(gpu)
+
+
+@pytest.mark.parametrize("name", ["mean planes", "global in parts", "mode global", "duplicates"])
+def test_work_beyond_the_limit_of_one_launch(gpu, name):
+    with stages_changed(lambda stage: stage), mock.patch.object(accelerator, "MOST_GROUPS", 1):
+        CALLS[name].check(gpu)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_random_gradients(device, seed):
+    if device == "cpu":
+        pytest.skip("it is the oracle")
+    draw = random.Random(seed).choice
+    layout = draw(["NCHW", "NHWC", "NCW", "NWC", "NCDHW", "HW"])
+    op = draw(["max", "max", "min", "avg", "avg", "sum", "lp", "adaptive_avg", "adaptive_max"])
+    sizes = {"N": [1, 3], "C": [1, 3, 8, 16], "D": [7, 8], "H": [7, 8, 13], "W": [7, 16, 20, 520]}
+    shape = tuple(draw(sizes[letter]) for letter in layout)
+
+    def each(*choices):
+        return [draw(choices) for letter in layout if letter in "DHW"]
+
+    options = {"layout": layout}
+    if not op.startswith("adaptive"):
+        options |= {"stride": each(1, 1, 2, 2, 3, 9), "dilation": each(1, 1, 1, 2)}
+        options |= {"padding": each(0, 0, 1, 1, (0, 2), 5), "ceil_mode": draw([False, True])}
+    if op == "avg":
+        options["count_include_pad"] = draw([False, True])
+    dtype = draw(["float16", "bfloat16", "float32", "float64"])
+    Gradient(op, shape, dtype, each(1, 2, 2, 3, 3, 4), options).check(device)
+
+
+@pytest.fixture(scope="module")
+def problems():
+    """What the calls ask of the kernels."""
+    found, select = {}, registry.select
+
+    def selecting(problem, target):
+        found[problem] = None
+        return select(problem, target)
+
+    calls.clear()
+    with stages_changed(None), mock.patch.object(registry, "select", selecting):
+        for call in CALLS.values():
+            call.check("cpu")
+    return list(found)
+
+
+@pytest.mark.parametrize("architecture", ["sm_50", "sm_90"])
+def test_every_kernel_becomes_ptx_that_calls_nothing(problems, architecture, tmp_path):
+    target, reached = ptx_target(architecture), set()
+    for problem in problems:
+        program = registry.select(problem, target)
+        reached.add((type(problem).__name__, program.name))
+        for stage in program.stages:
+            ptx = llvm.assembly(stage.code.text(), target)
+            assert ".entry kernel_main" in ptx
+            assert not re.search(r"\bcall\b|\.extern|\.local", ptx), program.name
+    tables = {kind: registry.table(kind, gpu=True) for kind in registry.TABLES}
+    assert reached == {(kind, k.name) for kind, table in tables.items() for k in table.kernels}
+
+
+def test_a_device_without_float64_takes_float32_and_refuses_float64(opencl, rng):
+    device = pw.Pool("max", 2).configure(pw.TensorSpec((4,), "int8"), device=opencl)._device
+    with (
+        stages_changed(lambda stage: stage),
+        mock.patch.object(device, "target", replace(device.target, float64=False)),
+    ):
+        x = values(rng, (300, 200), "float32")
+        plan = pw.Pool("avg", "global").configure(pw.TensorSpec(x.shape, x.dtype), device=opencl)
+        assert "double" not in plan.assembly()
+        np.testing.assert_allclose(plan.run(x), [[x.mean(dtype=float)]], atol=1e-5 * abs(x).mean())
+        with pytest.raises(pw.DeviceError, match=r"float64.*use float32"):
+            pw.avg_pool(x.astype("float64"), 2, device=opencl)
+
+
+@pytest.mark.skipif(
+    not shutil.which("oclgrind") and not os.environ.get("POOLWRIGHT_REQUIRE_OCLGRIND"),
+    reason="no oclgrind",
+)
+def test_oclgrind_finds_no_race_or_stray_access_on_a_small_device(tmp_path):
+    script = "from tests.gpu.kernels import CALLS\nfor c in CALLS.values(): c.check('opencl')"
+    limits = ["--max-wgsize", "64", "--local-mem-size", "16384"]
+    checks = ["--data-races", "--check-api", "--log", log := tmp_path / "log"]
+    subprocess.run(["oclgrind", *limits, *checks, sys.executable, "-c", script], check=True)
+    assert log.read_text() == ""
