@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
 
-from poolwright.cli import bench, explain, info, pool, pyramid
+from poolwright.cli import bench, explain, info, pool, pyramid, tune
 from poolwright.cli.errors import REPORTED, one_line, report
 
-_COMMANDS = (pool, pyramid, info, explain, bench)
+_COMMANDS = (pool, pyramid, info, explain, bench, tune)
 _EXTRA = ("PIL", "dask", "distributed", "imagecodecs", "tifffile", "tqdm", "zarr")
 _USAGE_STATUS, _INTERRUPTED_STATUS = 2, 130
 

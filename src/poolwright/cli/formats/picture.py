@@ -1,5 +1,6 @@
 """PNG and JPEG. Pillow handles their metadata, but only imagecodecs keeps 16-bit colour."""
 
+import io
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -61,7 +62,8 @@ def write(image: Image, path: Path, engine: Engine) -> None:
     is_png = path.suffix.lower() == ".png"
     if not is_png or (image.palette is not None and image.palette.dtype != np.uint8):
         image = image.in_colour()
-    image = _as_picture(image, "PNG" if is_png else "JPEG")
+    kind = "PNG" if is_png else "JPEG"
+    image = _as_picture(image, kind)
     data = np.ascontiguousarray(computed(image.data, path, engine))
     if image.colour == "miniswhite":
         data = ~data
@@ -74,7 +76,11 @@ def write(image: Image, path: Path, engine: Engine) -> None:
     if image.palette is not None:
         picture.putpalette(image.palette.tobytes(), "RGBA"[: image.palette.shape[1]])
     quality = {} if is_png else {"quality": 95, "subsampling": 0}
-    picture.save(path, None, icc_profile=image.icc_profile, exif=image.exif or b"", **quality)
+    encoded = (
+        io.BytesIO()
+    )  # given a file, Pillow takes a write that a full disk cut short for whole
+    picture.save(encoded, kind, icc_profile=image.icc_profile, exif=image.exif or b"", **quality)
+    path.write_bytes(encoded.getbuffer())
 
 
 def _as_picture(image: Image, kind: str) -> Image:

@@ -10,6 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.array.chunk import getitem
+from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 from dask.utils import parse_bytes
@@ -41,7 +42,8 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
         cut_axis(window, chunks, each_window=axis in long_axes)
         for axis, (window, chunks) in enumerate(zip(resolved.windows, x.chunks, strict=True))
     ]
-    graph = _Graph(x, f"{function.__name__}-{dask.base.tokenize(x, kernel, options)}")
+    token = tokenize(x, function.__name__, kernel, options, long_axes)
+    graph = _Graph(x, function.__name__, token)
     for place in np.ndindex(*map(len, cuts)):
         block = [along[index] for along, index in zip(cuts, place, strict=True)]
         if long_axes:
@@ -51,11 +53,13 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
 
     chunks = tuple(tuple(cut.count for cut in along) for along in cuts)
     tasks = HighLevelGraph.from_collections(graph.name, graph.tasks, dependencies=[x])
-    meta = x._meta.astype(resolved.reduction.result)
+    plain = x._meta.data if masked else x._meta
+    meta = plain.astype(resolved.reduction.result)
+    meta = np.ma.MaskedArray(meta) if masked else meta
     result = da.Array(tasks, graph.name, chunks, meta=meta)
     if resolved.reduction.index is None:
         return result
-    index_meta = (x._meta.data if masked else x._meta).astype(resolved.reduction.index)
+    index_meta = plain.astype(resolved.reduction.index)
     return (
         result.map_blocks(operator.getitem, 0, meta=meta),
         result.map_blocks(operator.getitem, 1, meta=index_meta),
@@ -83,13 +87,14 @@ def _long_axes(call: Call, x: Any) -> list[int]:
 
 
 class _Graph:
-    def __init__(self, x: Any, name: str) -> None:
-        self.x, self.name = x, name
+    def __init__(self, x: Any, function_name: str, token: str) -> None:
+        self.x, self.token, self.name = x, token, f"{function_name}-{token}"
         self.edges = [[0, *itertools.accumulate(chunks)] for chunks in x.chunks]
         self.tasks: dict[Any, Task] = {}
 
     def add(self, step: str, place: Sequence[int], function: Any, *arguments: Any) -> TaskRef:
-        key = (step + self.name, *place)
+        # Dask joins the names of tasks that it fuses, so no step's name may end in another's.
+        key = (f"{step}-{self.token}" if step else self.name, *place)
         self.tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 
@@ -104,7 +109,7 @@ class _Graph:
         if all(part == slice(None) for part in region):
             return chunk
         # A task of its own, so that only the halo is kept in memory or sent to another worker.
-        return self.add("halo-", [len(self.tasks)], getitem, chunk, region)
+        return self.add("pool_halo", [len(self.tasks)], getitem, chunk, region)
 
     def add_tree(
         self, place: Sequence[int], call: Call, block: Sequence[Cut], long_axes: list[int]
@@ -114,12 +119,16 @@ class _Graph:
             for axis, cut in enumerate(block)
         ]
         level = [
-            self.add("part-", [len(self.tasks)], tree.reduce_part, call, part, self.pieces(part))
+            self.add(
+                "pool_part", [len(self.tasks)], tree.reduce_part, call, part, self.pieces(part)
+            )
             for part in itertools.product(*along)
         ]
         while len(level) > 1:
             level = [
-                self.add("merge-", [len(self.tasks)], tree.merge, call, *level[at : at + _FAN_IN])
+                self.add(
+                    "pool_merge", [len(self.tasks)], tree.merge, call, *level[at : at + _FAN_IN]
+                )
                 for at in range(0, len(level), _FAN_IN)
             ]
         self.add("", place, tree.finish, call, tuple(block), level[0])

@@ -62,6 +62,8 @@ def reduce_part(call: Call, block: Sequence[Cut], pieces: list[Any]) -> Part:
         value = pooled(call.sliding_function, cells, dtype="float64", **power)
     elif is_float(reduction.source):
         value = pooled(call.sliding_function, cells, dtype="float64")
+    elif _wraps(reduction):
+        value = pooled(sum_pool, cells)
     elif cells.itemsize == 8:
         high, low = pooled(sum_pool, cells >> 32), pooled(sum_pool, cells & 0xFFFFFFFF)
         value = (high.astype(object) << 32) + low.astype(object)
@@ -69,6 +71,12 @@ def reduce_part(call: Call, block: Sequence[Cut], pieces: list[Any]) -> Part:
         most = math.prod(w.most_cells for w in call.resolved.windows) << 8 * cells.itemsize
         value = pooled(sum_pool, cells).astype(np.int64 if most < 2**60 else object)
     return Part(count, value, index, masked)
+
+
+def _wraps(reduction: Reduction) -> bool:
+    """Whether this is a sum of 64-bit integers in their own type, which wraps as NumPy's does."""
+    source = native(reduction.source)
+    return reduction.op == "sum" and source == reduction.result and source.name.endswith("int64")
 
 
 def _unmasked(values: Any) -> Any:
@@ -117,11 +125,12 @@ def finish(call: Call, block: Sequence[Cut], part: Part) -> Any:
     with thread_limit(1), np.errstate(all="ignore"):
         values = _values(reduction, part)
     lacking = part.count < reduction.min_count
+    emptied = (part.count == 0) & (reduction.empty is not None)
+    for where, fill in ((lacking, reduction.nodata), (emptied, reduction.empty)):
+        if fill is not None:
+            values = np.where(where, np.array(fill, values.dtype), values)
     if part.masked:
-        values = np.ma.MaskedArray(values, lacking)
-    elif reduction.nodata is not None:
-        fill = reduction.nodata if reduction.empty is None else reduction.empty
-        values = np.where(lacking, np.array(fill, values.dtype), values)
+        values = np.ma.MaskedArray(values, lacking & ~emptied)
     if reduction.index is None:
         return values
     indices = _indices(call, block, np.maximum(part.index, 0))
@@ -135,6 +144,8 @@ def _values(reduction: Reduction, part: Part) -> Any:
     if reduction.op in ("max", "min", "mode"):
         value = value.most_frequent() if isinstance(value, Tally) else value
         return max_pool(value, each, quant=quant, out_quant=out_quant) if quant else value
+    if _wraps(reduction):
+        return value
     if reduction.op == "lp":
         value = value / out_quant.scale + out_quant.zero_point if out_quant else value
     elif is_float(reduction.source):
@@ -171,7 +182,8 @@ def _rounded_quotient(total: Any, divisor: Any, reduction: Reduction) -> Any:
 
 def _indices(call: Call, block: Sequence[Cut], flat: Any) -> Any:
     """From flat positions in x to the kind of index that was asked for."""
-    places = np.unravel_index(flat, call.shape)
+    # NumPy 2.4 unravels a large array wrongly if its last axis has length 1.
+    places = [along.reshape(flat.shape) for along in np.unravel_index(flat.ravel(), call.shape)]
     if call.resolved.index_kind != "window":
         return sum(map(np.multiply, places, call.resolved.index_weights))
     starts = np.ix_(*[[cut.start + start for start, _ in cut.bounds] for cut in block])

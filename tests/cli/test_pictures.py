@@ -1,0 +1,160 @@
+"""PNG and JPEG as cameras and editors save them."""
+
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageCms, ImageOps
+
+from poolwright import reference
+
+RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
+
+
+def pixels(path):
+    return imagecodecs.png_decode(Path(path).read_bytes())
+
+
+def halved(x):
+    return reference.avg_pool(x, 2, ceil_mode=True, layout="HWC"[: x.ndim])
+
+
+@pytest.mark.parametrize("shape", [(7, 9), (7, 9, 3)])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_png_keeps_its_depth_and_its_edges(command, rng, shape, dtype):
+    x = rng.integers(0, np.iinfo(dtype).max, shape, dtype)
+    Path("in.png").write_bytes(imagecodecs.png_encode(x))
+    command("pool in.png out.png --kernel 2")
+    np.testing.assert_array_equal(pixels("out.png"), halved(x), strict=True)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+def test_orientation_is_applied(command, rng, orientation, suffix):
+    exif = Image.Exif()
+    exif[274], exif[271] = orientation, "camera"
+    stored = Image.fromarray(rng.integers(0, 256, (7, 9, 3), "uint8"))
+    stored.save(f"in.{suffix}", exif=exif)
+    command(f"pool in.{suffix} out.png --kernel 2")
+    with Image.open(f"in.{suffix}") as source, Image.open("out.png") as result:
+        np.testing.assert_array_equal(result, halved(np.asarray(ImageOps.exif_transpose(source))))
+        assert dict(result.getexif()) == ({} if suffix == "tif" else {271: "camera"})
+
+
+def paletted(path, **options):
+    picture = Image.fromarray(np.uint8([[0, 2, 1, 1], [0, 2, 1, 0]]))
+    picture.putpalette([*RED, *GREEN, *BLUE])
+    picture.save(path, **options)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_a_palette_is_expanded_except_for_mode(command, suffix, either_way):
+    paletted(f"in.{suffix}")
+    command(f"pool in.{suffix} mean.png --kernel 2")
+    assert pixels("mean.png").tolist() == [[[128, 0, 128], [64, 191, 0]]]
+    command(f"pool in.{suffix} mode.{suffix} --kernel 2 --op mode")
+    with Image.open(f"mode.{suffix}") as result:
+        assert (result.mode, np.asarray(result).tolist()) == ("P", [[0, 1]])
+        assert np.asarray(result.convert("RGB")).tolist() == [[list(RED), list(GREEN)]]
+
+
+def test_a_transparent_palette_entry(command):
+    paletted("in.png", transparency=0)
+    command("pool in.png mean.png --kernel 2")
+    assert pixels("mean.png").tolist() == [[[*BLUE, 128], [*GREEN, 191]]]
+    command("pool in.png mode.png --kernel 2 --op mode")
+    assert pixels("mode.png").tolist() == [[[*RED, 0], [*GREEN, 255]]]
+
+
+def test_the_mode_of_colours_is_one_of_them(command, either_way):
+    Image.fromarray(np.uint8([[RED, GREEN], [BLUE, GREEN]])).save("in.png")
+    command("pool in.png out.png --kernel 2 --op mode")
+    assert pixels("out.png").tolist() == [[list(GREEN)]]
+
+
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [
+        ("avg", [[175, 75, 25, 85], [9, 9, 9, 0]]),
+        ("max", [[200, 150, 100, 255], [9, 9, 9, 0]]),
+        ("min", [[100, 50, 0, 0], [9, 9, 9, 0]]),
+    ],
+)
+def test_transparent_pixels_lend_no_colour(command, op, expected, either_way):
+    x = np.full((2, 4, 4), (9, 9, 9, 0), "uint8")
+    x[:, :2] = [[(200, 50, 0, 255), (0, 0, 0, 0)], [(100, 150, 100, 85), (255, 255, 255, 0)]]
+    Image.fromarray(x).save("in.png")
+    command(f"pool in.png out.png --kernel 2 --op {op}")
+    assert pixels("out.png").tolist() == [expected]
+
+
+def test_alpha_weighting_rounds_exactly(command, rng):
+    x = rng.integers(0, 8, (30, 30, 2), "uint16") + np.uint16([65000, 1])
+    tifffile.imwrite("in.tif", x, photometric="minisblack", extrasamples=["unassalpha"])
+    command("pool in.tif out.png --kernel 3")
+    grey, alpha = x.astype(int).transpose(2, 0, 1)
+    total, weight = reference.sum_pool(grey * alpha, 3), reference.sum_pool(alpha, 3)
+    assert (2 * (total % weight) == weight).any()
+    np.testing.assert_array_equal(pixels("out.png")[..., 0], (2 * total + weight) // (2 * weight))
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
+def test_the_colour_profile_is_kept(command, suffix):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.new("RGB", (9, 7), (200, 100, 50)).save("in.png", icc_profile=profile)
+    command(f"pool in.png out.{suffix} --kernel 2")
+    with Image.open(f"out.{suffix}") as result:
+        assert result.info["icc_profile"] == profile
+        np.testing.assert_allclose(result, np.full((4, 5, 3), (200, 100, 50)), atol=1)
+
+
+def test_a_deep_png_keeps_its_profile(command):
+    tifffile.imwrite("in.tif", np.ones((7, 9, 3), "uint16"), photometric="rgb", iccprofile=b"icc")
+    command("pool in.tif out.png --kernel 2")
+    with Image.open("out.png") as result:
+        assert result.info["icc_profile"] == b"icc"
+
+
+def test_a_cmyk_jpeg_is_not_taken_for_rgba(command):
+    Image.new("CMYK", (9, 7), (0, 255, 255, 0)).save("in.jpg")
+    command("pool in.jpg out.png --kernel 2")
+    np.testing.assert_allclose(pixels("out.png"), np.full((4, 5, 3), RED), atol=2)
+
+
+def test_a_folder_with_awkward_names(command, rng):
+    x = rng.integers(0, 256, (7, 9, 3), "uint8")
+    folder, names = Path("mes photos"), ["Été à Noël.PNG", "IMG 1.TIFF", "b.JPG"]
+    folder.mkdir()
+    for name in names:
+        Image.fromarray(x).save(folder / name)
+    (folder / "notes.txt").write_text("skipped")
+    (folder / "._b.JPG").write_text("skipped")
+    command("pool --kernel 2", folder, "petites é")
+    assert sorted(path.name for path in Path("petites é").iterdir()) == sorted(names)
+    np.testing.assert_array_equal(pixels("petites é/Été à Noël.PNG"), halved(x))
+    command("pool --kernel 2 --format npy", folder, "arrays")
+    np.testing.assert_array_equal(np.load("arrays/IMG 1.npy"), halved(x))
+
+
+def test_one_bad_file_does_not_stop_a_folder(command):
+    Path("in").mkdir()
+    Path("in/a.png").write_text("no picture")
+    Image.new("L", (9, 7)).save("in/b.png")
+    assert "a.png" in command.fails("pool in out --kernel 2")
+    assert [path.name for path in Path("out").iterdir()] == ["b.png"]
+
+
+@pytest.mark.parametrize(
+    ("line", "mend"),
+    [("out.jpg", "transparency"), ("out.png --op sum", "--dtype uint16")],
+)
+def test_what_a_picture_cannot_hold_is_refused(command, line, mend):
+    Image.new("RGBA", (4, 2)).save("in.png")
+    assert mend in command.fails(f"pool in.png {line} --kernel 2")
+
+
+def test_an_animation_is_refused(command):
+    Image.new("L", (4, 4)).save("in.png", save_all=True, append_images=[Image.new("L", (4, 4), 9)])
+    assert "animated" in command.fails("pool in.png out.png --kernel 2")
