@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.support.probes import kernels_selected
+from tests.support.probes import forget_plans, kernels_selected
 
 SECONDS_PER_CASE = 60
 
@@ -19,10 +19,14 @@ class Outcome:
 
 
 class Worker:
-    """A child whose kernels are for `device`, and for the x86 level `isa` unless that is empty."""
+    """A child whose kernels are for `device`, and for the x86 level `isa` unless that is empty.
 
-    def __init__(self, device, isa, cache):
-        self.arguments = device, isa, cache
+    It calls `prepare` first.
+    """
+
+    def __init__(self, device, prepare=None):
+        self.arguments = device, prepare
+        self.isa = ""
         self.process = None
 
     def run(self, case):
@@ -32,9 +36,10 @@ class Worker:
             self.process = context.Process(target=_serve, args=(theirs, *self.arguments))
             self.process.start()
             theirs.close()
-        self.pipe.send(case)
+        self.pipe.send((case, self.isa))
         try:
-            if self.pipe.poll(SECONDS_PER_CASE):
+            # In short waits, so that time for which the whole run is suspended hardly counts.
+            if any(self.pipe.poll(1) for _ in range(SECONDS_PER_CASE)):
                 return self.pipe.recv()
             failure = f"no answer in {SECONDS_PER_CASE} s"
         except EOFError:
@@ -51,10 +56,15 @@ class Worker:
             self.process = None
 
 
-def _serve(pipe, device, isa, cache):
-    os.environ.update(POOLWRIGHT_ISA=isa, POOLWRIGHT_CACHE_DIR=cache)
+def _serve(pipe, device, prepare):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
+    if prepare:
+        prepare()
     while True:
-        case, failure = pipe.recv(), None
+        (case, isa), failure = pipe.recv(), None
+        if isa != os.environ.get("POOLWRIGHT_ISA", ""):
+            os.environ["POOLWRIGHT_ISA"] = isa
+            forget_plans()
         with kernels_selected() as kernels:
             try:
                 case.check(device)

@@ -21,9 +21,9 @@ CALLS = {
 
 def spread(x, axis):
     """A copy of x whose last cell along `axis` is more than 2^32 cells from its first."""
-    strides = list(x.strides)
+    strides = list(x.copy().strides)
     strides[axis] = (2**32 // (x.shape[axis] - 1) + x.size) * x.itemsize
-    room = sparse_zeros(strides[axis] * x.shape[axis])
+    room = sparse_zeros(strides[axis] * x.shape[axis] + x.nbytes)
     copy = np.ndarray(x.shape, x.dtype, room, 0, strides)
     copy[...] = x
     return copy

@@ -74,6 +74,12 @@ def test_integer_means_do_not_overflow(device, dtype, cells):
         assert pw.avg_pool(np.full(cells, limit, dtype), "global", device=device) == limit
 
 
+def test_a_sum_of_64_bit_integers_wraps_as_numpys_does(device):
+    x = np.array([2**62, 2**62, 2**62, 5], "int64")
+    assert pw.sum_pool(x, 4, device=device).item() == x.sum() == 5 - 2**62
+    assert pw.sum_pool(x, 4, dtype="int32", device=device).item() == 2**31 - 1
+
+
 def test_a_byte_sum_past_32_bits():
     x = np.full((4200, 4200), 255, "uint8")
     assert pw.sum_pool(x, "global").item() == 255 * x.size > 2**32

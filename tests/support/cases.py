@@ -9,7 +9,7 @@ import numpy as np
 
 import poolwright as pw
 from poolwright import reference
-from tests.support import arrays
+from tests.support import arrays, gradients
 from tests.support.compare import assert_same, check_call
 from tests.support.memory import Guarded
 from tests.support.probes import launches_repeated
@@ -20,6 +20,7 @@ class Case:
     """`poolwright.<name>(x, window, **options)`, where x is random and has `shape`.
 
     For col2im and max_unpool, `shape` is that of the result, and the input is made to fit.
+    The name "gradient" stands for the gradient of the pooling that the option "op" names.
     """
 
     name: str
@@ -84,6 +85,11 @@ class Case:
     def check(self, device=None):
         """Judges the call, then repeats it on other threads into guarded memory."""
         args, options = self.arguments()
+        if self.name == "gradient":
+            with threads(self.threads), launches_repeated(self.side):
+                return gradients.check(
+                    np.random.default_rng(self.seed), *args, device=device, **options
+                )
         function, before = getattr(pw, self.name), np.ma.getdata(args[0]).tobytes()
         with threads(1), launches_repeated(self.side):
             result = check_call(
@@ -93,6 +99,7 @@ class Case:
             with threads(self.threads), guarded_outputs(result, self.side) as out:
                 function(*args, out=out, device=device, **options)
         assert np.ma.getdata(args[0]).tobytes() == before, "the input was changed"
+        return None
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ POOLING = {
     "adaptive_avg_pool": 1,
     "adaptive_max_pool": 1,
 }
-OPERATIONS = POOLING | {"im2col": 2, "col2im": 2, "max_unpool": 1}
+OPERATIONS = POOLING | {"im2col": 2, "col2im": 2, "max_unpool": 1, "gradient": 2}
 LAYOUTS = ["NCHW", "NHWC"] * 3 + ["HW", "HWC", "CHW", "W", "NCW", "NWC", "DHW", "NCDHW", "NDHWC"]
 EDGES = sorted({max(1, 2**power + step) for power in range(9) for step in (-1, 0, 1)})
 MOST_TAPS = 100_000  # in all windows of a case, so that the reference stays quick
@@ -36,6 +36,8 @@ def family(seed, members=10, operations=OPERATIONS):
     draw = random.Random(seed)
     name = draw.choices(list(operations), list(operations.values()))[0]
     dtype = draw.choice(["float32"] * 5 + ["uint8", "int8", "float16"] * 2 + list(DTYPES))
+    if name == "gradient" and dtype not in FLOATS:
+        dtype = draw.choice(FLOATS)
     layout = _layout(draw, name)
     window, options = _window(draw, name, len(pooled_axes(layout, len(layout))))
     if set(layout) - set("DHW") or window == "global" or draw.random() < 0.5:
@@ -50,11 +52,14 @@ def family(seed, members=10, operations=OPERATIONS):
     masked = name in POOLING and "nodata" not in options and draw.random() < 0.06
     if (masked or "nodata" in options) and draw.random() < 0.4:
         options["min_count"] = draw.choice([2, 3, 5])
-    case = Case(name, [], dtype, window, options, masked=masked, **_storage(draw, dtype, layout))
+    storage, flavours = _storage(draw, dtype, layout), ("plain", *FLAVOURS)
+    if name == "gradient":
+        storage, flavours = {"order": storage.get("order")}, ("plain", "ties")
+    case = Case(name, [], dtype, window, options, masked=masked, **storage)
 
     cases = []
     for shape in itertools.islice(_shapes(draw, case, layout), members):
-        details = {"flavour": draw.choice(("plain", *FLAVOURS)), "seed": draw.randrange(1000)}
+        details = {"flavour": draw.choice(flavours), "seed": draw.randrange(1000)}
         details |= {"side": draw.choice(SIDES), "threads": draw.choice([1, 2, 3, 7])}
         cases.append(dataclasses.replace(case, shape=shape, **details))
     return cases
@@ -80,7 +85,7 @@ def _window(draw, name, rank):
     if name.startswith("adaptive"):
         return draw.choice([draw.choice([1, 2, 3, 7]), each(1, 2, 3, 5, 7, 20, None)]), {}
     style = draw.choice(["layer", "layer", "block", "small", "small", "large", "global"])
-    if style == "global" and name in POOLING:
+    if style == "global" and name in (*POOLING, "gradient"):
         return "global", {}
     if style == "layer" and rank < 4:
         kernel, stride = draw.choice([(2, 1), (2, 2), (3, 1), (3, 2), (3, 2), (5, 1), (1, 2)])
@@ -89,7 +94,7 @@ def _window(draw, name, rank):
         factors = [2, 2, 3, 4, 5, 8, 10, 16][: (8, 8, 4, 2)[rank - 1]]
         kernel = draw.choice([draw.choice(factors), each(1, *factors)])
         options = {} if name in POOLING else {"stride": kernel}
-    elif style == "large" and name in POOLING:
+    elif style == "large" and name in (*POOLING, "gradient"):
         kernel = each(1, 1, 2, 3)
         for axis, most in zip(draw.sample(range(rank), rank), (140, 20), strict=False):
             kernel[axis] = draw.randint(5, draw.choice([most, 20]) // max(1, rank - 1))
@@ -162,6 +167,11 @@ def _other_options(draw, name, dtype, layout, kernel):
         kinds = [True, "image", "tensor"] if layout else ["tensor"]
         index_dtype = draw.choice(["int64", "int32", "uint32"])
         return {"return_indices": draw.choice(kinds), "index_dtype": index_dtype}
+    if name == "gradient":
+        op = draw.choice(["max", "max", "min", "avg", "avg", "sum", "lp"])
+        if op == "sum" and dtype == "float16":  # whose result would be float32
+            op = "avg"
+        return {"op": op} | ({"count_include_pad": draw.random() < 0.5} if op == "avg" else {})
     options = {"patches": draw.choice([None, None, "rows", "columns"])}
     if name == "col2im":
         return options | {"overlap": draw.choice(["sum", "sum", "mean"])}

@@ -8,6 +8,7 @@ import itertools
 from unittest import mock
 
 from poolwright.devices import cpu
+from poolwright.functional import apply, dispatch
 from poolwright.kernels import registry
 from poolwright.kernels.indexed.problem import IndexedProblem
 from poolwright.runtime import launch, loader
@@ -17,6 +18,12 @@ from tests.support.memory import Guarded, guarded, guarded_bytes
 
 KernelMain = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
 SCRATCH_ALIGNMENT = 64
+
+
+def forget_plans():
+    """Makes the next call of any function select its kernel afresh."""
+    for cache in (apply.calls, apply._plans, dispatch._shortcuts):
+        cache.clear()
 
 
 @contextlib.contextmanager

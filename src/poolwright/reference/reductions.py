@@ -56,8 +56,10 @@ class Cells:
 
     def sum(self, dtype: Any) -> Any:
         default = self.dtype if self.quant else numbers.sum_type(self.dtype)
-        total = self._sum_over(np.array(1), self._type(dtype, default), "half_away")
-        return self._finish(total)
+        result = self._type(dtype, default)
+        if result == default and result.kind in "iu" and not self.quant:
+            return self._finish(self._taps_or(0).sum(-1, result))  # wraps, as `numpy.sum` does
+        return self._finish(self._sum_over(np.array(1), result, "half_away"))
 
     def mean(self, count_include_pad: bool, divisor: int | None, rounding: str, dtype: Any) -> Any:
         counts = self._divisor(count_include_pad, divisor)
@@ -130,9 +132,10 @@ class Cells:
         position = np.take_along_axis(self.windows.position, winner[..., None], -1)[..., 0]
         index = np.zeros_like(position)
         if position.size:
-            coordinates = np.unravel_index(position, self.shape)
+            # Flat, because NumPy 2.4 unravels a long array wrongly if its last axis has one cell.
+            coordinates = np.unravel_index(position.ravel(), self.shape)
             for axis in indexed_axes(kind, self.layout, len(self.shape)):
-                index = index * self.shape[axis] + coordinates[axis]
+                index = index * self.shape[axis] + coordinates[axis].reshape(index.shape)
         return index
 
     def _finish(self, values: Array, undefined: Any = False) -> Any:
