@@ -7,6 +7,7 @@ import pytest
 
 import poolwright as pw
 from tests.support.arrays import AWKWARD, stored, values
+from tests.support.cases import Case
 from tests.support.compare import assert_same, check
 
 CALLS = {
@@ -78,3 +79,10 @@ def test_pyramid(device, rng, dtype, options):
 def test_pyramid_keeps_partial_blocks_and_rounds_half_to_even():
     levels = pw.pyramid(np.uint8([0, 1, 1, 2, 9]))
     assert [level.tolist() for level in levels] == [[0, 2, 9], [1, 9], [5]]
+
+
+@pytest.mark.parametrize("step", [2, -3])
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_global_pooling_of_long_strided_rows(device, name, step):
+    options = {"layout": "CW"}
+    Case(name, [3, 5000], "float32", "global", options, steps=[1, step]).check(device)

@@ -190,7 +190,7 @@ def _storage(draw, dtype, layout):
     storage, rank = {}, len(layout)
     if draw.random() < 0.2:
         storage["order"] = draw.choice([list(range(rank))[::-1], draw.sample(range(rank), rank)])
-    if draw.random() < 0.15:
+    if draw.random() < 0.2:
         storage["steps"] = [draw.choice([1, 1, 1, -1, -1, 2, -3, 0]) for _ in layout]
     if draw.random() < 0.2:
         storage["gaps"] = [draw.choice([0, 1, 5]) for _ in layout]
@@ -223,12 +223,15 @@ def _shapes(draw, case, layout):
     for axis in order[-2:]:
         lengths = draw.choice(EDGES) - 1, draw.randrange(150), draw.randrange(900)
         extra[axis] = draw.choice([extra[axis], *lengths])
-    if draw.random() < 0.05:
-        extra[draw.choice(order)] = draw.randrange(20_000)
-    while any(extra) and MOST_TAPS < max(1, taps / math.prod(strides)) * math.prod(
-        map(operator.add, least, extra)
-    ):
-        extra[draw.choice([axis for axis in order if extra[axis]])] //= 2
+    # Some have one axis long enough for run-time lengths, segments and chunks, which shrinks last.
+    long = draw.choice(order) if draw.random() < 0.15 else None
+    budget = MOST_TAPS / max(1, taps / math.prod(strides))
+    if long is not None:
+        extra[long] = round(2 ** draw.uniform(10, 18))
+        budget *= 3 if case.window == "global" else 1
+    while any(extra) and math.prod(map(operator.add, least, extra)) > budget:
+        others = [axis for axis in order if extra[axis] and (axis != long or draw.random() < 0.2)]
+        extra[draw.choice(others or [long])] //= 2
     shape = list(map(operator.add, least, extra))
     if "groups" in case.options:
         channels = layout.index("C")

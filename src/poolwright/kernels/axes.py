@@ -108,7 +108,7 @@ class Axis:
     @property
     def regular(self) -> bool:
         """Whether every window has `most` taps, so that they can be unrolled."""
-        return isinstance(self.kernel, int) and not self.adaptive
+        return type(self.kernel) is int and not self.adaptive  # a `Dynamic` is an int too
 
     @property
     def leading(self) -> int:
