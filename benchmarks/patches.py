@@ -1,11 +1,15 @@
 """The `patches` suite: im2col and col2im in one to three axes, against unfold, fold and NumPy."""
 
 import math
+import random
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from poolwright.bench.cases import Case, layer
 from poolwright.bench.harness import FLOOR, Run, Suite
+from poolwright.core.dtypes import sum_dtype
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Patching(Case):
 
     @property
     def groups(self):
+        if self.name.startswith("drawn"):
+            return (f"{self.op}, drawn",)
         return (self.op, f"{self.op} {len(self.windows)}-D")
 
     @property
@@ -37,7 +43,10 @@ class Patching(Case):
 
     def traffic(self):
         image, matrix = Case.traffic(replace(self, op="im2col"))
-        return (image, matrix) if self.op == "im2col" else (matrix, image)
+        if self.op == "im2col":
+            return image, matrix
+        dtype = np.dtype(self.dtype)
+        return matrix, image // dtype.itemsize * sum_dtype(dtype).itemsize
 
     def input(self):
         if self.op == "im2col":
@@ -76,14 +85,42 @@ CASES = [
 ]
 
 
+def drawn(seed, count):
+    """Cases that nobody tuned for, whose matrices have 50 KB to 20 MB."""
+    rng = random.Random(seed)
+    while count:
+        rank = rng.choice((1, 2, 2, 2, 3))
+        kernel = rng.choice((2, 3, 3, 3, 4, 5, 7, 9, 12, 16, 25, 64)[: 7 if rank == 3 else None])
+        stride = rng.choice((1, 1, 2, kernel, rng.randint(1, kernel)))
+        dilation = rng.choice((1, 1, 1, 1, 1, 2))
+        padding = rng.choice((0, dilation * (kernel - 1) // 2))
+        size = [dilation * kernel + int(2 ** rng.uniform(2, 7 + 8 / rank**2)) for _ in range(rank)]
+        shape = rng.choice((1, 1, 3)), rng.choice((1, 3, int(2 ** rng.uniform(1, 8)))), *size
+        dtype = rng.choice(("uint8", "int16", "float16", "float32", "float32", "float64"))
+        patches = rng.choice([(None, None)] * 3 + [("rows", "columns")])
+        name = f"drawn-{'x'.join(map(str, shape))}-k{kernel}s{stride}p{padding}d{dilation}"
+        window = kernel, stride, padding
+        case = rng.choice(
+            both_ways(name, shape, dtype, *window, dilation=dilation, patches=patches)
+        )
+        if 5e4 < max(case.traffic()) < 2e7:
+            count -= 1
+            yield case
+
+
 def ours(case, threads):
     import poolwright as pw
 
     options = {**case.window, "layout": case.layout, "patches": case.patches}
+    x = case.input()
+    spec = pw.TensorSpec(x.shape, x.dtype, case.layout if case.op == "im2col" else None)
     if case.op == "im2col":
-        yield Run(partial(pw.im2col, case.input(), case.kernel, **options))
+        operator = pw.Im2Col(case.kernel, **case.window, patches=case.patches)
+        call = partial(pw.im2col, x, case.kernel, **options)
     else:
-        yield Run(partial(pw.col2im, case.input(), case.shape, case.kernel, **options))
+        operator = pw.Col2Im(case.shape, case.kernel, **options)
+        call = partial(pw.col2im, x, case.shape, case.kernel, **options)
+    yield Run(call, label=operator.configure(spec).name)
 
 
 def pytorch(case, threads):
@@ -122,5 +159,6 @@ def strided_copy(case, threads):
 def suite(options):
     racing = {"poolwright": ours, "torch": pytorch, "unfoldNd": unfold_nd, "numpy": strided_copy}
     names = {name: f"{__name__}:{function.__name__}" for name, function in racing.items()}
-    cases = [replace(case, seed=options.seed) for case in CASES]
+    cases = [*CASES, *drawn(options.seed, options.count)]
+    cases = [replace(case, seed=options.seed) for case in cases]
     return Suite("patches", cases, {**names, "floor": FLOOR})

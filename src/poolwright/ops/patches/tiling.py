@@ -158,11 +158,12 @@ def _box(extents: Sequence[int], most: int) -> tuple[int, ...]:
 def _boxes(
     axes: Sequence[int], extents: Sequence[int], box: Sequence[int]
 ) -> Iterator[dict[int, range]]:
-    cuts = [
-        [range(start, min(start + step, extent)) for start in range(0, extent, step)]
-        for extent, step in zip(extents, box, strict=True)
-    ]
-    return (dict(zip(axes, ranges, strict=True)) for ranges in itertools.product(*cuts))
+    if not axes:
+        yield {}
+        return
+    for start in range(0, extents[0], box[0]):
+        for inner in _boxes(axes[1:], extents[1:], box[1:]):
+            yield {axes[0]: range(start, min(start + box[0], extents[0])), **inner}
 
 
 def _one_step(extents: Sequence[int], steps: Sequence[int]) -> int:

@@ -64,7 +64,7 @@ def stage(nest: Nest, target: Target) -> Stage:
     inner = max(_LEAST_SIDE, nest.turns(line) - (0 if line.taps else lost))
     width = min(target.vector_bytes // itemsize, floor_power(inner))
     free = outer[-1] != across and outer[-1].axis not in (line.axis, across.axis)
-    blocks = Blocks.of(nest, target, {line.axis: ["image"]}, outer[-1] if free else None)
+    blocks = Blocks.of(nest, target, {}, outer[-1] if free else None)
 
     line_bytes = min(nest.bytes([line]), UNIT_BYTES)
     line_tile = nest.tiled(line, UNIT_BYTES // itemsize)
