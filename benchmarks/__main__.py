@@ -14,8 +14,13 @@ SUITES = {
     "arrays": "benchmarks.arrays",
     "random": "benchmarks.draws",
     "photos": "benchmarks.photos",
+    "dask": "benchmarks.chunked",
+    "command": "benchmarks.command",
     "patches": "benchmarks.patches",
     "conv": "benchmarks.convolutions",
+    "torch": "benchmarks.pytorch",
+    "torch-cuda": "benchmarks.pytorch_cuda",
+    "onnx": "benchmarks.onnx_backend",
 }
 
 

@@ -1,6 +1,9 @@
 """PyTorch tensors. This module is imported only once one has been seen."""
 
+import ctypes
 import functools
+import mmap
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -8,23 +11,31 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from poolwright.arrays import cuda_tensors
 from poolwright.arrays.adapter import Adapter, View, no_room
 from poolwright.core.dtypes import DType, as_dtype
 from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import byte_bounds
-from poolwright.devices import cpu
+from poolwright.devices import cpu, cuda
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_HUGE_BYTES = 4 << 20
 
 _unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
+# What compiled graphs allocate with: `torch.empty_strided` without its parser and dispatcher.
+_empty_on_host: Callable[..., torch.Tensor] = torch._C._dynamo.guards._empty_strided_cpu
 
 
 @functools.cache
 def torch_dtype(dtype: DType) -> torch.dtype:
     found: torch.dtype = getattr(torch, dtype.name)
     return found
+
+
+def form_of(spec: TensorSpec) -> cuda_tensors.Form:
+    return spec.shape, spec.element_strides, torch_dtype(spec.dtype)
 
 
 def wants_derivatives(tensor: torch.Tensor) -> bool:
@@ -44,6 +55,32 @@ def has_plain_memory(tensor: torch.Tensor) -> bool:
     )
 
 
+def require_storage(tensor: torch.Tensor, name: str) -> None:
+    reach = byte_bounds(tensor.shape, tensor.stride(), 1)[1] + int(tensor.storage_offset())
+    if tensor.numel() and reach * tensor.element_size() > tensor.untyped_storage().nbytes():
+        raise ValidationError(f"the storage of {name} was freed or shrunk; restore it first")
+
+
+def host_allocator(spec: TensorSpec) -> Callable[[], torch.Tensor]:
+    """A quick way to new tensors in PyTorch's own memory."""
+    allocate = functools.partial(
+        _empty_on_host, spec.shape, spec.element_strides, torch_dtype(spec.dtype)
+    )
+    nbytes = spec.nbytes
+
+    def allocate_large() -> torch.Tensor:
+        try:
+            tensor = allocate()
+        except RuntimeError as error:
+            raise no_room(spec) from error
+        if sys.platform == "linux":  # faulting in small pages can take longer than pooling
+            start = ctypes.c_void_p(tensor.data_ptr() & -mmap.PAGESIZE)
+            ctypes.pythonapi.madvise(start, ctypes.c_size_t(nbytes), mmap.MADV_HUGEPAGE)
+        return tensor
+
+    return allocate if nbytes < _HUGE_BYTES else allocate_large
+
+
 class _Memory:
     """Shows NumPy a tensor's cells. `Tensor.numpy` would forbid resizing its storage for good."""
 
@@ -60,23 +97,26 @@ class _Memory:
 
 
 class TorchAdapter(Adapter):
+    def tracks(self, array: torch.Tensor) -> bool:
+        return wants_derivatives(array) or _is_transformed(array)
+
     def view(self, array: torch.Tensor, name: str) -> View:
         if wants_derivatives(array):
             raise ValidationError(
                 f"{name} requires gradients, which this call cannot give; use poolwright.torch, "
                 f"or pass {name}.detach()"
             )
-        if not has_plain_memory(array) or not array.is_cpu:
+        if not has_plain_memory(array) or not (array.is_cpu or array.is_cuda):
             raise ValidationError(
                 f"{name} is not a plain dense tensor on the CPU or a CUDA device; convert it, "
                 "or use poolwright.torch under torch.compile and torch.func"
             )
         dtype = as_dtype(array.dtype, f"{name}.dtype")
+        require_storage(array, name)
+        if array.is_cuda:
+            return cuda_tensors.view(array.resolve_neg(), dtype)
         if not array.numel():
             return np.empty(array.shape, dtype)
-        reach = byte_bounds(array.shape, array.stride(), 1)[1] + int(array.storage_offset())
-        if reach * dtype.itemsize > array.untyped_storage().nbytes():
-            raise ValidationError(f"the storage of {name} was freed or shrunk; restore it first")
         return np.asarray(_Memory(array.resolve_neg())).view(dtype)
 
     def writeable_view(self, array: torch.Tensor) -> View:
@@ -91,13 +131,7 @@ class TorchAdapter(Adapter):
     def empty(self, spec: TensorSpec, like: torch.Tensor) -> tuple[Any, View]:
         if min(spec.strides, default=0) < 0 or not spec.has_element_strides:
             raise ValidationError(f"no tensor has the result's strides {spec.strides}; pass out=")
-        dtype = torch_dtype(spec.dtype)
-        try:
-            tensor = torch.empty_strided(
-                spec.shape, spec.element_strides, dtype=dtype, device=like.device
-            )
-        except RuntimeError as error:
-            raise no_room(spec) from error
+        tensor = cuda_tensors.empty(like, form_of(spec)) if like.is_cuda else host_allocator(spec)()
         return tensor, self.view(tensor, "the result")
 
     def signature(self, array: torch.Tensor) -> Hashable | None:
@@ -111,24 +145,21 @@ class TorchAdapter(Adapter):
     def shortcut(
         self, executable: Any, outputs: Sequence[TensorSpec], like: torch.Tensor
     ) -> Callable[[Any], Any] | None:
+        if isinstance(executable, cuda.Executable) and like.is_cuda:
+            return cuda_tensors.shortcut(executable, list(map(form_of, outputs)), like)
         if not isinstance(executable, cpu.Executable):
             return None
-        forms = [(spec.shape, spec.element_strides, torch_dtype(spec.dtype)) for spec in outputs]
-        launch, device = executable.launch_raw, like.device
-        first_shape, first_strides, first_dtype = forms[0]
+        launch, allocators = executable.launch_raw, list(map(host_allocator, outputs))
+        allocate = allocators[0]
 
-        def run_alike(tensor: torch.Tensor) -> torch.Tensor:
-            result = tensor.new_empty_strided(first_shape, first_strides)
+        def run_for_one(tensor: torch.Tensor) -> torch.Tensor:
+            result = allocate()
             launch(0, tensor.data_ptr(), result.data_ptr())
             return result
 
         def run(tensor: torch.Tensor) -> Any:
-            results, addresses = [], []
-            for shape, strides, dtype in forms:
-                result = torch.empty_strided(shape, strides, dtype=dtype, device=device)
-                results.append(result)
-                addresses.append(result.data_ptr())
-            launch(0, tensor.data_ptr(), *addresses)
-            return results[0] if len(results) == 1 else tuple(results)
+            results = tuple([allocate() for allocate in allocators])
+            launch(0, tensor.data_ptr(), *map(torch.Tensor.data_ptr, results))
+            return results
 
-        return run_alike if len(forms) == 1 and first_dtype is like.dtype else run
+        return run_for_one if len(outputs) == 1 else run

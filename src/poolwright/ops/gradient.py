@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from poolwright.core.dtypes import DType
 from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import same_strides
@@ -16,23 +15,23 @@ from poolwright.ops.operator import Job, Operator
 from poolwright.ops.pool import Pool, Resolved
 
 
-def narrowest_index(cells: Any) -> DType:
+def narrowest_index(cells: Any) -> str:
     """The type in which training keeps the spatial indices of a plane, with room for -1."""
-    return np.dtype("uint16" if cells < 2**16 else "int32" if cells < 2**31 else "int64")
+    return "uint16" if cells < 2**16 else "int32" if cells < 2**31 else "int64"
 
 
 @dataclass
 class TrainingPool(Pool):
     """A max or min whose indices have a type that is for gradients alone."""
 
-    narrow: DType | None = None
+    narrow: str | None = None
 
     def resolve(self, spec: TensorSpec, masked: bool = False) -> Resolved:
         resolved = super().resolve(spec, masked)
         if self.narrow is None:
             return resolved
         return resolved._replace(
-            reduction=dataclasses.replace(resolved.reduction, index=self.narrow)
+            reduction=dataclasses.replace(resolved.reduction, index=np.dtype(self.narrow))
         )
 
 

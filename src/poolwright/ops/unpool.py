@@ -1,5 +1,7 @@
 """The unpooling operator, and the one that goes the other way for its gradient."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -27,11 +29,18 @@ class _Checked:
         self.workspace_bytes, self.units = executable.workspace_bytes, executable.units
 
     def run(self, *arrays: Any, part: tuple[int, int] | None = None) -> None:
+        self._checked(functools.partial(self._executable.run, part=part), *arrays)
+
+    def launch_raw(self, threads: int, *addresses: int) -> None:
+        """As that of a CPU's executable."""
+        self._checked(self._executable.launch_raw, threads, *addresses)  # type: ignore[attr-defined]
+
+    def _checked(self, run: Callable[..., Any], *arguments: Any) -> None:
         flag = np.zeros(_FLAG.shape, _FLAG.dtype)
-        self._executable.run(*arrays, flag, part=part)
+        run(*arguments, flag)
         if flag[0]:
             raise ValidationError(
-                f"indices: each must be -1, or name a cell of its own plane in shape {self._shape}, "
+                f"indices: each must be -1, or name a cell of its own plane in {self._shape}, "
                 "and one does not; pass the shape, layout and index kind that pooling had"
             )
 

@@ -1,0 +1,71 @@
+"""The steps of im2col and col2im. Each is the other's gradient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolwright.core.arguments import refusal
+from poolwright.core.dtypes import as_dtype
+from poolwright.core.spec import TensorSpec, dense_spec
+from poolwright.ops.operator import Job, Specs
+from poolwright.ops.patches.col2im import Blend, Col2Im
+from poolwright.ops.patches.geometry import Patches
+from poolwright.ops.patches.im2col import Im2Col
+from poolwright.torch.step import Form, Linear, Options, Step
+
+
+def im2col(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) -> Step:
+    """`order` is that of the image's gradient."""
+    operator = Im2Col(**dict(options))
+    shape = _patches(x.shape, layout, operator).shape
+    itself = ("im2col", options, layout, order)
+    derivatives = Linear(itself, ("col2im", options, layout, order, tuple(x.shape)))
+    result = Form(shape, x.dtype, range(len(shape)))
+    return Step((result,), lambda: operator, layout, derivatives, needs_zero_point=True)
+
+
+def col2im(
+    columns: Tensor,
+    options: Options,
+    layout: str | None,
+    order: Sequence[int],
+    shape: Sequence[int],
+) -> Step:
+    """Floats keep their type, and integers add up in int64, as in `torch.sum`."""
+    if columns.is_quantized:
+        raise refusal("input.dtype", columns.dtype, "fold adds plain numbers; dequantise first")
+    dtype = columns.dtype if columns.is_floating_point() else torch.int64
+    operator = _Fold(shape, **dict(options), layout=layout, dtype=dtype)
+    expected = _patches(shape, layout, operator).shape
+    if tuple(columns.shape) != expected:
+        rule = f"the patches of an image of shape {tuple(shape)} have shape {expected}"
+        raise refusal("input.shape", tuple(columns.shape), rule)
+    itself = ("col2im", options, layout, order, shape)
+    derivatives = Linear(itself, ("im2col", options, layout, order))
+    return Step((Form(tuple(shape), dtype, order),), lambda: operator, None, derivatives)
+
+
+@dataclass
+class _Fold(Col2Im):
+    """With a result of the given type."""
+
+    dtype: Any = None
+
+    def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
+        job, dtype = super().describe(spec), as_dtype(self.dtype)
+
+        def problem(reads: Specs, writes: Specs) -> Blend:
+            usual = job.problem(reads, writes).problem
+            return Blend(replace(usual, reduction=replace(usual.reduction, result=dtype)), None)
+
+        (image,) = job.outputs
+        return Job(job.inputs, (dense_spec(image.shape, dtype, image.layout),), problem)
+
+
+def _patches(shape: Sequence[int], layout: str | None, operator: Im2Col | Col2Im) -> Patches:
+    return Patches.of(
+        shape, layout, operator.kernel, operator, operator.ceil_mode, operator.patches
+    )

@@ -1,0 +1,163 @@
+"""The steps of pooling and unpooling, for any layout, with their derivatives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolwright.arrays.tensors import torch_dtype
+from poolwright.core.dtypes import as_dtype
+from poolwright.core.geometry import resolve_adaptive, resolve_windows
+from poolwright.core.layout import pooled_axes
+from poolwright.core.spec import dense_spec
+from poolwright.ops.gradient import PoolGradient, TrainingPool, narrowest_index
+from poolwright.ops.unpool import Take, Unpool
+from poolwright.torch.step import (
+    Derivatives,
+    Form,
+    Linear,
+    Options,
+    Request,
+    Runner,
+    Step,
+    Tensors,
+    dtype_name,
+)
+
+
+def pool(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) -> Step:
+    """Indices, if the options ask for them, must be spatial."""
+    given = dict(options)
+    op, operator = given["op"], TrainingPool(**given)
+    if op.startswith("adaptive"):
+        windows = resolve_adaptive(x.shape, layout, operator.kernel)
+    else:
+        placing = operator.stride, operator.padding, operator.dilation, operator.ceil_mode
+        windows = resolve_windows(x.shape, layout, operator.kernel, *placing)
+    shape = tuple([window.count for window in windows])
+    dtype = x.dtype if operator.dtype is None else torch_dtype(as_dtype(operator.dtype))
+    results = [Form(shape, dtype, order)]
+    itself = ("pool", options, layout, order)
+    adjoint = ("pool_gradient", options, layout, order, tuple(x.shape), dtype_name(x.dtype))
+    derivatives: Derivatives | None = Linear(itself, adjoint)
+    recording = None
+    if op == "lp":
+        derivatives = _Norm(given, layout, order, adjoint)
+    elif operator.return_indices:
+        index = torch_dtype(as_dtype(operator.narrow or operator.index_dtype))
+        results.append(Form(shape, index, order))
+        derivatives = Linear(("take", layout, "spatial", order, adjoint), adjoint)
+    elif op.endswith(("max", "min")):
+        cells = 1
+        for axis in pooled_axes(layout, x.ndim):
+            cells *= x.shape[axis]
+        given |= {"return_indices": True, "narrow": narrowest_index(cells)}
+        derivatives, recording = None, ("pool", tuple(given.items()), layout, order)
+    averages = op.endswith("avg")
+    return Step(tuple(results), lambda: operator, layout, derivatives, recording, None, averages)
+
+
+def pool_gradient(gradient: Tensor, *arguments: Any) -> Step:
+    *saved, options, layout, order, shape, dtype = arguments
+    operator, shape = TrainingPool(**dict(options)), tuple(shape)
+    itself = ("pool_gradient", options, layout, order, shape, dtype)
+    derivatives = None
+    if operator.op != "lp":
+        take = ("take", layout, "spatial", order, itself)
+        derivatives = Linear(itself, take if saved else ("pool", options, layout, order))
+
+    def bound() -> PoolGradient:
+        return PoolGradient(operator, dense_spec(shape, as_dtype(dtype), layout, None, order))
+
+    result = Form(shape, getattr(torch, dtype), order)
+    return Step((result,), bound, layout, derivatives, order=order)
+
+
+def take(
+    x: Tensor,
+    indices: Tensor,
+    layout: str | None,
+    kind: str,
+    order: Sequence[int],
+    adjoint: Request | None,
+) -> Step:
+    """Without an `adjoint`, the layout is channels-first and the indices are spatial."""
+    itself = ("take", layout, kind, order, adjoint)
+    derivatives = Linear(itself, adjoint) if adjoint else _AnyTake(itself, (), tuple(x.shape))
+    return Step(
+        (Form(tuple(indices.shape), x.dtype, order),), lambda: Take(kind), layout, derivatives
+    )
+
+
+def unpool(
+    values: Tensor,
+    indices: Tensor,
+    shape: Sequence[int],
+    layout: str | None,
+    kind: str,
+    order: Sequence[int],
+    distinct: bool,
+) -> Step:
+    """Unless the indices are known to be `distinct`, each duplicate gets a gradient."""
+    itself = ("unpool", shape, layout, kind, order, distinct)
+    derivatives = Linear(itself, ("take", layout, kind, order, itself if distinct else None))
+    result = Form(tuple(shape), values.dtype, order)
+    return Step((result,), lambda: Unpool(shape, index_kind=kind), layout, derivatives)
+
+
+@dataclass(frozen=True)
+class _AnyTake(Linear):
+    """Indices that lie in no known windows. Only second derivatives of unpooling come here."""
+
+    shape: tuple[int, ...]
+
+    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
+        first = pooled_axes(self.forward[1], gradient.ndim)[0]
+        indices, values = saved[0].flatten(first).long(), gradient.flatten(first)
+        zeros = gradient.new_zeros(self.shape).flatten(first)
+        total = zeros.scatter_add(-1, indices.clamp(min=0), values.where(indices >= 0, 0))
+        return total.view(self.shape)
+
+
+@dataclass(frozen=True)
+class _Norm(Derivatives):
+    """Lp has a kernel for its gradient. Whatever must be differentiated again is composed."""
+
+    options: dict[str, Any]
+    layout: str | None
+    order: Sequence[int]
+    adjoint: Request
+
+    def saved(self, inputs: Tensors, results: Tensors) -> Tensors:
+        return inputs + results
+
+    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
+        if not torch.is_grad_enabled() and torch.autograd.forward_ad._current_level < 0:
+            return run(self.adjoint, gradient, *saved)[0]
+        x, norm = saved
+        name, _, *rest = self.adjoint
+        shares = gradient * self._power(norm, -1)
+        return run((name, self._linear(norm), *rest), shares)[0] * self._power(x, 1)
+
+    def tangent(self, run: Runner, tangent: Tensor, *saved: Tensor) -> Tensor:
+        x, norm = saved
+        request = ("pool", self._linear(norm), self.layout, self.order)
+        return run(request, tangent * self._power(x, 1))[0] * self._power(norm, -1)
+
+    def _power(self, x: Tensor, sign: int) -> Tensor:
+        """|x| to the power of p - 1, or its inverse, with the sign of x; 0 at 0."""
+        exponent = sign * (self.options.get("p", 2) - 1)
+        if exponent == 1:
+            return x
+        return x.sign() * x.where(x != 0, 1).abs().pow(exponent)
+
+    def _linear(self, norm: Tensor) -> Options:
+        """The sum or mean under the root."""
+        mean = self.options.get("mean", False)
+        dropped = ("p", "mean") if mean else ("p", "mean", "count_include_pad")
+        kept = {name: value for name, value in self.options.items() if name not in dropped}
+        return tuple(
+            (kept | {"op": "avg" if mean else "sum", "dtype": dtype_name(norm.dtype)}).items()
+        )

@@ -1,0 +1,87 @@
+"""One kernel call as PyTorch sees it: the forms of its results, and its derivatives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from poolwright.core.strides import dense_strides
+from poolwright.ops.operator import Operator
+
+# A name from `steps.BUILDERS` and its arguments: numbers, strings, None, and sequences of them.
+Request: TypeAlias = Sequence[Any]
+# The arguments of an operator, as pairs of a name and a value.
+Options: TypeAlias = Sequence[Sequence[Any]]
+Tensors: TypeAlias = tuple[Tensor, ...]
+Runner: TypeAlias = Callable[..., Tensors]
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+class Form(NamedTuple):
+    """A dense tensor whose axes lie in `order`, outermost first. Its sizes may be symbolic."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    order: Sequence[int]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return dense_strides(self.shape, 1, self.order)
+
+    def empty(self, like: Tensor) -> Tensor:
+        return like.new_empty_strided(self.shape, self.strides, dtype=self.dtype)
+
+
+class Derivatives:
+    """Of a step's first result by its first input. `run(request, *tensors)` is differentiable."""
+
+    def saved(self, inputs: Tensors, results: Tensors) -> Tensors:
+        raise NotImplementedError
+
+    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def tangent(self, run: Runner, tangent: Tensor, *saved: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Linear(Derivatives):
+    """`forward` is linear in its first input, and `adjoint` is its transpose.
+
+    Both take the step's other inputs and other results, which are indices.
+    """
+
+    forward: Request
+    adjoint: Request
+
+    def saved(self, inputs: Tensors, results: Tensors) -> Tensors:
+        return inputs[1:] + results[1:]
+
+    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
+        return run(self.adjoint, gradient, *saved)[0]
+
+    def tangent(self, run: Runner, tangent: Tensor, *saved: Tensor) -> Tensor:
+        return run(self.forward, tangent, *saved)[0]
+
+
+@dataclass(frozen=True)
+class Step:
+    """`operator` is called only once sizes are known. `layout` is that of the first input.
+
+    If a step has a `recording` request, that is run in its place when derivatives are wanted; it
+    gives the same results, and then more. With an `order`, inputs are first made dense in it.
+    """
+
+    results: tuple[Form, ...]
+    operator: Callable[[], Operator]
+    layout: str | None
+    derivatives: Derivatives | None
+    recording: Request | None = None
+    order: Sequence[int] | None = None
+    needs_zero_point: bool = False
