@@ -1,5 +1,6 @@
 """PyOpenCL arrays: work goes on the array's queue, and memory comes from its allocator."""
 
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import pyopencl.array
@@ -24,8 +25,27 @@ class OpenClAdapter(Adapter):
     def empty(self, spec: TensorSpec, like: Any) -> tuple[Any, View]:
         if spec.size and spec.byte_bounds != (0, spec.nbytes):
             raise ValidationError(f"PyOpenCL cannot allocate the strides {spec.strides}; pass out=")
-        with opencl.reported(f"allocating {spec.nbytes} bytes"):
-            array = pyopencl.array.Array(
-                like.queue, spec.shape, spec.dtype, allocator=like.allocator, strides=spec.strides
-            )
+        array = _empty(spec, like)
         return array, self.view(array, "the result")
+
+    def signature(self, array: Any) -> Hashable | None:
+        if array.queue is None:
+            return None
+        return array.shape, array.strides, array.dtype, array.queue.device
+
+    def shortcut(
+        self, executable: Any, outputs: Sequence[TensorSpec], like: Any
+    ) -> Callable[[Any], Any] | None:
+        def run(array: Any) -> Any:
+            results = [_empty(spec, array) for spec in outputs]
+            executable.run(*[self.view(each, "x") for each in (array, *results)])
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return run
+
+
+def _empty(spec: TensorSpec, like: Any) -> Any:
+    with opencl.reported("allocating the result"):
+        return pyopencl.array.Array(
+            like.queue, spec.shape, spec.dtype, allocator=like.allocator, strides=spec.strides
+        )

@@ -53,6 +53,12 @@ class PtxPrinter(LlvmPrinter):
         sign = "u" if op != "add" and not pointer.type.is_signed else ""
         return self.assign(f"atomicrmw {sign}{op} {arguments} monotonic")
 
+    def instruction(self, name: str, a: Value, b: Value) -> str:
+        """An instruction that LLVM cannot be trusted to select, on integers of 16 or 32 bits."""
+        register = "h" if a.type.bits == 16 else "r"
+        text = f'"{name} $0, $1, $2;", "={register},{register},{register}"'
+        return self.assign(f"call {spell(a.type)} asm {text}({typed(a)}, {typed(b)}) memory(none)")
+
     # A cell is always aligned to its own size; LLVM would otherwise move single bytes.
     def load(self, pointer: Pointer, lanes: int, alignment: int) -> str:
         return super().load(pointer, lanes, max(alignment, pointer.type.size))

@@ -152,6 +152,7 @@ def device_count() -> int:
         return 0
 
 
+@functools.lru_cache(maxsize=64)
 def name_of(device: Any) -> str:
     """What `device=` calls a PyOpenCL device, or the one that it is a part of."""
     while device not in _devices():
@@ -205,7 +206,8 @@ def _devices() -> list[Any]:
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 found += platform.get_devices()
-    return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
+    # A driver that is registered twice lists its devices twice.
+    return sorted(dict.fromkeys(found), key=lambda device: not device.type & cl.device_type.GPU)
 
 
 def _source(code: Code) -> str:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from poolwright.codegen.gpu import GpuKernel
+from poolwright.codegen.idioms import divided
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import BOOL, Type
 from poolwright.codegen.values import (
@@ -110,7 +111,7 @@ def _best(problem: Arranged) -> list[int]:
     pooled = [i for i, axis in enumerate(problem.axes[:-1]) if not axis.carried]
     for i in pooled[-2:][:1]:
         w = problem.axes[i].window
-        wanted = max(w.kernel // w.stride + 1 if w.span > w.stride else 1, 4 // run)
+        wanted = max(w.kernel // w.stride + 1 if w.span > w.stride else 1, 8 // run)
         for number in range(2, min(wanted, w.count) + 1):
             if _fits(problem, [*strides[:i], number, *strides[i + 1 :]]):
                 strides[i] = number
@@ -145,7 +146,7 @@ class _Tile:
         self.first_cells = [tile * stretch.cells for tile, stretch in pairs]
         self.first_windows = [tile * stretch.holders.step for tile, stretch in pairs]
         self.pieces = pieces(d.stretches[-1].holders.cells, d.window_run)
-        self.load = functools.cache(self._load)
+        self.load, self.scale = functools.cache(self._load), functools.cache(self._scale)
 
     def gather(self) -> None:
         *outer, inner = self.d.stretches
@@ -214,13 +215,16 @@ class _Tile:
         return select(outside < 0, self.k.constant(0, loaded.type, loaded.lanes), loaded)
 
     def _scales(self, row: Sequence[int], windows: Sequence[int]) -> Operand:
-        shares, axes, firsts = self.shares, self.d.axes, self.first_windows
+        outer = math.prod(itertools.starmap(self.scale, enumerate(row))) * self.shares.scale(1)
+        inner = [self.scale(len(row), window) for window in windows]
+        if not any(isinstance(scale, Value) for scale in inner) and len(set(inner)) == 1:
+            return outer * inner[0]
+        return concatenate([self.k.value(outer * scale, self.shares.type) for scale in inner])
 
-        def divisor(number: int, window: int) -> Int:
-            return maximum(shares.divisor(axes[number], firsts[number] + window), 1)
-
-        outer = math.prod(itertools.starmap(divisor, enumerate(row)))
-        inner = [divisor(len(row), window) for window in windows]
-        if all(isinstance(count, int) and count == inner[0] for count in inner):
-            return shares.scale(outer * inner[0])
-        return concatenate([self.k.value(shares.scale(outer * n), shares.type) for n in inner])
+    def _scale(self, number: int, window: int) -> Operand:
+        """One axis's factor of what a window's gradient is multiplied by."""
+        count = self.shares.divisor(self.d.axes[number], self.first_windows[number] + window)
+        if isinstance(count, int):
+            return 1 / max(count, 1)
+        one = self.k.constant(1, self.shares.type)
+        return divided(one, maximum(count, 1).to(one.type))

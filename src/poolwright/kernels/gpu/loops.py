@@ -18,10 +18,10 @@ from poolwright.kernels.axes import Arranged, Axis
 from poolwright.kernels.folds import chains_are_long, fold
 from poolwright.kernels.gpu import describe
 from poolwright.kernels.gpu.frame import THREADS, stage, unravel
+from poolwright.kernels.gpu.reducers import reducer_for
 from poolwright.kernels.gpu.team import LARGEST_GROUP, Team
 from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import GpuStage, Program
-from poolwright.kernels.reducers import make_reducer
 from poolwright.kernels.reducers.base import Bounds, Reducer, State
 from poolwright.kernels.reducers.floats import PowerSum
 from poolwright.kernels.taps import blank, slot_of
@@ -85,7 +85,7 @@ def plan(problem: Arranged, target: Target) -> Program:
     passes = [*(share.most for share in shares), -(-parts // joiners.size)]
     bounds = problem.bounds(axes, chains_are_long(passes, more=24))
     d = Loops(problem.reduction, bounds, axes, shares, team, lanes, run)
-    reducer = make_reducer(d.reduction, bounds, target)
+    reducer = reducer_for(d.reduction, bounds, target)
 
     def staged(d: Loops, joins: bool, results: int) -> GpuStage:
         choices = d.team.choices(target, lanes * reducer.state_bytes)
@@ -142,7 +142,7 @@ def _shares(
 
 
 def emit(k: GpuKernel, d: Loops) -> None:
-    reducer = make_reducer(d.reduction, d.bounds, k.target)
+    reducer = reducer_for(d.reduction, d.bounds, k.target)
     width = max(d.lanes, d.run)
     source = Input(reducer, lambda *buffer: k.wide(k.source(*buffer), width))
     (part, *windows), spare = d.team.result(k, [d.parts, *d.counts], k.group)
@@ -184,7 +184,7 @@ def emit(k: GpuKernel, d: Loops) -> None:
 
 
 def emit_join(k: GpuKernel, d: Loops) -> None:
-    reducer = make_reducer(d.reduction, d.bounds, k.target)
+    reducer = reducer_for(d.reduction, d.bounds, k.target)
     windows, spare = d.team.result(k, d.counts, k.group)
     windows[-1] *= d.lanes
     output, passes = _output(k, d, reducer), d.parts // d.team.size

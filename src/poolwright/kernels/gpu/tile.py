@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.lanes import vector_of
-from poolwright.codegen.types import F16, Type
+from poolwright.codegen.types import Type
 from poolwright.codegen.values import Int, Pointer, assemble, concatenate
 from poolwright.kernels.access import Input, Output, Place, Slot, steps
 from poolwright.kernels.axes import Axis
 from poolwright.kernels.folds import sliding
 from poolwright.kernels.gpu.footprint import Footprint, pieces
+from poolwright.kernels.gpu.reducers import reducer_for, works_on_pairs
 from poolwright.kernels.problem import Reduction
-from poolwright.kernels.reducers import make_reducer
 from poolwright.kernels.reducers.base import Bounds, Factor, State
 from poolwright.kernels.taps import blank, clamping_is_exact
 
@@ -47,7 +47,7 @@ class Tile:
         starts: tuple[Int, Int] = (0, 0),
     ) -> None:
         self.k, self.tiling, self.coordinates = k, tiling, coordinates
-        self.reducer = reducer = make_reducer(tiling.reduction, tiling.bounds, k.target)
+        self.reducer = reducer = reducer_for(tiling.reduction, tiling.bounds, k.target)
         self.source = Input(reducer, lambda *b: k.wide(sources(*b), tiling.source_run))
         self.output = Output(reducer, lambda *b: k.wide(results(*b), tiling.result_run))
         self.origin, self.slot = Place(0 - starts[0]), Slot(0 - starts[1])
@@ -134,7 +134,7 @@ class Tile:
         parts = range(len(reducer.identity))
         vectors = [range(first, first + lanes) for first in range(0, footprint.windows, lanes)]
         # Pairs of halves share an instruction, which gains more than sharing cells does.
-        if footprint.kernel <= footprint.stride or (reducer.identity[0][0] == F16 and lanes > 1):
+        if footprint.kernel <= footprint.stride or (works_on_pairs(reducer) and lanes > 1):
             taps = (zip(*map(footprint.taps, windows), strict=True) for windows in vectors)
             return [reducer.reduce([s for cells in tap for s in picked(cells)]) for tap in taps]
         slid = self._slide(footprint, {cell: picked([cell]) for cell in footprint.cells})

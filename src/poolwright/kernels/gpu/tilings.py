@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import F16
 from poolwright.kernels.axes import Arranged
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.gpu import describe
 from poolwright.kernels.gpu.footprint import Footprint, pieces
+from poolwright.kernels.gpu.reducers import works_on_pairs
 from poolwright.kernels.gpu.tile import Tiling
 from poolwright.kernels.reducers.base import Reducer
 from poolwright.kernels.reducers.floats import PowerSum
@@ -56,7 +56,8 @@ def _effort(reducer: Reducer) -> float:
     """About how many instructions and registers a cell costs."""
     if isinstance(reducer.core, PowerSum):
         return 50
-    words = sum(0.5 if type == F16 else max(1, type.size / 4) for type, _ in reducer.identity)
+    words = sum(max(1, type.size / 4) for type, _ in reducer.identity)
+    words -= works_on_pairs(reducer) / 2
     return words * (1 if reducer.separable else 6)
 
 
