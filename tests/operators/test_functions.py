@@ -25,11 +25,11 @@ def x(rng):
 def test_every_keyword_reaches_the_operator_under_its_own_name(function, monkeypatch, x):
     seen = {}
 
-    def record(operator, arrays, layout, quant, out, device, options):
+    def record(operator, x, layout, quant, out, device, options):
         seen.update(vars(operator), layout=layout, quant=quant, out=out, device=device)
         raise pw.ValidationError
 
-    monkeypatch.setattr(dispatch, "planned", record)
+    monkeypatch.setattr(dispatch, "apply", record)
     keywords = {name: name for name in list(inspect.signature(function).parameters)[2:]}
     with pytest.raises(pw.ValidationError):
         function(x, "kernel", **keywords)

@@ -8,7 +8,7 @@ import itertools
 from unittest import mock
 
 from poolwright.devices import cpu
-from poolwright.functional import apply, dispatch
+from poolwright.functional import apply
 from poolwright.kernels import registry
 from poolwright.kernels.indexed.problem import IndexedProblem
 from poolwright.runtime import launch, loader
@@ -22,7 +22,7 @@ SCRATCH_ALIGNMENT = 64
 
 def forget_plans():
     """Makes the next call of any function select its kernel afresh."""
-    for cache in (apply.calls, apply._plans, dispatch._shortcuts):
+    for cache in (apply.calls, apply._plans, apply._shortcuts):
         cache.clear()
 
 

@@ -16,6 +16,10 @@ View: TypeAlias = "np.ndarray[Any, Any] | DeviceArray"
 
 
 class Adapter:
+    def tracks(self, array: Any) -> bool:
+        """Whether the array's framework wants derivatives of what is done to it."""
+        return False
+
     def view(self, array: Any, name: str) -> View:
         """The cells of `array`, to be read. `name` is the argument that it came in."""
         try:

@@ -1,7 +1,8 @@
 """Running an operator on arrays: the specs come from the arrays, and the plan from a cache."""
 
+import importlib
 import pickle
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ MOST_CACHED = 256
 calls = CallCache()
 
 _plans: dict[Hashable, tuple[Plan, bool]] = {}
+_shortcuts: dict[Hashable, Callable[[Any], Any]] = {}
 
 
 def apply(
@@ -39,19 +41,12 @@ def apply(
     `layout` and `quant` describe the first array. `options` are what the function passed to
     `calls.call` after `x` and `out`, if it did: the same call then never comes here again.
     """
-    return planned(operator, arrays, layout, quant, out, device, options)[0]
-
-
-def planned(
-    operator: Operator,
-    arrays: tuple[Any, ...],
-    layout: str | None,
-    quant: Quant | None,
-    out: Any,
-    device: str | None,
-    options: tuple[Any, ...] | None,
-) -> tuple[Any, Plan]:
-    """What `apply` returns, and the plan that it used."""
+    x = arrays[0]
+    if options is not None and (shortcut := shortcut_for(x, out, options)):
+        return shortcut(x)
+    if adapter_for(x).tracks(x):
+        differentiable = importlib.import_module("poolwright.torch.operators")
+        return differentiable.apply(operator, arrays, layout, quant, out, device)
     names = operator.input_names
     views = [adapter_for(a).view(a, name) for a, name in zip(arrays, names, strict=False)]
     device = _device_for(views[0], device)
@@ -72,12 +67,30 @@ def planned(
         if arguments is not None:
             remember(_plans, key, (plan, as_inferred))
 
-    result = plan.execute(views, arrays[0], out)
+    result = plan.execute(views, x, out)
     # The strides of an unusual `out=` must not pass on to the results of calls without it.
-    repeatable = as_inferred and type(arrays[0]) is np.ndarray
-    if options is not None and repeatable and (executable := plan.native_executable):
-        calls.remember(executable, options)
-    return result, plan
+    if options is not None and as_inferred:
+        _remember_call(plan, x, out, options)
+    return result
+
+
+def shortcut_for(x: Any, out: Any, options: tuple[Any, ...]) -> Callable[[Any], Any] | None:
+    """What `calls` is to NumPy's arrays, for other kinds: the quick way to repeat a call."""
+    return _shortcuts.get(_call_key(x, out, options))
+
+
+def _call_key(x: Any, out: Any, options: tuple[Any, ...]) -> Hashable | None:
+    signature = adapter_for(x).signature(x) if out is None else None
+    arguments = None if signature is None else typed_key(options)
+    return None if arguments is None else (signature, arguments)
+
+
+def _remember_call(plan: Plan, x: Any, out: Any, options: tuple[Any, ...]) -> None:
+    if type(x) is np.ndarray:
+        if executable := plan.native_executable:
+            calls.remember(executable, options)
+    elif (key := _call_key(x, out, options)) and (shortcut := plan.shortcut(x)):
+        remember(_shortcuts, key, shortcut)
 
 
 def typed_key(*arguments: Any) -> bytes | None:

@@ -1,14 +1,14 @@
 """Where a pooling call goes when the native cache does not know it."""
 
 import importlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from poolwright.arrays import adapter_for, is_instance
+from poolwright.arrays import is_instance
 from poolwright.core.errors import ValidationError
-from poolwright.functional.apply import apply, planned, remember, typed_key
+from poolwright.functional.apply import apply, shortcut_for
 from poolwright.ops import binding
 from poolwright.ops.pool import Pool
 
@@ -19,16 +19,11 @@ _CONTAINERS = (
     ("dask.array", "Array", "poolwright.interop.dask"),
 )
 
-_shortcuts: dict[Hashable, Callable[[Any], Any]] = {}
-
 
 def dispatch(function: Callable[..., Any], call: tuple[Any, ...]) -> Any:
     """Runs `call`: x, out, the operation, the kernel, then `function`'s other keywords in order."""
     x, out, kernel = call[0], call[1], call[3]
-    adapter = adapter_for(x)
-    signature = adapter.signature(x) if out is None else None
-    arguments = None if signature is None else typed_key(call[2:])
-    if shortcut := _shortcuts.get((signature, arguments)):
+    if shortcut := shortcut_for(x, out, call[2:]):
         return shortcut(x)
 
     keywords = [name for name in function.__kwdefaults__ or () if name != "out"]
@@ -41,11 +36,7 @@ def dispatch(function: Callable[..., Any], call: tuple[Any, ...]) -> Any:
     layout, quant, device = options["layout"], options["quant"], options["device"]
     if is_instance(x, "numpy.ma", "MaskedArray"):
         return _pool_masked(operator, x, out, layout=layout, quant=quant, device=device)
-
-    result, plan = planned(operator, (x,), layout, quant, out, device, call[2:])
-    if arguments is not None and (shortcut := plan.shortcut(x)):
-        remember(_shortcuts, (signature, arguments), shortcut)
-    return result
+    return apply(operator, x, layout=layout, quant=quant, out=out, device=device, options=call[2:])
 
 
 def masked_out_cells(out: Any) -> "np.ndarray[Any, Any]":
