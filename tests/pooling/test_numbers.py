@@ -182,3 +182,9 @@ def test_quantised_results_saturate_or_come_out_real(device):
         -9,
         242,
     ]
+
+
+@pytest.mark.parametrize(("dtype", "p"), [("float32", 7), ("float64", 0.5)])
+def test_an_lp_of_subnormals_rounds_once(device, rng, dtype, p):
+    x = (rng.integers(1, 200, (40, 9)) * np.finfo(dtype).smallest_subnormal).astype(dtype)
+    check("lp_pool", x, (1, 9), p=p, device=device)

@@ -98,6 +98,8 @@ def col2im(
     if not divisor.all():
         raise ValidationError("a cell that no window covers has no mean")
     if weights is None and not numbers.is_float(source):
+        if overlap == "sum":
+            return scatter(cols.astype(result))  # wraps, as `numpy.sum` does
         return numbers.from_quotient(scatter(cols.astype(object)), divisor, result)
     with np.errstate(all="ignore"):
         quotient = scatter(cols.astype(np.longdouble) * weight) / divisor

@@ -126,7 +126,9 @@ class PowerSum(FloatReducer):
             logarithm = log2_ratio(total, total.k.constant(1, self.type, total.lanes))
             # In thirds, since the whole root may be out of range where the result is not.
             third = exp2(logarithm * min(1 / (3 * self.reduction.p), 2.0**100))
-            result = result * third * third * third
+            root = third * third * third  # but if it is not, a subnormal result rounds only once
+            in_range = (root > 2.0**-100) & (root < 2.0**100)
+            result = select(in_range, result * root, result * third * third * third)
         if self.reduction.mean and self.bounds.has_empty:
             divisor = result.k.value(
                 self.divisor(result.k, tally, self.type), self.type, result.lanes
