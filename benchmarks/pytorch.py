@@ -1,7 +1,7 @@
 """The `torch` suite: `poolwright.torch` against `torch.nn`, as a model's author would call them.
 
 A case's name starts with what is timed: forward, training (forward and backward), random-forward,
-random-training, or model. Both sides use PyTorch's allocator with its default settings.
+random-training, or model. On both sides glibc keeps freed memory, so no page faults are timed.
 """
 
 import random
@@ -21,7 +21,7 @@ MORE_LAYERS = [
     *layer("segnet-unpool", "unpool", (2, 64, 90, 120), "float32", 2),
 ]
 CONTENDERS = {OURS: f"{__name__}:ours", "torch": f"{__name__}:theirs"}
-DEFAULT_MALLOC = {"MALLOC_MMAP_MAX_": None, "MALLOC_TRIM_THRESHOLD_": None}
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 GPU_PASSES = 10
 
 
@@ -194,4 +194,4 @@ def suite(options):
         for case in cases
         if pytorch_has(case, training)
     ]
-    return Suite("torch", [*jobs, *models(1), *models(8)], CONTENDERS, DEFAULT_MALLOC)
+    return Suite("torch", [*jobs, *models(1), *models(8)], CONTENDERS, KEEP_MEMORY)

@@ -1,9 +1,6 @@
 """PyTorch tensors. This module is imported only once one has been seen."""
 
-import ctypes
 import functools
-import mmap
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -11,7 +8,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from poolwright.arrays import cuda_tensors
+from poolwright.arrays import cuda_tensors, storages
 from poolwright.arrays.adapter import Adapter, View, no_room
 from poolwright.core.dtypes import DType, as_dtype
 from poolwright.core.errors import ValidationError
@@ -20,7 +17,7 @@ from poolwright.core.strides import byte_bounds
 from poolwright.devices import cpu, cuda
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_HUGE_BYTES = 4 << 20
+_LARGE_BYTES = 1 << 20
 
 _unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
@@ -62,23 +59,19 @@ def require_storage(tensor: torch.Tensor, name: str) -> None:
 
 
 def host_allocator(spec: TensorSpec) -> Callable[[], torch.Tensor]:
-    """A quick way to new tensors in PyTorch's own memory."""
-    allocate = functools.partial(
-        _empty_on_host, spec.shape, spec.element_strides, torch_dtype(spec.dtype)
-    )
-    nbytes = spec.nbytes
+    """A quick way to new dense tensors."""
+    shape, strides, dtype = form_of(spec)
+    if (nbytes := spec.nbytes) < _LARGE_BYTES:
+        return functools.partial(_empty_on_host, shape, strides, dtype)
 
     def allocate_large() -> torch.Tensor:
         try:
-            tensor = allocate()
+            storage = storages.take(nbytes)
         except RuntimeError as error:
             raise no_room(spec) from error
-        if sys.platform == "linux":  # faulting in small pages can take longer than pooling
-            start = ctypes.c_void_p(tensor.data_ptr() & -mmap.PAGESIZE)
-            ctypes.pythonapi.madvise(start, ctypes.c_size_t(nbytes), mmap.MADV_HUGEPAGE)
-        return tensor
+        return _empty_on_host((0,), (1,), dtype).set_(storage, 0, shape, strides)
 
-    return allocate if nbytes < _HUGE_BYTES else allocate_large
+    return allocate_large
 
 
 class _Memory:

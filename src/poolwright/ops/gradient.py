@@ -1,6 +1,7 @@
 """The operators behind automatic differentiation of pooling."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import same_strides
 from poolwright.kernels.gradients.problem import GradientProblem
+from poolwright.kernels.problem import PoolProblem, Reduction
 from poolwright.ops.operator import Job, Operator
 from poolwright.ops.pool import Pool, Resolved
 
@@ -58,8 +60,40 @@ class PoolGradient(Operator):
             expected.append(result)
             reduction = dataclasses.replace(reduction, index=saved[0].dtype)
         _require_alike((spec, *saved), expected)
+        if (mirror := _mirrored(problem)) is not None:
+            return Job((spec,), (self.source,), lambda *_: mirror)
         gradient = GradientProblem(dataclasses.replace(problem, reduction=reduction))
         return Job((spec, *saved), (self.source,), lambda *_: gradient)
+
+
+def _mirrored(forward: PoolProblem) -> PoolProblem | None:
+    """At stride 1 and with one divisor, the gradient of a sum or mean is such a pooling itself."""
+    reduction, windows = forward.reduction, forward.windows
+    divisor = reduction.divisor
+    if reduction.op not in ("sum", "avg") or any(
+        w.adaptive or w.stride > 1 or max(w.before, w.overhang) >= w.span for w in windows
+    ):
+        return None
+    if reduction.op == "avg" and divisor is None:
+        if not reduction.count_include_pad and any(w.before or w.overhang for w in windows):
+            return None
+        if any(w.overhang > w.after for w in windows):
+            return None
+        divisor = math.prod([w.kernel for w in windows])
+    if divisor is not None and divisor >= 2**31:
+        return None
+    mirrored = tuple(
+        dataclasses.replace(
+            w,
+            size=w.count,
+            count=w.size,
+            before=w.span - 1 - w.before,
+            after=w.span - 1 - w.overhang,
+        )
+        for w in windows
+    )
+    sums = Reduction(reduction.op, reduction.result, reduction.source, divisor=divisor)
+    return PoolProblem(mirrored, forward.result_strides, forward.source_strides, sums)
 
 
 def _require_alike(given: Sequence[TensorSpec], expected: Sequence[TensorSpec]) -> None:

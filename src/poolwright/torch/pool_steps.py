@@ -86,8 +86,9 @@ def take(
     """Without an `adjoint`, the layout is channels-first and the indices are spatial."""
     itself = ("take", layout, kind, order, adjoint)
     derivatives = Linear(itself, adjoint) if adjoint else _AnyTake(itself, (), tuple(x.shape))
+    operator = Take(kind if layout else "tensor")  # without a layout, all kinds are the same
     return Step(
-        (Form(tuple(indices.shape), x.dtype, order),), lambda: Take(kind), layout, derivatives
+        (Form(tuple(indices.shape), x.dtype, order),), lambda: operator, layout, derivatives
     )
 
 

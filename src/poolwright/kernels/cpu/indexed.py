@@ -14,7 +14,7 @@ from poolwright.codegen.types import F32, F64, I32, I64, U64, storage
 from poolwright.codegen.values import Int, Pointer, Value, minimum
 from poolwright.kernels.cpu.frame import code, overlapping, units
 from poolwright.kernels.dynamic import Dynamic, parameters
-from poolwright.kernels.indexed.planes import Axis, Plane, Spot, dynamic, merged
+from poolwright.kernels.indexed.planes import Axis, Found, Plane, Spot, dynamic, merged
 from poolwright.kernels.indexed.problem import IndexedAxis, IndexedProblem
 from poolwright.kernels.program import Program, Stage
 from poolwright.kernels.registry import Kernel, Table
@@ -40,6 +40,10 @@ class Planes:
     blocks: Int
     dense: bool
     ahead: Int  # steps along the first pooled axis
+
+    @property
+    def has_channels(self) -> bool:
+        return type(self.block) is not int
 
 
 def program(problem: IndexedProblem, target: Target) -> Program:
@@ -119,20 +123,33 @@ def _put(k: CpuKernel, planes: Planes, start: Spot, channels: Axis) -> None:
             _zero(k, first, [(stop - done, leading.full), *rest])
         zeroed.set(stop)
 
-    for at in _spots(k, start, [*plane.axes, channels]):
-        index = plane.read_index(indices + at.indices)
-        found = plane.find(k, index, at)
-        usable = k.variable((found.leading < zeroed.get()) & found.exact)
-        with k.when(~usable.get()):
-            usable.set(plane.holds(found))
-            with k.when(usable.get()):
+    def write(found: Found, at: Spot) -> None:
+        cell, value = full + found.offset, plane.cell(values + at.values)
+        cell.store(_sum(plane, cell.load(), value) if planes.op == "add" else value)
+
+    *outer, inner = [*plane.axes, channels] if planes.has_channels else plane.axes
+    for line in _spots(k, start, outer):
+        step = k.variable(0)
+        with k.forever():
+            with k.forever():  # the usual case has a loop to itself, with no branch to take
+                k.leave_unless(step.get() < inner.count)
+                at = line.along(inner, step.get())
+                found = plane.find(k, plane.read_index(indices + at.indices), at)
+                k.leave_unless(found.leading < zeroed.get())
+                k.leave_unless(found.exact)
+                write(found, at)
+                step.set(step.get() + 1)
+            k.leave_unless(step.get() < inner.count)
+            at = line.along(inner, step.get())
+            index = plane.read_index(indices + at.indices)
+            found = plane.find(k, index, at)
+            with k.when(plane.holds(found)):
                 zero_up_to(minimum(found.leading.to(I64) + planes.ahead, leading.size))
+                write(found, at)
             if planes.op == "put":
-                with k.when(~usable.get() & index.differs(-1)):
+                with k.when(~plane.holds(found) & index.differs(-1)):
                     k.buffer(3, I32).store(k.constant(1, I32))
-        with k.when(usable.get()):
-            cell, value = full + found.offset, plane.cell(values + at.values)
-            cell.store(_sum(plane, cell.load(), value) if planes.op == "add" else value)
+            step.set(step.get() + 1)
     zero_up_to(leading.size)
 
 

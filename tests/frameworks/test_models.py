@@ -1,0 +1,184 @@
+"""Layers, `convert`, and the rest of PyTorch: compiling, autocast, meta tensors and workers."""
+
+import copy
+import logging
+import pickle
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+
+import poolwright as pw
+
+torch = pytest.importorskip("torch")
+
+import poolwright.torch as ours  # noqa: E402
+from tests.frameworks.calls import KINDS, cells, channels_last, draw  # noqa: E402
+
+nn, theirs = torch.nn, torch.nn.functional
+assert_close = torch.testing.assert_close
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return nn.Sequential(
+        nn.Conv2d(3, 4, 3),
+        nn.MaxPool2d(3, 2, 1),
+        nn.Sequential(nn.AvgPool2d(3, 1, 1), nn.LPPool2d(2, 2, 1)),
+        nn.AdaptiveAvgPool2d(3),
+        nn.Unfold(2),
+    ).double()
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    yield
+    torch.compiler.reset()
+
+
+def outcome(function, x):
+    """The result, and the gradient of the input."""
+    x = x.detach().requires_grad_()
+    y = function(x)
+    y = y[0] if isinstance(y, tuple) else y
+    return y, *torch.autograd.grad(y.square().sum(), x)
+
+
+@pytest.mark.parametrize("name", [name for name in ours.__all__ if hasattr(nn, name)])
+def test_each_layer_is_pytorchs(name):
+    rank = int(name[-2]) if name[-2].isdigit() else 2
+    inputs, arguments = [cells(2, 4, *[7] * rank)], (3, 2, 1)
+    if name.startswith(("Adaptive", "LP")):
+        arguments = (3,) if name.startswith("Adaptive") else (2, 3, 2, True)
+    elif name.startswith("MaxUnpool"):
+        inputs = getattr(nn, f"MaxPool{rank}d")(*arguments, return_indices=True)(*inputs)
+    elif name == "Fold":
+        inputs, arguments = [nn.Unfold(*arguments)(*inputs)], ((7, 7), *arguments)
+    layer, wanted = getattr(ours, name)(*arguments), getattr(nn, name)(*arguments)
+    assert isinstance(layer, type(wanted))
+    assert_close(layer(*inputs), wanted(*inputs))
+
+
+def test_convert_swaps_logs_and_is_undone(model, caplog):
+    class Special(nn.MaxPool1d):
+        pass
+
+    x, calls = cells(2, 3, 14, 14), []
+    wanted, state = outcome(model, x), copy.deepcopy(model.state_dict())
+    kinds = [type(layer) for layer in model.modules()]
+    with caplog.at_level(logging.INFO, "poolwright.torch"):
+        assert ours.convert(model) is model
+    assert [text.partition(":")[0] for text in caplog.messages] == ["1", "2.0", "2.1", "3", "4"]
+    assert type(model[2][0]) is ours.AvgPool2d
+    assert type(ours.convert(Special(2))) is Special
+    assert_close(model.state_dict(), state)
+    assert_close(outcome(pickle.loads(pickle.dumps(model)), x), wanted)
+    model[1].register_forward_hook(lambda *_: calls.append(1))
+    assert [type(layer) for layer in ours.revert(model).modules()] == kinds
+    assert_close(outcome(model, x), wanted)
+    assert calls == [1]
+
+
+def test_revert_leaves_a_model_alone_if_pytorch_lacks_one_of_its_layers():
+    model = nn.Sequential(ours.MaxPool2d(2), ours.AvgPool2d(2, dilation=2))
+    with pytest.raises(pw.ValidationError, match="dilated"):
+        ours.revert(model)
+    assert type(model[0]) is ours.MaxPool2d
+
+
+def test_a_model_compiles_with_inductor(place, model):
+    x = channels_last(cells(2, 3, 14, 14)).to(place)
+    wanted = outcome(model.to(place), x)
+    assert_close(outcome(torch.compile(ours.convert(model), fullgraph=True), x), wanted)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_function_compiles(place, kind):
+    call = draw(kind, 0)
+    function, x = getattr(ours, call.name), call.x.to(place)
+    arguments = [a.to(place) if torch.is_tensor(a) else a for a in call.arguments]
+    compiled = torch.compile(
+        lambda x: function(x, *arguments, **call.options), fullgraph=True, backend="aot_eager"
+    )
+    assert_close(outcome(compiled, x), outcome(partial(call, theirs), x))
+
+
+def test_dynamic_sizes_compile_once(model):
+    converted = ours.convert(copy.deepcopy(model))
+    compiled = torch.compile(converted, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for x in (cells(2, 3, 14, 18), cells(5, 3, 20, 24)):
+            assert_close(outcome(compiled, x), outcome(model, x))
+
+
+def test_our_own_functions_run_in_a_compiled_one():
+    def function(x):
+        return pw.max_pool(x.sin(), 2, layout="NCHW") + 1
+
+    x, compiled = cells(2, 3, 6, 6), torch.compile(function, backend="aot_eager")
+    assert_close(compiled(x), theirs.max_pool2d(x.sin(), 2) + 1)
+    assert_close(outcome(compiled, x), outcome(function, x))
+
+
+@pytest.mark.parametrize(
+    "capture",
+    [
+        lambda model, x: torch.export.export(model, (x,)).module(),
+        lambda model, x: torch.fx.symbolic_trace(model),
+        lambda model, x: torch.jit.trace(model, x),
+        lambda model, x: partial(torch.utils.checkpoint.checkpoint, model, use_reentrant=False),
+    ],
+    ids=["export", "fx", "trace", "checkpoint"],
+)
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_captured_model_runs_on_new_input(model, capture):
+    x = cells(2, 3, 14, 14, seed=1)
+    wanted = outcome(model, x)
+    assert_close(outcome(capture(ours.convert(model), cells(*x.shape)), x), wanted)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", KINDS)
+def test_autocast_and_meta_tensors_give_pytorchs_forms(place, kind, seed):
+    call = draw(kind, seed)
+    with torch.autocast(place, torch.bfloat16):
+        x = call.x.to(place, torch.bfloat16)
+        wanted = outcome(partial(call, theirs), x)
+        actual = outcome(partial(call, ours), x)
+    assert [(t.dtype, t.shape) for t in actual] == [(t.dtype, t.shape) for t in wanted]
+    meta = outcome(partial(call, ours), call.x.to("meta"))
+    assert [(t.is_meta, t.shape) for t in meta] == [(True, t.shape) for t in wanted]
+
+
+def test_a_subclass_stays_one():
+    class Tagged(torch.Tensor):
+        pass
+
+    x = cells(2, 3, 6, 6)
+    assert type(ours.max_pool2d(x.as_subclass(Tagged), 2)) is Tagged
+    actual = outcome(lambda x: ours.max_pool2d(x.as_subclass(Tagged), 2), x)
+    assert_close(actual, outcome(nn.MaxPool2d(2), x))
+
+
+WORKERS = """
+import sys, poolwright
+assert "torch" not in sys.modules
+import torch, poolwright.torch as ours
+torch.set_num_threads(2)
+images = torch.randn(4, 16, 256, 256)
+wanted = ours.max_pool2d(images, 2)
+def pool(batch):
+    return ours.max_pool2d(batch[0], 2), ours.max_pool2d(batch[0], 4, 2, 1).shape
+loader = torch.utils.data.DataLoader(
+    images, collate_fn=pool, num_workers=2, multiprocessing_context="fork", timeout=200
+)
+assert torch.equal(torch.stack([pooled for pooled, _ in loader]), wanted)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_forked_workers_after_a_threaded_call():
+    subprocess.run([sys.executable, "-c", WORKERS], check=True, timeout=300)

@@ -1,0 +1,126 @@
+"""`poolwright.onnx` against ONNX's own node cases and its reference evaluator."""
+
+import importlib
+
+import numpy as np
+import pytest
+
+import poolwright as pw
+from tests.support.compare import assert_same
+
+onnx = pytest.importorskip("onnx")
+
+from onnx.backend.test.case import node as node_cases  # noqa: E402
+from onnx.helper import make_node  # noqa: E402
+from onnx.reference import ReferenceEvaluator  # noqa: E402
+
+import poolwright.onnx as backend  # noqa: E402
+
+# ONNX's reference counts cells past the padding here. ONNX Runtime and PyTorch do not.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+
+@pytest.fixture(scope="module")
+def cases():
+    """Importing an operator's module makes its cases; `collect_testcases` would make them all."""
+    for operator in backend.new_ops:
+        importlib.import_module(f"{node_cases.__name__}.{operator.__name__.lower()}")
+    return node_cases._NodeTestCases
+
+
+def failures(cases, run):
+    def passes(case, inputs, wanted):
+        return all(
+            (a.shape, a.dtype) == (b.shape, b.dtype) and np.allclose(a, b, case.rtol, case.atol)
+            for a, b in zip(run(case.model, inputs), wanted, strict=True)
+        )
+
+    assert len(cases) >= 68
+    return [case.name for case in cases if not all(passes(case, *each) for each in case.data_sets)]
+
+
+def test_the_backend_passes_onnxs_node_cases(cases):
+    assert failures(cases, backend.run_model) == [DISPUTED]
+
+
+def test_new_ops_pass_onnxs_node_cases(cases):
+    def run(model, inputs):
+        named = {each.name: array for each, array in zip(model.graph.input, inputs, strict=True)}
+        return ReferenceEvaluator(model, new_ops=backend.new_ops).run(None, named)
+
+    assert failures(cases, run) == [DISPUTED]
+
+
+def model_of(nodes):
+    text = '<ir_version: 10, opset_import: ["": 22]> g (float[n,c,h,w] x) => (float[n,c,a,b] y)'
+    return onnx.parser.parse_model(f"{text} {nodes}")
+
+
+ROUND_TRIP = """<int64[4] size = {2, 3, 5, 7}> {
+    v, i = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+    y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(v, i, size)
+}"""
+
+
+def test_a_graph_takes_its_inputs_in_any_form(device, rng):
+    x = rng.random((2, 3, 5, 7), np.float32)
+    pair = pw.reference.max_pool(x, 2, layout="NCHW", return_indices=True)
+    wanted = pw.reference.max_unpool(*pair, x.shape, layout="NCHW")
+    assert backend.supports_device(device.upper())
+    prepared = backend.prepare(model_of(ROUND_TRIP), device.upper())
+    for inputs in (x, [x], {"x": x}):
+        assert_same(prepared.run(inputs)["y"], wanted)
+    for inputs in ([], [x, x], {"z": x}):
+        with pytest.raises(pw.ValidationError, match="the model takes"):
+            prepared.run(inputs)
+
+
+def test_a_whole_model_runs_in_the_evaluator_alone(rng):
+    model = model_of("""{
+        a = Relu(x)
+        b = AveragePool<kernel_shape = [3, 3], auto_pad = "SAME_UPPER">(a)
+        c = GlobalMaxPool(b)
+        y = Sub(b, c)
+    }""")
+    inputs = {"x": rng.normal(size=(2, 3, 6, 5)).astype("float32")}
+    evaluator = ReferenceEvaluator(model, new_ops=backend.new_ops)
+    assert [type(node) in backend.new_ops for node in evaluator.rt_nodes_] == [0, 1, 1, 0]
+    wanted = ReferenceEvaluator(model).run(None, inputs)
+    np.testing.assert_allclose(evaluator.run(None, inputs), wanted, atol=1e-6)
+    assert not backend.Backend.is_compatible(model)
+    with pytest.raises(pw.ValidationError, match=r"Relu.*new_ops"):
+        backend.prepare(model)
+
+
+@pytest.mark.parametrize("sizes", [(9,), (5, 7), (4, 5, 6)])
+def test_column_major_indices_name_the_maxima(rng, sizes):
+    x = rng.random((2, 3, *sizes), np.float32)
+    node = make_node("MaxPool", ["x"], ["y", "i"], kernel_shape=[2] * len(sizes), storage_order=1)
+    values, indices = backend.run_node(node, [x])
+    assert_same(x.transpose(0, 1, *range(x.ndim - 1, 1, -1)).ravel()[indices], values)
+
+
+def test_unpooling_may_cross_planes():
+    node = make_node("MaxUnpool", ["x", "i"], ["y"], kernel_shape=[2])
+    x = np.float32([[[1], [2]]])
+    assert_same(
+        backend.run_node(node, [x, np.int64([[[3], [0]]])]).y, np.float32([[[2, 0], [0, 1]]])
+    )
+    with pytest.raises(pw.ValidationError, match="indices"):
+        backend.run_node(node, [x, np.int64([[[4], [0]]])])
+
+
+def test_col2im_keeps_its_type():
+    node = make_node("Col2Im", ["x", "image", "block"], ["y"])
+    inputs = [np.ones((1, 2, 2), "float16"), np.int64([3]), np.int64([2])]
+    assert_same(backend.run_node(node, inputs).y, np.float16([[[1, 2, 1]]]))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [({"pads": [1]}, "pads"), ({"strides": [0]}, "stride"), ({"auto_pad": "SAME"}, "auto_pad")],
+)
+def test_a_bad_attribute_is_refused(attributes, message):
+    node = make_node("MaxPool", ["x"], ["y"], kernel_shape=[2], **attributes)
+    with pytest.raises(pw.ValidationError, match=message):
+        backend.run_node(node, [np.ones((1, 1, 4), "float32")])
