@@ -11,6 +11,8 @@ ARGS ?=
 EXTRAS_test := [opencl,onnx,dask,xarray,cli]
 
 export ORT_DISABLE_TELEMETRY := 1
+# Tests and benchmarks start many processes, which should not each compile the source.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-levels test-arm test-install fuzz lint bench
 .PRECIOUS: $(VENV)/.has-%

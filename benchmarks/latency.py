@@ -72,14 +72,21 @@ def calls():
 def start():
     """Beyond NumPy's import, in fresh processes, on a ResNet layer."""
     times = {"empty": [], "warm": []}
-    for _ in range(5):
-        with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder:
+
+        def first_result(cache):
+            environment = os.environ | {
+                "POOLWRIGHT_CACHE_DIR": f"{folder}/{cache}",
+                "PYTHONPYCACHEPREFIX": folder,
+                "PYTHONDONTWRITEBYTECODE": "",
+            }
+            output = subprocess.check_output([sys.executable, "-c", FIRST_RESULT], env=environment)
+            return [float(number) for number in output.split()]
+
+        first_result("other")  # writes Python's bytecode, as installing does
+        for trial in range(7):
             for samples in times.values():
-                environment = {**os.environ, "POOLWRIGHT_CACHE_DIR": folder}
-                output = subprocess.check_output(
-                    [sys.executable, "-c", FIRST_RESULT], env=environment
-                )
-                samples.append([float(number) for number in output.split()])
+                samples.append(first_result(trial))
     report("import", np.median(times["warm"], axis=0)[0], "s")
     for cache, samples in times.items():
         report(f"import to first result, {cache} cache", np.median(samples, axis=0)[1], "s")

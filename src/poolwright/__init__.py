@@ -6,7 +6,7 @@
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from poolwright.core.errors import DeviceError, Status, ValidationError
 from poolwright.core.quant import Quant
@@ -15,18 +15,32 @@ from poolwright.core.spec import TensorSpec
 # The function takes the name from the subpackage, which `from poolwright.devices` still finds.
 from poolwright.devices import devices
 from poolwright.functional.adaptive import adaptive_avg_pool, adaptive_max_pool
-from poolwright.functional.patches import col2im, conv, im2col
 from poolwright.functional.pooling import avg_pool, lp_pool, max_pool, min_pool, mode_pool, sum_pool
 from poolwright.functional.pyramid import pyramid
-from poolwright.functional.unpool import max_unpool
-from poolwright.ops.patches.col2im import Col2Im
-from poolwright.ops.patches.conv import Conv
-from poolwright.ops.patches.im2col import Im2Col
 from poolwright.ops.plan import Plan
 from poolwright.ops.pool import Pool
-from poolwright.ops.unpool import Unpool
 from poolwright.runtime.memory import MemoryGroup
 from poolwright.runtime.threads import get_num_threads, set_num_threads
+
+if TYPE_CHECKING:
+    from poolwright.functional.patches import col2im, conv, im2col
+    from poolwright.functional.unpool import max_unpool
+    from poolwright.ops.patches.col2im import Col2Im
+    from poolwright.ops.patches.conv import Conv
+    from poolwright.ops.patches.im2col import Im2Col
+    from poolwright.ops.unpool import Unpool
+
+# These load on first use, so that a program which only pools starts sooner.
+_DEFERRED = {
+    "col2im": "functional.patches",
+    "conv": "functional.patches",
+    "im2col": "functional.patches",
+    "max_unpool": "functional.unpool",
+    "Col2Im": "ops.patches.col2im",
+    "Conv": "ops.patches.conv",
+    "Im2Col": "ops.patches.im2col",
+    "Unpool": "ops.unpool",
+}
 
 __all__ = [
     "Col2Im",
@@ -60,7 +74,14 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> Any:
+    if name in _DEFERRED:
+        module = importlib.import_module(f"poolwright.{_DEFERRED[name]}")
+        return globals().setdefault(name, getattr(module, name))
     if name in ("reference", "torch", "onnx"):
         return importlib.import_module(f"poolwright.{name}")
     if name == "__version__":

@@ -19,8 +19,8 @@ from tests.runtime.programs import code, square
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("POOLWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
-    source = cache._SOURCE_DIGEST  # so that saving a file in an editor fails no test
-    monkeypatch.setattr(cache, "_source_digest", lambda: source)
+    source = cache._SOURCE_FILES  # so that saving a file in an editor fails no test
+    monkeypatch.setattr(cache, "_source_files", lambda: source)
     return cache.cache_folder()
 
 
@@ -57,6 +57,7 @@ def test_another_keys_entry_is_rebuilt(entry, folder):
 
 def test_an_entry_of_other_source_code_is_not_used(entry, folder, monkeypatch):
     monkeypatch.setattr(cache, "_SOURCE_DIGEST", b"what this process started with")
+    monkeypatch.setattr(cache, "_SOURCE_FILES", {"llvm.py": 0})
     assert fetch() == b"new"
     assert list(folder.iterdir()) == [entry], "nor is one written after the source has changed"
 

@@ -25,6 +25,7 @@ class Code:
 
     key: str
     text: Callable[[], str] = field(compare=False)
+    plain: bool = False  # it has no vector loops, and so needs few of LLVM's passes
 
 
 @dataclass(frozen=True)

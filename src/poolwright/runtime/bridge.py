@@ -94,7 +94,8 @@ def _library(name: str) -> Callable[[str], int]:
     host = host_target()
     # It gains nothing from vectors, and so one copy serves every CPU and POOLWRIGHT_ISA.
     target = Target("sse2", host.triple) if host.is_x86 else Target("neon", host.triple)
-    code = Code(f"runtime {name} {object.__basicsize__}", lambda: library_text(name, target))
+    key = f"runtime {name} {object.__basicsize__}"
+    code = Code(key, lambda: library_text(name, target), plain=True)
     library = immortal(loader.load(code, target))
     ctypes.c_int64.from_address(library.address("state")).value = ctypes.addressof(STATE)
     if name == "core":

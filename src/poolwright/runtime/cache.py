@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,20 +24,35 @@ _OUR_FILES = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]+\.tmp)?")
 _GENERATORS = ("core", "codegen", "kernels", "runtime")
 
 
-def _source_digest() -> bytes:
+def _source_files() -> dict[str, int]:
+    """The code generator's files, and when each last changed."""
+    package, found = os.path.dirname(os.path.dirname(__file__)), {}
+    for generator in _GENERATORS:
+        for folder, subfolders, names in os.walk(os.path.join(package, generator)):
+            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+            for name in sorted(names):
+                if name.endswith(".py"):
+                    path = folder + os.sep + name
+                    found[path] = os.stat(path).st_ctime_ns
+    return found
+
+
+def _source_digest(paths: Iterable[str]) -> bytes:
     digest = hashlib.sha256(f"{llvmlite.__version__} {sys.implementation.cache_tag}".encode())
-    package = Path(__file__).parent.parent
-    for folder in _GENERATORS:
-        for path in sorted((package / folder).rglob("*.py")):
-            digest.update(path.read_bytes())
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
+            digest.update(file.read())
     return digest.digest()
 
 
-_SOURCE_DIGEST = _source_digest()
+_SOURCE_FILES = _source_files()
+_SOURCE_DIGEST = _source_digest(_SOURCE_FILES)
 
 
 def cache_folder() -> Path | None:
-    """None for a user who has no home."""
+    """None for a user who has no home, and where the source cannot be read, as in a zip file."""
+    if not _SOURCE_FILES:
+        return None
     with suppress(RuntimeError):
         root = os.environ.get("POOLWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("poolwright")
         return Path(root, "kernels").expanduser()
@@ -55,7 +70,7 @@ def cached_bytes(key: str, build: Callable[[], bytes]) -> bytes:
     payload = build()
     with suppress(OSError):
         # After an upgrade under a running process, it is unclear whose code this is.
-        if _source_digest() == _SOURCE_DIGEST:
+        if _source_files() == _SOURCE_FILES:
             _write(path, payload)
     return payload
 

@@ -38,8 +38,8 @@ def assembly(text: str, target: Target) -> str:
         return str(machine.emit_assembly(module))
 
 
-def object_code(text: str, target: Target) -> bytes:
-    with _optimised(text, target) as (machine, module):
+def object_code(text: str, target: Target, plain: bool = False) -> bytes:
+    with _optimised(text, target, plain) as (machine, module):
         return bytes(machine.emit_object(module))
 
 
@@ -90,7 +90,7 @@ def _machine(target: Target) -> Any:
 
 
 @contextmanager
-def _optimised(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
+def _optimised(text: str, target: Target, plain: bool = False) -> Iterator[tuple[Any, Any]]:
     with LOCK:
         llvm = binding()
         machine = _machine(target)
@@ -101,17 +101,22 @@ def _optimised(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
             module.verify()
             for function in module.functions:
                 if not function.is_declaration:
-                    _simplify(function, machine)
+                    _simplify(function, machine, plain)
             yield machine, module
 
 
-def _simplify(function: Any, machine: Any) -> None:
+def _simplify(function: Any, machine: Any, plain: bool) -> None:
     """Level-1 clean-up. Schedules choose their own vectors and unrolling."""
     llvm = binding()
     with llvm.create_pipeline_tuning_options(speed_level=1) as options:
         options.loop_unrolling = False
         with llvm.create_pass_builder(machine, options) as builder:
-            passes = builder.getFunctionPassManager()
+            if plain:
+                passes = llvm.create_new_function_pass_manager()
+                passes.add_sroa_pass()
+                passes.add_simplify_cfg_pass()
+            else:
+                passes = builder.getFunctionPassManager()
             passes.run(function, builder)
             # Closing it would free nothing: its class inherits an empty `_dispose` first.
             llvm.ffi.lib.LLVMPY_DisposeNewFunctionPassManger(passes)

@@ -20,4 +20,6 @@ def load(code: Code, target: Target) -> llvm.Library:
 @functools.lru_cache(maxsize=LOADED_LIMIT)
 def _load(code: Code, target: Target) -> llvm.Library:
     key = f"{llvm.binding().llvm_version_info} {target} {code.key}"
-    return llvm.Library(cached_bytes(key, lambda: llvm.object_code(code.text(), target)))
+    return llvm.Library(
+        cached_bytes(key, lambda: llvm.object_code(code.text(), target, code.plain))
+    )
