@@ -24,6 +24,7 @@ LIBRARIES = {
         *("scheduler.work", "blocks.resize_block", "float_mode.flags_raised_by"),
     ),
     "pool": ("pool.share", "pool.serve"),
+    "team": ("team.share_in_team", "team.serve_in_team"),
 }
 
 _METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2

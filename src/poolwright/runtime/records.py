@@ -110,6 +110,7 @@ class State(Structure):
         *words("none", "array_type", "int_type", "float_type", "str_type", "tuple_type"),
         *words("list_type", "bool_type", "type_type", "type_error", "out_name"),
         *words("work", "share", "give_block"),
+        *words("share_in_team", "serve_in_team", "GOMP_parallel", "omp_get_thread_num"),
         *words("start_workers", "handler", "flatteners", "held_lock"),
         ("padding", ctypes.c_char * CACHE_LINES),
         *words("threads", "thread_limit_key", "worker_count", "pool_busy", "last_job_time"),

@@ -48,6 +48,16 @@ def thread_limit(n: int) -> Iterator[None]:
         python_api("PyThread_tss_set", key, before)
 
 
+def use_openmp(library: str) -> None:
+    """Lets launches run on the OpenMP threads of the shared `library`, if it has any."""
+    with suppress(OSError, AttributeError):
+        for name in ("GOMP_parallel", "omp_get_thread_num"):
+            function = getattr(ctypes.CDLL(library), name)
+            setattr(STATE, name, ctypes.cast(function, ctypes.c_void_p).value)
+        for name in ("serve_in_team", "share_in_team"):
+            setattr(STATE, name, bridge.routine_address(name, "team"))
+
+
 def _thread_count(n: int) -> int:
     with suppress(TypeError):
         if not isinstance(n, bool) and 1 <= operator.index(n) <= MAX_THREADS:
@@ -77,8 +87,11 @@ def _start_workers(count: int) -> None:
 
 
 def _forget_workers() -> None:
-    """A child of `fork` has no workers, and starts its own when it needs them."""
-    STATE.worker_count = STATE.pool_busy = 0
+    """A child of `fork` has no workers, and starts its own when it needs them.
+
+    OpenMP would wait for its lost threads for ever, so the child does without it.
+    """
+    STATE.worker_count = STATE.pool_busy = STATE.share_in_team = 0
     STATE.held_lock = _held_lock()
 
 

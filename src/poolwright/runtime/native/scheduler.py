@@ -46,12 +46,14 @@ def execute(
 ) -> Value:
     """Runs units `first` to `last` - 1 of every stage (all if `last` < 0) on `cap` threads at most.
 
-    `buffers` has room for the address of the shared workspace after the operands'.
+    `buffers` has room for the address of the shared workspace after the operands'. A negative `cap`
+    asks for that many of the caller's OpenMP team, if `threads.use_openmp` has found one.
     """
     launch = View(LaunchRecord, record)
     threads = k.variable(1)
+    in_team = (cap < 0) & k.state.share_in_team.differs(0)
     with k.when((launch.threads > 1) & (last < 0)):
-        threads.set(k.call(_muster, launch.threads, cap))
+        threads.set(k.call(_muster, launch.threads, abs(cap), in_team))
         k.return_if(threads.get() < 0, -1)
 
     size = launch.shared_bytes + threads.get() * launch.lane_bytes
@@ -79,7 +81,7 @@ def execute(
         stage = View(StageRecord, launch.stages)[number]
         job.stage, job.lane_count = stage.address, minimum(stage.threads, threads.get())
         end = select(last < 0, stage.units, last)
-        status.set(k.call(_run_stage, job.address, first, end))
+        status.set(k.call(_run_stage, job.address, first, end, in_team))
         k.leave_unless(status.get().equals(0))
 
     workspace.busy &= ~borrowed.to(I64)
@@ -88,11 +90,12 @@ def execute(
     return status.get()
 
 
-def _muster(k: NativeBuilder, useful: Value, cap: Value) -> Value:
+def _muster(k: NativeBuilder, useful: Value, cap: Value, in_team: Value) -> Value:
     """How many threads this call may use. Starts those that are missing."""
-    wanted = minimum(useful, k.state.threads)
+    wanted = select(in_team.differs(0), useful, minimum(useful, k.state.threads))
     for limit in (cap, k.api("PyThread_tss_get", k.state.thread_limit_key)):
         wanted = select(limit > 0, minimum(wanted, limit), wanted)
+    k.return_if(in_team.differs(0), wanted)
     with k.when(wanted > k.state.worker_count + 1):
         k.return_if(k.call(_call_python, k.state.start_workers, wanted - 1) < 0, -1)
     return minimum(wanted, k.state.worker_count + 1)
@@ -108,7 +111,7 @@ def _call_python(k: NativeBuilder, function: Value, number: Value) -> int:
     return 0
 
 
-def _run_stage(k: NativeBuilder, address: Value, first: Value, last: Value) -> None:
+def _run_stage(k: NativeBuilder, address: Value, first: Value, last: Value, in_team: Value) -> None:
     """Works in slices of time. Between them no other thread is in the job, so Python may do
     anything there: raise, fork, call poolwright again, or end this thread at exit."""
     job = View(Job, address)
@@ -117,7 +120,7 @@ def _run_stage(k: NativeBuilder, address: Value, first: Value, last: Value) -> N
         _deal(k, job, first, last)
         job.careful = stage.careful
         with k.forever():
-            _run_slice(k, job)
+            _run_slice(k, job, in_team.differs(0) & k.state.share_in_team.differs(0))
             k.return_if(job.stop.equals(0), 0)
             k.return_if(is_true(k.api("PyErr_CheckSignals")), -1)
             k.leave_unless(job.stop.equals(_OUT_OF_TIME))
@@ -139,17 +142,19 @@ def _cursor(job: View, lane: Int) -> View:
     return View(Cursor, job.lanes + lane * job.lane_bytes)
 
 
-def _run_slice(k: NativeBuilder, job: View) -> None:
+def _run_slice(k: NativeBuilder, job: View, in_team: Value) -> None:
     """A caller that finds the pool taken works alone. `pool_busy` is guarded by the GIL."""
     job.stop, job.deadline = 0, 0
-    thread, pooled = k.variable(0), k.variable(0)
+    thread, pooled, routine = k.variable(0), k.variable(0), k.variable(k.state.work)
     with k.when(View(StageRecord, job.stage).cost > _KEEP_GIL_COST):
         job.deadline = k.now() + SLICE_NANOSECONDS
         enough = job.lane_count <= k.state.worker_count + 1  # a child of fork has none
-        pooled.set((job.lane_count > 1) & enough & k.state.pool_busy.equals(0))
+        pooled.set((job.lane_count > 1) & enough & k.state.pool_busy.equals(0) & ~in_team)
+        unpooled = select(in_team & (job.lane_count > 1), k.state.share_in_team, k.state.work)
+        routine.set(select(pooled.get().differs(0), k.state.share, unpooled))
         k.state.pool_busy |= pooled.get()
         thread.set(k.api("PyEval_SaveThread"))
-    k.call(select(pooled.get().differs(0), k.state.share, k.state.work), job.address, 0)
+    k.call(routine.get(), job.address, 0)
     with k.when(thread.get().differs(0)):
         k.api("PyEval_RestoreThread", thread.get())
         k.state.pool_busy &= ~pooled.get()
