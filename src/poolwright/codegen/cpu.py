@@ -19,10 +19,15 @@ class CpuKernel(Builder):
         self.last = Value(self, "%last", I64)
 
     def buffer(self, number: int, type: Type) -> Pointer:
-        return Pointer(self, (Pointer(self, "%buffers", ADDRESS) + number).load().ref, type)
+        return Pointer(self, self._argument("%buffers", ADDRESS, number).ref, type)
 
     def parameter(self, number: int) -> Value:
-        return (Pointer(self, "%parameters", I64) + number).load()
+        return self._argument("%parameters", I64, number)
+
+    def _argument(self, table: str, type: Type, number: int) -> Value:
+        # LLVM would not move a load out of a branch, and so out of the loops around that.
+        with self.printer.at_entry():
+            return (Pointer(self, table, type) + number).load()
 
     def prefetch(self, pointer: Pointer) -> None:
         """Asks for a cache line that will be read soon. Any address is safe."""

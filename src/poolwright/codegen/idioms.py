@@ -96,6 +96,58 @@ def multiply_high(a: Value, b: Value) -> Value:
     return _by_register(instruction, a, b)
 
 
+def short_quotient(x: Value, n: Value | int, largest: int, most_n: int) -> Value:
+    """`x // n` in unsigned 16-bit lanes, for `x` up to `largest` and `n` from 1 to `most_n`."""
+    k = x.k
+    if isinstance(n, int):
+        doubles = k.target.isa == "neon" and largest < 1 << 15
+        bits = 15 if doubles else 16
+        for shift in range(n.bit_length() if n.bit_count() > 1 else 0):
+            scale = 1 << bits + shift
+            factor = -(-scale // n)
+            if (factor * n - scale) * largest < scale:
+                high = _multiply_high_doubled if doubles else multiply_high
+                return high(x, k.constant(factor, U16, x.lanes)) >> shift
+        return x // n
+    reciprocal = (65535 / n.to(I32).to(F32)).to(I32).to(U16)
+    if (largest + 1) * most_n <= 1 << 16:
+        return multiply_high(x + 1, reciprocal)
+    nearly = multiply_high(x, reciprocal)  # right, or one short
+    return nearly + (x - nearly * n >= n).to(U16)
+
+
+def _multiply_high_doubled(a: Value, b: Value) -> Value:
+    """`a * b >> 15` on NEON, for operands below 2**15."""
+    name = "llvm.aarch64.neon.sqdmulh.v8i16"
+    return _by_register(lambda a, b: a.k.intrinsic(name, U16, 8, a, b), a, b)
+
+
+def copies_signs(target: Target, type: Type) -> bool:
+    """Whether `with_sign` is one instruction."""
+    return target.isa == "avx2" and type.bits <= 32
+
+
+def with_sign(size: Value, model: Value) -> Value:
+    """`size`, negated where `model` is negative. It must be 0 where `model` is."""
+    if not copies_signs(size.k.target, size.type):
+        return select(model < 0, -size, size)
+
+    def instruction(a: Value, b: Value) -> Value:
+        suffix = {8: "b", 16: "w", 32: "d"}[a.type.bits]
+        wide = a.lanes * a.type.bits == 256
+        name = f"avx2.psign.{suffix}" if wide else f"ssse3.psign.{suffix}.128"
+        return a.k.intrinsic(f"llvm.x86.{name}", a.type, a.lanes, a, b)
+
+    return _by_register(instruction, *agree(size, model))
+
+
+def narrowed(x: Value, type: Type) -> Value:
+    """Converts integers that `type` holds. AVX2 can pack them only with saturation."""
+    if x.k.target.isa == "avx2" and type.bits < x.type.bits <= 32:
+        x = minimum(maximum(x.to(x.type.signed), type.lowest), type.highest)
+    return x.to(type)
+
+
 def small_to_float(a: Value, largest: int, type: Type) -> Value:
     """Converts integers of at most `largest` in size by way of the cheapest type that holds them."""
     if largest < 1 << 31:

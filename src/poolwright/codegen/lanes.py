@@ -27,12 +27,12 @@ def ceil_power(number: int) -> int:
     return 1 << (number - 1).bit_length()
 
 
-def cover(length: int, lanes: int) -> list[range]:
-    """Vectors of up to `lanes` over `length` cells. The last is no wider than need be, and may overlap."""
+def cover(length: int, lanes: int, least: int = 1) -> list[range]:
+    """Vectors of up to `lanes` over `length` cells. The last may overlap, down to `least` lanes."""
     lanes = min(lanes, floor_power(length))
     pieces = [range(start, start + lanes) for start in range(0, length - lanes + 1, lanes)]
     if rest := length % lanes:
-        pieces.append(range(length - ceil_power(rest), length))
+        pieces.append(range(length - min(lanes, max(least, ceil_power(rest))), length))
     return pieces
 
 

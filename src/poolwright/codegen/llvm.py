@@ -2,7 +2,8 @@
 
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from poolwright.codegen.printer import Binary, Comparison, Unary
 from poolwright.codegen.target import Target
@@ -53,7 +54,7 @@ class LlvmPrinter:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.declarations: dict[str, None] = {}
-        self._allocations: list[str] = []
+        self._entry: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
         self._loops: list[int] = []
@@ -61,12 +62,19 @@ class LlvmPrinter:
 
     def function(self, signature: str, result: str = "void") -> str:
         """The definition; `signature` is everything between `define` and the body."""
-        body = [*self._allocations, *self._lines, f"ret {result}"]
+        body = [*self._entry, *self._lines, f"ret {result}"]
         return "\n".join([f"define {signature} {{", "entry:", *body, "}"])
 
     def module(self, *definitions: str) -> str:
         header = f'target triple = "{self.target.triple}"'
         return "\n".join([header, *self.declarations, *definitions, ""])
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is built inside goes to the start of the function."""
+        body, self._lines = self._lines, self._entry
+        yield
+        self._lines = body
 
     def statement(self, line: str) -> None:
         self._lines.append(line)
@@ -158,7 +166,7 @@ class LlvmPrinter:
 
     def variable(self, type: Type, lanes: int) -> str:
         name = f"%x{next(self._numbers)}"
-        self._allocations.append(f"{name} = alloca {spell(type, lanes)}")
+        self._entry.append(f"{name} = alloca {spell(type, lanes)}")
         return name
 
     def read(self, variable: str, type: Type, lanes: int) -> str:

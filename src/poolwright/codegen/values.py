@@ -244,6 +244,10 @@ def maximum(a: Any, b: Any) -> Any:
     return select(a > b, a, b) if a.type.is_float else _binary("max", a, b)
 
 
+def negated(condition: Truth) -> Truth:
+    return ~condition if isinstance(condition, Value) else not condition
+
+
 def ceil_div(a: Int, b: Int) -> Int:
     """For `a` above `-b`, and positive `b`."""
     return (a + (b - 1)) // b

@@ -148,10 +148,11 @@ class States:
 class PartialOutput:
     """Stands in for `Output` in a kernel whose states another will finish."""
 
+    reducer: Reducer
     states: States
 
     def store(self, at: Slot, lanes: Sequence[Slot], state: State) -> None:
-        for part, value in zip(self.states.parts, state, strict=True):
+        for part, value in zip(self.states.parts, self.reducer.hand_over(state), strict=True):
             scatter(part + at.offset, [lane.offset for lane in lanes], value)
 
 

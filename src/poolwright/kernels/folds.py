@@ -97,3 +97,35 @@ def sliding(
         return spans(0, windows, 0, 0, [])
     taps = (range(i * stride, i * stride + kernel * dilation, dilation) for i in range(windows))
     return [reducer.reduce([*filter(None, map(cell, cells))]) for cells in taps]
+
+
+def across_lanes(reducer: Reducer, states: Sequence[State]) -> State:
+    """Lane i of the result combines all the lanes of `states[i]`."""
+    lanes, unit = states[0][0].lanes, 1
+    while len(states) > 1:
+        # Interleaving within 128 bits is one instruction on every target.
+        section = max(2 * unit, min(lanes, 16 // states[0][0].type.size))
+        halves = [
+            [
+                start + half + offset + side + lane
+                for start in range(0, lanes, section)
+                for offset in range(0, section // 2, unit)
+                for side in (0, lanes)
+                for lane in range(unit)
+            ]
+            for half in (0, section // 2)
+        ]
+        states = [
+            reducer.reduce(
+                [tuple(x.shuffle(picks, y) for x, y in zip(a, b, strict=True)) for picks in halves]
+            )
+            for a, b in zip(states[::2], states[1::2], strict=True)
+        ]
+        unit *= 2
+    (state,) = states
+    while lanes > unit:
+        lanes //= 2
+        state = reducer.reduce(
+            [tuple(part.part(start, lanes) for part in state) for start in (0, lanes)]
+        )
+    return state

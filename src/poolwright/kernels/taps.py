@@ -72,14 +72,6 @@ def inside_of(reducer: Reducer, axes: Sequence[Axis]) -> list[Axis]:
     ]
 
 
-def fresh(axes: Sequence[Axis], taps: Sequence[Tap]) -> list[Tap]:
-    """Those of a window's `unrolled` taps that the one before it on the last axis did not have."""
-    if not axes or axes[-1].dilation > 1:
-        return list(taps)
-    most, stride = axes[-1].most, axes[-1].stride
-    return [tap for i, tap in enumerate(taps) if i % most >= most - stride]
-
-
 def blank(reducer: Reducer, outside: Int, state: State) -> State:
     """The identity if `outside` is negative. A select on a scalar would become a branch."""
     if not isinstance(outside, Value):

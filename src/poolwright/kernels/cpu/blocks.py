@@ -4,29 +4,32 @@ A block spans several windows of the axis `along`, and the whole of the axes ins
 the axes outside are combined first, on whole vectors; `lattice` does the rest.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int, Value, concatenate
+from poolwright.codegen.values import Int
 from poolwright.kernels.access import Place, Slot
-from poolwright.kernels.axes import Arranged, Axis, Strided
+from poolwright.kernels.axes import UNIT, Arranged, Axis, Strided
 from poolwright.kernels.cpu import stage
-from poolwright.kernels.cpu.frame import overlapping, segment, units
+from poolwright.kernels.cpu.frame import interior_and_edges, overlapping, segment, units
 from poolwright.kernels.cpu.lattice import Cells, Lattice, Layers, Loaded, Reduced
 from poolwright.kernels.dynamic import Dynamic
+from poolwright.kernels.folds import sliding
 from poolwright.kernels.program import Program
 from poolwright.kernels.reducers.base import Reducer
-from poolwright.kernels.taps import fresh, inside_of, is_inside, slot_of, unrolled
+from poolwright.kernels.taps import clamping_is_exact, inside_of, is_inside, slot_of, unrolled
 
 _MOST_OUTER_TAPS = 16
 _MOST_WORK = 400  # loads and shuffles of one block, roughly
 _WORK_PER_TURN = 32
 _SEGMENT_BYTES = 16384
+_BAND_BYTES = 1 << 16
 _UNBOUNDED = 1 << 62
 
 
@@ -34,6 +37,10 @@ _UNBOUNDED = 1 << 62
 class Blocks:
     pooling: stage.Pooling
     outer: tuple[Axis, ...]
+    down: Axis  # the last of the outer axes; a unit of work has a band of its rows
+    bands: Int
+    band: Int
+    rows: int  # that are done together, sharing their loads
     along: Axis
     inner: tuple[Axis, ...]
     group: int  # the innermost axis counts in groups of this many cells
@@ -53,6 +60,7 @@ class _Shape:
         self.group, last = _grouped(problem.axes[-1], reducer)
         axes = [*problem.axes[:-1], last]
         self.outer, (self.along, *self.inner) = axes[:-spanned], axes[-spanned:]
+        self.down = self.outer[-1] if self.outer else UNIT
         self.lanes = stage.register_lanes(reducer)
         self.parts = stage.registers_for(reducer, self.lanes)
         self.outer_taps = math.prod(axis.taps for axis in self.outer)
@@ -161,7 +169,7 @@ def plan_planes(problem: Arranged, target: Target) -> Program:
 def _plan(problem: Arranged, target: Target, shape: _Shape) -> Program:
     window, fewest, edges = shape.along.window, shape.fewest, shape.along.axis()
     step = fewest
-    while step < 4 * fewest and shape.work(2 * step) <= _WORK_PER_TURN:
+    while step < 4 * fewest and shape.work(2 * step) <= _WORK_PER_TURN * max(1, shape.along.overlap - 2):
         step *= 2
     head, tail = (math.ceil(count / fewest) * fewest for count in (edges.leading, edges.trailing))
     whole = window.adaptive or window.count < head + tail + 2 * step
@@ -176,9 +184,17 @@ def _plan(problem: Arranged, target: Target, shape: _Shape) -> Program:
     segment_length = step * max(1, _SEGMENT_BYTES // max(1, step_bytes))
     segments = 1 if baked else Dynamic(max(1, (window.count - head - tail) // segment_length))
     near = abs(shape.along.source) <= 4 * cells
+    rows = _rows_together(shape, step or head)
+    row_bytes = window.size * cells * shape.outer_taps * problem.reduction.source.itemsize
+    band = rows * max(1, _BAND_BYTES // (rows * row_bytes))
+    bands = max(1, shape.down.window.count // band)
     description = Blocks(
         stage.pooling_of(problem, problem.bounds(()), streams=shape.along.source == cells),
-        tuple(axis.axis() for axis in shape.outer),
+        tuple(axis.axis() for axis in shape.outer[:-1]),
+        shape.down.axis(strides=baked and shape.down.source == window.size * cells),
+        Dynamic(bands),
+        Dynamic(band),
+        rows,
         shape.along.axis(size=baked, strides=near),
         tuple(axis.axis(size=True, strides=True) for axis in shape.inner),
         shape.group,
@@ -189,35 +205,53 @@ def _plan(problem: Arranged, target: Target, shape: _Shape) -> Program:
         segments,
         segment_length,
     )
-    rows = segments * math.prod(axis.window.count for axis in shape.outer)
-    text = f"vectors of {shape.lanes} lanes; blocks of {(step or head) * shape.outputs} results"
-    return stage.program(
-        emit, description, problem, target, rows, text, effort=max(1, problem.overlap / 3)
-    )
+    count = segments * bands * math.prod(axis.window.count for axis in shape.outer[:-1])
+    results = (step or head) * shape.outputs
+    text = f"vectors of {shape.lanes} lanes; blocks of {rows} x {results} results"
+    effort = max(1, problem.overlap / 3)
+    return stage.program(emit, description, problem, target, count, text, effort=effort)
+
+
+def _rows_together(shape: _Shape, windows: int) -> int:
+    down, edges = shape.down.window, shape.down.axis()
+    if shape.layers > 1 or down.dilation > 1 or down.kernel < 2 * down.stride:
+        return 1
+    rows = 4 if windows == shape.along.window.count and shape.work(windows) <= 64 else 2
+    return max(1, min(rows, down.count - edges.leading - edges.trailing))
 
 
 def emit(k: CpuKernel, d: Blocks, hasty: bool) -> None:
     reducer = d.pooling.reducer(k.target, hasty)
-    for *outer, part in units(k, [*(axis.count for axis in d.outer), d.segments]):
+    for *outer, band, part in units(k, [*(axis.count for axis in d.outer), d.bands, d.segments]):
+        start, stop = segment(band, d.bands, d.band, d.down.count)
         inside = is_inside(reducer, d.outer, outer)
-        with k.when(inside):
-            _Row(k, d, hasty, outer, inside=True).segment(part)
-        if isinstance(inside, Value):
-            with k.when(~inside):
-                _Row(k, d, hasty, outer, inside=False).segment(part)
+        if d.rows == 1 and inside is True and (
+            not d.down.clipped or clamping_is_exact(reducer, d.down)
+        ):
+            with k.loop(start, stop) as row:
+                _Rows(k, d, hasty, outer, row).segment(part)
+            continue
+        for row, whole in interior_and_edges(k, d.down, start, stop, d.rows, inside):
+            _Rows(k, d, hasty, outer, row, d.rows if whole else 0).segment(part)
 
 
-class _Row:
-    """The blocks at one place on the outer axes; `inside` if no tap there needs masking."""
+class _Rows:
+    """The blocks of one row, or of some rows `together` in which no tap needs masking."""
 
     def __init__(
-        self, k: CpuKernel, d: Blocks, hasty: bool, outer: Sequence[Int], inside: bool
+        self, k: CpuKernel, d: Blocks, hasty: bool, outer: Sequence[Int], row: Int, together: int = 0
     ) -> None:
-        self.k, self.d = k, d
+        self.k, self.d, self.count = k, d, max(1, together)
         self.reducer, self.input, self.output = d.pooling.open(k, hasty, d.group)
-        axes = inside_of(self.reducer, d.outer) if inside else d.outer
-        self.taps = unrolled(self.reducer, axes, outer, Place())
-        self.slot = slot_of(axes, outer).counting(d.group, d.group)
+        axes, down = d.outer, d.down
+        if together:
+            axes, down = inside_of(self.reducer, axes), replace(down, inside=True)
+        slot = slot_of(axes, outer).counting(d.group, d.group)
+        self.slots = [slot.along(down, row + i) for i in range(self.count)]
+        # The taps of one window that covers all the rows, by their cell on that axis.
+        tall = replace(down, most=down.most + (self.count - 1) * down.stride)
+        taps = unrolled(self.reducer, [*axes, tall], [*outer, row], Place())
+        self.taps = [taps[i :: tall.most] for i in range(tall.most)]
 
     def segment(self, part: Int) -> None:
         k, d, along = self.k, self.d, self.d.along
@@ -242,43 +276,62 @@ class _Row:
         d, reducer = self.d, self.reducer
         axes = [replace(local, count=count), *d.inner]
         windows = [[_cells(axis, window) for window in range(int(axis.count))] for axis in axes]
-        lattice: Lattice = self._loaded(axes, windows[0], d.along.start(first) - local.start(0))
-        for i, cells in enumerate(windows):
-            if cells != [[cell] for cell in range(lattice.shape[i])]:
-                lattice = Reduced(lattice, i, cells)
-
         slots = [slot_of(axes, at) for at in itertools.product(*(range(len(w)) for w in windows))]
-        corner = self.slot.shifted(d.along, first)
-        corner = replace(corner, origin=corner.origin - local.start(0) * d.along.weight)
-        # A narrow result packs best from two vectors of states.
-        narrows = reducer.reduction.result.itemsize < reducer.identity[0][0].size
-        for pieces in _paired(lattice.pieces) if narrows else ([piece] for piece in lattice.pieces):
-            states = [lattice.make(piece, whole=True)[0] for piece in pieces]
-            lanes = slots[pieces[0].start : pieces[-1].stop]
-            real = tuple(math.prod(slot.real) for slot in lanes)
-            declared = tuple(math.prod(slot.declared) for slot in lanes)
-            state = tuple(map(concatenate, zip(*states, strict=True)))
-            self.output.store(corner.counting(real, declared), lanes, state)
+        rows = []
+        for lattice in self._loaded(axes, windows[0], d.along.start(first) - local.start(0)):
+            for i, cells in enumerate(windows):
+                if cells != [[cell] for cell in range(lattice.shape[i])]:
+                    lattice = Reduced(lattice, i, cells)
+            rows.append(stage.packed(reducer, lattice.pieces, lattice.finished))
 
-    def _loaded(self, axes: Sequence[Axis], windows: Sequence[Cells], first_cell: Int) -> Loaded:
+        for vectors in zip(*rows, strict=True):
+            for slot, (piece, state) in zip(self.slots, vectors, strict=True):
+                corner = slot.shifted(d.along, first)
+                corner = replace(corner, origin=corner.origin - local.start(0) * d.along.weight)
+                lanes = slots[piece.start : piece.stop]
+                real = tuple(math.prod(lane.real) for lane in lanes)
+                declared = tuple(math.prod(lane.declared) for lane in lanes)
+                self.output.store(corner.counting(real, declared), lanes, state)
+
+    def _loaded(
+        self, axes: Sequence[Axis], windows: Sequence[Cells], first_cell: Int
+    ) -> list[Lattice]:
+        """Each row's block, with the outer axes reduced."""
         d, reducer = self.d, self.reducer
         used = max((cell for cells in windows for cell in cells if cell is not None), default=-1)
         shape = [max(1, used + 1), *(int(axis.size) for axis in d.inner)]
         origin, places = Place().along(d.along, first_cell), [Place()]
         for axis, size in zip(axes, shape, strict=True):
             places = [place.along(axis, cell) for place in places for cell in range(size)]
-        for tap in fresh(d.outer, self.taps):
-            new = min(shape[0], len(windows) * d.along.stride) * len(places) // shape[0]
-            d.pooling.prefetch(self.k, tap.place.plus(origin), new * d.group)
+        new_cells = min(shape[0], len(windows) * d.along.stride) * len(places) // shape[0]
+        new_rows = self.taps if d.down.dilation > 1 else self.taps[-self.count * d.down.stride :]
+        for tap in itertools.chain(*new_rows):
+            d.pooling.prefetch(self.k, tap.place.plus(origin), new_cells * d.group)
 
-        def load(cells: range) -> Layers:
-            if used < 0:
-                return [reducer.unit(self.k, len(cells))] * len(self.taps)
-            lanes = places[cells.start : cells.stop]
-            return [tap.load(reducer, self.input, lanes, origin) for tap in self.taps]
+        @functools.cache
+        def load(cells: range) -> list[Layers]:
+            def layers(row: int) -> Layers:
+                if used < 0:
+                    return [reducer.unit(self.k, len(cells))] * len(self.taps[row])
+                lanes = places[cells.start : cells.stop]
+                return [tap.load(reducer, self.input, lanes, origin) for tap in self.taps[row]]
 
-        cheap = len(self.taps) == 1 and [type for type, _ in reducer.identity] == [reducer.source]
-        return Loaded(self.k, reducer, d.lanes, shape, load, cheap)
+            if self.count == 1:
+                return [[layer for row in range(len(self.taps)) for layer in layers(row)]]
+            states = sliding(
+                reducer, lambda row: reducer.reduce(layers(row)), self.count, d.down.most, d.down.stride, 1
+            )
+            return [[state] for state in states]
+
+        def of_row(row: int, cells: range) -> Layers:
+            return load(cells)[row]
+
+        single = len(self.taps) == len(self.taps[0]) == 1
+        cheap = single and [type for type, _ in reducer.identity] == [reducer.source]
+        return [
+            Loaded(self.k, reducer, d.lanes, shape, functools.partial(of_row, row), cheap)
+            for row in range(self.count)
+        ]
 
 
 def _from_window(axis: Axis, first: int) -> Axis:
@@ -286,13 +339,6 @@ def _from_window(axis: Axis, first: int) -> Axis:
     start = int(axis.start(first))
     size = axis.size - max(0, start) if isinstance(axis.size, int) else _UNBOUNDED
     return replace(axis, size=size, before=max(0, -start))
-
-
-def _paired(pieces: Sequence[range]) -> Iterator[list[range]]:
-    for i in range(0, len(pieces), 2):
-        pair = list(pieces[i : i + 2])
-        adjacent = len(pair[0]) == len(pair[-1]) and pair[0].stop == pair[-1].start
-        yield from [pair] if adjacent else ([piece] for piece in pair)
 
 
 def _cells(axis: Axis, window: int) -> Cells:

@@ -58,17 +58,18 @@ def plan(problem: Arranged, target: Target) -> Program:
     *outer, row = rest or [UNIT]
     size = channel.window.size
 
-    # A narrow result packs best from two registers of states.
-    lanes = stage.register_lanes(reducer)
-    lanes *= 2 if problem.reduction.result.itemsize < reducer.identity[0][0].size else 1
+    lanes = stage.register_lanes(reducer) * stage.narrowing(reducer)
     registers = stage.registers_for(reducer, lanes)
     dense = abs(channel.source) == 1 and reducer.separable
     width = _even_width(size, lanes, target.registers * 3 // 4 // registers if dense else 1)
 
     regular = not any(axis.window.adaptive for axis in rest)
     interior = row.window.count - row.axis().leading - row.axis().trailing
+    shares = row.window.dilation == 1 and row.window.kernel >= 2 * row.window.stride
+    # Loops keep fewer lines of memory in use at once, which wins unless they are short or narrow.
+    unrolls = problem.taps <= (_MOST_UNROLLED if shares or width < 4 * lanes else 9)
     tile = 0
-    if dense and regular and problem.taps <= _MOST_UNROLLED and interior > 0:
+    if dense and regular and unrolls and interior > 0:
         shares = row.window.dilation == 1 and row.window.kernel > row.window.stride
         tile = min(
             interior, 1 if not shares or registers > 2 else 4 if row.window.stride == 1 else 2

@@ -5,7 +5,8 @@ from typing import Any
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int, minimum, select
+from poolwright.codegen.values import Int, Truth, maximum, minimum, select
+from poolwright.kernels.axes import Axis
 from poolwright.kernels.dynamic import bind
 from poolwright.kernels.program import Code
 
@@ -80,6 +81,24 @@ def overlapping(k: CpuKernel, start: Int, stop: Int, step: int) -> Iterator[Int]
             k.leave_unless(cursor.get() <= stop - step)
         k.leave_unless(cursor.get() < stop)
         cursor.set(stop - step)
+
+
+def interior_and_edges(
+    k: CpuKernel, axis: Axis, start: Int, stop: Int, step: int, allowed: Truth
+) -> Iterator[tuple[Int, bool]]:
+    """Loops over a range of windows: `step` at a time, with True, where they touch no padding and
+    that is `allowed`, and else singly. The body is built once for each of the two."""
+    first, last = maximum(start, axis.leading), minimum(stop, axis.count - axis.trailing)
+    cursor = k.variable(start)
+    with k.forever():
+        with k.when(cursor.get().equals(first) & allowed):
+            with k.forever():
+                k.leave_unless(cursor.get() <= last - step)
+                yield cursor.get(), True
+                cursor.set(cursor.get() + step)
+        k.leave_unless(cursor.get() < stop)
+        yield cursor.get(), False
+        cursor.set(cursor.get() + 1)
 
 
 def segment(index: Int, segments: Int, length: int, total: Int) -> tuple[Int, Int]:

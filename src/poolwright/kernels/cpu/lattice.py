@@ -33,12 +33,16 @@ class Lattice(ABC):
 
     def __init__(self, k: Builder, reducer: Reducer, lanes: int, shape: Sequence[int]) -> None:
         self.k, self.reducer, self.lanes, self.shape = k, reducer, lanes, tuple(shape)
-        self.pieces = cover(math.prod(shape), lanes)
+        # LLVM takes a shuffle with a scalar in it apart, lane by lane.
+        self.pieces = cover(math.prod(shape), lanes, least=4)
         self.vector = functools.cache(self.make)
 
     @abstractmethod
     def make(self, cells: range, whole: bool = False) -> Layers:
         """The layers are reduced to one if they can be, or if they are the `whole` window."""
+
+    def finished(self, cells: range) -> State:
+        return self.make(cells, whole=True)[0]
 
     def pieces_of(self, cells: Cells) -> dict[int, range]:
         """The vector that has each cell. The last vector overlaps, so it may have them all."""

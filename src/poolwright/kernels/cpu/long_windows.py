@@ -15,7 +15,7 @@ from poolwright.kernels.axes import UNIT, Arranged, Axis
 from poolwright.kernels.cpu import stage
 from poolwright.kernels.cpu.frame import overlapping, segment, units
 from poolwright.kernels.dynamic import Dynamic
-from poolwright.kernels.folds import chains_are_long, fold
+from poolwright.kernels.folds import across_lanes, chains_are_long, fold
 from poolwright.kernels.program import Program
 from poolwright.kernels.reducers.base import Reducer, State
 from poolwright.kernels.taps import folded, slot_of
@@ -133,7 +133,7 @@ def emit(k: CpuKernel, d: LongWindows, hasty: bool) -> None:
             else:
                 states = [totals.load(Place(i * d.lanes), run(d.lanes)) for i in range(d.batch)]
                 output.store(
-                    *_slots(k, slot, across, first, d.batch), _across_lanes(reducer, states)
+                    *_slots(k, slot, across, first, d.batch), across_lanes(reducer, states)
                 )
 
 
@@ -182,38 +182,6 @@ def _along_row(k: CpuKernel, d: LongWindows, source: Input, window: Int, at: Pla
         if isinstance(keep[0], Value) or keep[0] < (index + 1) * width:
             states[index] = reducer.combine(states[index], vector(start, index, keep))
     return [reducer.reduce(states)] if channels == 1 else states
-
-
-def _across_lanes(reducer: Reducer, states: Sequence[State]) -> State:
-    """Lane i of the result combines all the lanes of `states[i]`."""
-    lanes, unit = states[0][0].lanes, 1
-    while len(states) > 1:
-        # Interleaving within 128 bits is one instruction on every target.
-        section = max(2 * unit, min(lanes, 16 // states[0][0].type.size))
-        halves = [
-            [
-                start + half + offset + side + lane
-                for start in range(0, lanes, section)
-                for offset in range(0, section // 2, unit)
-                for side in (0, lanes)
-                for lane in range(unit)
-            ]
-            for half in (0, section // 2)
-        ]
-        states = [
-            reducer.reduce(
-                [tuple(x.shuffle(picks, y) for x, y in zip(a, b, strict=True)) for picks in halves]
-            )
-            for a, b in zip(states[::2], states[1::2], strict=True)
-        ]
-        unit *= 2
-    (state,) = states
-    while lanes > unit:
-        lanes //= 2
-        state = reducer.reduce(
-            [tuple(part.part(start, lanes) for part in state) for start in (0, lanes)]
-        )
-    return state
 
 
 def _slots(k: CpuKernel, slot: Slot, axis: Axis, first: Int, count: int) -> tuple[Slot, list[Slot]]:

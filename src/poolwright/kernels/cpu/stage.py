@@ -1,14 +1,15 @@
 """What the CPU's pooling schedules share: their reducer, their buffers and their vector width."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.lanes import floor_power
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import U8, storage
-from poolwright.codegen.values import Int
+from poolwright.codegen.values import Int, concatenate
 from poolwright.kernels.access import (
     Input,
     Output,
@@ -24,7 +25,7 @@ from poolwright.kernels.dynamic import parameters
 from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import Program, Stage
 from poolwright.kernels.reducers import make_reducer
-from poolwright.kernels.reducers.base import Bounds, Reducer
+from poolwright.kernels.reducers.base import Bounds, Reducer, State
 
 # Axes up to this long have their size baked in; longer ones share a kernel whatever their size.
 LONGEST_BAKED = 256
@@ -52,7 +53,7 @@ class Pooling:
         reducer = self.reducer(k.target, hasty)
         output = Output(reducer, k.buffer)
         finishes = isinstance(self.partials, int) and self.partials == 0
-        sink = output if finishes else PartialOutput(self.shared(k, output))
+        sink = output if finishes else PartialOutput(reducer, self.shared(k, output))
         return reducer, Input(reducer, k.buffer, group), sink
 
     def prefetch(self, k: CpuKernel, at: Place, cells: int, ahead: "Int | None" = None) -> None:
@@ -64,12 +65,20 @@ class Pooling:
                 k.prefetch(source + (at.offset + ahead + offset))
 
     def shared(self, k: CpuKernel, output: Output) -> States:
-        return Workspace(k.buffer(output.next_buffer, U8)).states(output.reducer, self.partials)
+        careful = self.reducer(k.target, hasty=False)
+        return Workspace(k.buffer(output.next_buffer, U8)).states(careful, self.partials)
 
 
 def sketch(problem: Arranged, target: Target) -> Reducer:
     """The reducer that a kernel will have, near enough to plan its vectors by."""
-    return make_reducer(problem.reduction, problem.bounds(()), target, hasty=not problem.partials)
+    return _quickest(problem, problem.bounds(()), target)
+
+
+def _quickest(problem: Arranged, bounds: Bounds, target: Target) -> Reducer:
+    hasty = make_reducer(problem.reduction, bounds, target, True)
+    if problem.partials and not hasty.hands_over:
+        return make_reducer(problem.reduction, bounds, target, False)
+    return hasty
 
 
 def register_lanes(reducer: Reducer) -> int:
@@ -81,6 +90,26 @@ def registers_for(reducer: Reducer, lanes: int) -> int:
     return sum(
         math.ceil(type.size * lanes / reducer.target.vector_bytes) for type, _ in reducer.identity
     )
+
+
+def narrowing(reducer: Reducer) -> int:
+    """How many vectors of states to finish together, since narrow results pack best so."""
+    ratio = reducer.identity[0][0].size // reducer.reduction.result.itemsize
+    converts_halves = reducer.reduction.result.kind == "f" and reducer.target.is_x86
+    return 1 if converts_halves else max(1, min(ratio, 4))
+
+
+def packed(
+    reducer: Reducer, pieces: Sequence[range], state: Callable[[range], State]
+) -> Iterator[tuple[range, State]]:
+    """The `state` of each piece of a run of results, with neighbours joined for `narrowing`."""
+    while pieces:
+        count, width = floor_power(min(narrowing(reducer), len(pieces))), len(pieces[0])
+        while pieces[count - 1] != range(end := pieces[0].start + (count - 1) * width, end + width):
+            count //= 2
+        states = [state(piece) for piece in pieces[:count]]
+        yield range(pieces[0].start, end + width), tuple(map(concatenate, zip(*states, strict=True)))
+        pieces = pieces[count:]
 
 
 def states_bytes(reducer: Reducer, length: int) -> int:
@@ -99,8 +128,7 @@ def program(
 ) -> Program:
     """One stage. `effort` is its time relative to that of reading and writing the data once."""
     pooling: Pooling = description.pooling
-    # Unfinished states must have one form, whichever kernel writes them.
-    quick = pooling.reducer(target, hasty=not problem.partials)
+    quick = _quickest(problem, pooling.bounds, target)
     careful = pooling.reducer(target, hasty=False)
     moved = problem.cells * problem.reduction.source.itemsize + problem.outputs * quick.state_bytes
     stage = Stage(

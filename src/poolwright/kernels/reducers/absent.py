@@ -18,6 +18,7 @@ class Wrapper(Reducer):
         self.inner = inner
         self.idempotent, self.separable = inner.idempotent, inner.separable
         self.inexact, self.hazards = inner.inexact, inner.hazards
+        self.hands_over = inner.hands_over
         super().__init__(inner.reduction, inner.bounds, inner.target, inner.hasty)
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
@@ -28,6 +29,10 @@ class Wrapper(Reducer):
 
     def combine(self, a: State, b: State) -> State:
         return self.inner.combine(a, b)
+
+    def hand_over(self, state: State) -> State:
+        parts = len(self.inner.identity)
+        return (*self.inner.hand_over(state[:parts]), *state[parts:])
 
     def reduce(self, states: Sequence[State]) -> State:
         return self.inner.reduce(states)

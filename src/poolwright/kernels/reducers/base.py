@@ -94,6 +94,8 @@ class Reducer(ABC):
     inexact = False
     # Flags that show this reducer's result may be wrong; only a hasty one has any.
     hazards = Hazard.NONE
+    # Whether `hand_over` can turn a hasty state into a careful one.
+    hands_over = True
     # How many neighbouring cells `widen_groups` can combine for less than `widen` costs.
     group = 1
 
@@ -123,6 +125,10 @@ class Reducer(ABC):
         """One lane for each `group` neighbouring cells: a power of two, up to `self.group`."""
         return self.widen(cells)
 
+    def hand_over(self, state: State) -> State:
+        """The state for a careful reducer to go on with: the same bits, hasty or not."""
+        return state
+
     def reduce(self, states: Sequence[State]) -> State:
         """Combines as a tree, which keeps both latency and rounding small."""
         if len(states) == 1:
@@ -142,6 +148,13 @@ class Reducer(ABC):
     def core(self) -> "Reducer":
         """The reducer inside any wrappers."""
         return self
+
+    @property
+    def counts_cells(self) -> bool:
+        """Whether `finish` may look at its tally's counts."""
+        reduction = self.reduction
+        sums_codes = reduction.op == "sum" and reduction.quant is not None
+        return reduction.op == "avg" or reduction.mean or sums_codes or self.bounds.has_empty
 
     @property
     def state_bytes(self) -> int:

@@ -1,6 +1,8 @@
 """Maximum and minimum, with or without the index."""
 
+import functools
 import math
+from collections.abc import Sequence
 
 from poolwright.codegen.idioms import float_extreme
 from poolwright.codegen.types import F16, F32, I32, Type, storage
@@ -50,8 +52,12 @@ class Extreme(Reducer):
 class IndexedExtreme(Extreme):
     """The state is the extreme and its position. The earlier position wins a tie."""
 
+    hands_over = False
+
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
-        return (*super().prepare(), (self.bounds.position, self.bounds.position.highest))
+        # All ones stands for no position, since a comparison's mask is that already.
+        self.position = self.bounds.position.unsigned
+        return (*super().prepare(), (self.position, self.position.highest))
 
     def compares_floats(self) -> bool:
         # Float comparisons would need a case for NaN, which the flag spares a hasty kernel.
@@ -59,22 +65,26 @@ class IndexedExtreme(Extreme):
 
     def widen(self, cells: Cells) -> State:
         assert cells.position is not None
-        return (*super().widen(cells), cells.position)
+        return (*super().widen(cells), cells.position.to(self.position))
 
     def combine(self, a: State, b: State) -> State:
-        (best,) = super().combine(a, b)
-        nowhere = self.bounds.position.highest
-        places = [select(side[0].equals(best), side[1], nowhere) for side in (a, b)]
-        return best, minimum(*places)
+        return self._first_of([a, b])
+
+    def reduce(self, states: Sequence[State]) -> State:
+        return self._first_of(states) if 1 < len(states) <= 4 else super().reduce(states)
+
+    def _first_of(self, states: Sequence[State]) -> State:
+        best, _ = functools.reduce(lambda a, b: (*Extreme.combine(self, a, b), a[1]), states)
+        places = (select(key.differs(best), self.position.highest, at) for key, at in states)
+        return best, functools.reduce(minimum, places)
 
     def finish(self, state: State, tally: Tally) -> State:
         assert self.reduction.index is not None
-        index = state[1]
+        index = state[1].to(self.bounds.position)
         if self.bounds.position_unit:
             assert tally.origin is not None
-            index = (index - tally.origin) // self.bounds.position_unit
-        if self.bounds.has_empty:
-            index = select(state[1].equals(self.bounds.position.highest), -1, index)
+            tap = (index - tally.origin) // self.bounds.position_unit
+            index = select(index < 0, -1, tap) if self.bounds.has_empty else tap
         return (*super().finish(state, tally), index.to(storage(self.reduction.index)))
 
 

@@ -48,14 +48,20 @@ class FloatSum(FloatReducer):
     _ROOM = 2.0**41  # more than the cells of any window
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
-        may_overflow = self.choose_type()
-        if may_overflow and self.hasty:
+        self.may_overflow = self.choose_type()
+        if self.may_overflow and self.hasty:
             self.hazards = Hazard.OVERFLOW
-        return ((self.type, 0.0),) * (2 if may_overflow and not self.hasty else 1)
+        return ((self.type, 0.0),) * (2 if self.may_overflow and not self.hasty else 1)
 
     def widen(self, cells: Cells) -> State:
         x = abs(self.number(cells)) if self.reduction.op == "lp" else self.number(cells)
         return (x,) if len(self.identity) == 1 else (x, x * (1 / self._ROOM))
+
+    def hand_over(self, state: State) -> State:
+        if not self.may_overflow:
+            return state
+        scaled = state[0] * (1 / self._ROOM)
+        return state[0], scaled if self.hasty else select(abs(scaled) < math.inf, scaled, state[1])
 
     def finish(self, state: State, tally: Tally) -> State:
         result = self.averaged(state[0], tally)
@@ -67,6 +73,8 @@ class FloatSum(FloatReducer):
 
 class SquareSum(FloatReducer):
     """L2. Sums scaled down and up by powers of two stand in where squares leave the range."""
+
+    hands_over = False
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         may_leave_range = self.choose_type()

@@ -1,6 +1,6 @@
 """Exact sums and means of integers."""
 
-from poolwright.codegen.idioms import multiply_high, pair_sums, small_to_float
+from poolwright.codegen.idioms import pair_sums, short_quotient, small_to_float, with_sign
 from poolwright.codegen.types import F32, F64, I32, I64, U16, U64, Type
 from poolwright.codegen.values import Int, Value, maximum, select
 from poolwright.kernels.problem import Reduction, Rounding
@@ -112,20 +112,22 @@ class IntegerSum(Reducer):
             tie = (size - quotient * n | n & 1).equals(0)
             quotient = select(tie, quotient & ~1, quotient)
         quotient = quotient.to(total.type)
-        return select(total < 0, -quotient, quotient) if signed else quotient
+        return with_sign(quotient, total) if signed else quotient
 
     def _floor_divide(self, size: Value, n: Int) -> Value:
-        """No vector unit divides integers, so this multiplies by a reciprocal where that is exact."""
-        if isinstance(n, int) and (size.type.bits < 64 or n & n - 1 == 0):
-            return size // n
+        """No vector unit divides integers, so this multiplies by a reciprocal, exactly."""
+        type = F32 if self.largest < 1 << 22 else F64
         if self.target.isa == "opencl":  # whose float division need not round correctly
             return size // n
-        n = size.k.value(n, size.type) if isinstance(n, int) else n
-        if (self.largest + 1) * self.most_divisor <= 1 << 16:
-            return multiply_high(size + 1, (65535 / n.to(I32).to(F32)).to(I32).to(U16))
-        type = F32 if self.largest < 1 << 22 else F64
+        if isinstance(n, int):
+            compiler_does_well = self.target.is_gpu or type == F64
+            if n.bit_count() == 1 or (size.type.bits < 64 and compiler_does_well):
+                return size // n
+        if size.type == U16:
+            return short_quotient(size, n, self.largest, self.most_divisor)
         if self.largest >= 1 << 51 or (type == F64 and not self.target.float64):
             return size // n
+        n = size.k.value(n, size.type) if isinstance(n, int) else n
         reciprocal = 1 / small_to_float(n, self.most_divisor, type)
         quotient = (small_to_float(size, self.largest, type) + 0.5) * reciprocal
         return quotient.to(I32 if self.largest < 1 << 31 else I64).to(size.type)

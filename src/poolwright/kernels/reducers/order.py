@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from poolwright.codegen.idioms import copies_signs, with_sign
 from poolwright.codegen.types import Type, storage
 from poolwright.codegen.values import Value, select
 from poolwright.kernels.reducers.results import integer_range, is_float
@@ -44,6 +45,8 @@ class Order:
             return cells
         bits = cells.bitcast(self.type)
         if not self.merge:
+            if copies_signs(bits.k.target, self.type):
+                return with_sign(bits & self._magnitude, bits) + (self._turn - self.nan_last)
             return self._fold(bits) + self._turn
         magnitude = bits & self._magnitude
         return select(magnitude > self._infinity, self.nan, select(bits < 0, -magnitude, magnitude))
@@ -51,8 +54,12 @@ class Order:
     def cells(self, key: Value) -> Value:
         if not is_float(self.dtype):
             return key
-        bits = abs(key) | key & ~self._magnitude if self.merge else self._fold(key - self._turn)
-        return bits.bitcast(storage(self.dtype))
+        if not self.merge:
+            key -= self._turn
+            if not copies_signs(key.k.target, self.type):
+                return self._fold(key).bitcast(storage(self.dtype))
+            key += int(self.nan_last)
+        return (abs(key) | key & ~self._magnitude).bitcast(storage(self.dtype))
 
     def _fold(self, bits: Value) -> Value:
         """Reverses the negative numbers. It is its own inverse."""

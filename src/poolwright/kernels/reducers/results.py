@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from poolwright.codegen.halves import from_float
+from poolwright.codegen.idioms import narrowed
 from poolwright.codegen.types import F32, I32, Type, is_half, storage
 from poolwright.codegen.values import Value, maximum, minimum, select
 from poolwright.kernels.problem import Reduction, Rounding
@@ -40,7 +41,7 @@ def encode_real(x: Value, reduction: Reduction) -> Value:
     if rounding != "half_even":
         x, zero_point = x + zero_point, 0
     codes = _rounded(x, rounding, lowest - zero_point, highest - zero_point, type)
-    return (codes + zero_point).to(type)
+    return narrowed(codes + zero_point, type)
 
 
 def encode_integer(x: Value, lowest: int, highest: int, dtype: np.dtype[Any]) -> Value:
@@ -50,7 +51,7 @@ def encode_integer(x: Value, lowest: int, highest: int, dtype: np.dtype[Any]) ->
         x = maximum(x, floor)
     if min(highest, x.type.highest) > ceiling:
         x = minimum(x, ceiling)
-    return x.to(storage(dtype))
+    return narrowed(x, storage(dtype))
 
 
 def _scaled(x: Value, factor: float) -> Value:

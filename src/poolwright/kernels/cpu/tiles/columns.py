@@ -129,7 +129,10 @@ class Columns:
         def load(lanes: Sequence[Place], at: Place, i: int) -> State | None:
             return taps[i].load(reducer, self._view.source, lanes, at) if i in taps else None
 
+        advance = step * axis.stride
         for turn in self._turns():
+            for i in taps.keys() & range(reach - advance, reach, axis.dilation):
+                self._prefetch(taps[i].place.plus(turn.at), advance)
             for piece, lanes in zip(self.d.pieces, self._lanes, strict=True):
                 cell_at = partial(load, lanes, turn.at)
                 for i, state in enumerate(
@@ -141,7 +144,7 @@ class Columns:
         axis = self._view.axes[0]
         first, count = axis.cells(window)
         for turn in self._turns():
-            self._hand_on(results, turn, self._rows(turn, first, count, axis.most))
+            self._hand_on(results, turn, self._rows(turn, first, count, axis.most, count))
 
     def _backward(self) -> None:
         """Leaves in slot row i what window i of the band shares with the first window."""
@@ -180,22 +183,29 @@ class Columns:
         low = minimum(axis.end(maximum(window - 1, first)), axis.size)
         count = minimum(axis.end(window), axis.size) - low
         for turn in self._turns():
-            states = self._joined(forward, turn, self._rows(turn, low, count, axis.stride))
+            states = self._joined(forward, turn, self._rows(turn, low, count, axis.stride, axis.stride))
             self._keep(forward, turn, states)
             self._hand_on(results, turn, self._joined(backward, turn, states))
 
     def _extend(self, to: States, base: States, first: Int, count: Int, most: int) -> None:
         for turn in self._turns():
-            self._keep(to, turn, self._joined(base, turn, self._rows(turn, first, count, most)))
+            self._keep(to, turn, self._joined(base, turn, self._rows(turn, first, count, most, most if to is base else -most)))
 
-    def _rows(self, turn: _Turn, first: Int, count: Int, most: int) -> list[State]:
+    def _rows(self, turn: _Turn, first: Int, count: Int, most: int, ahead: Int) -> list[State]:
+        """Combines some rows. Those `ahead` of them will be wanted next."""
         axis, source = self._view.axes[0], self._view.source
 
         def row(i: Int) -> list[State]:
             at = turn.at.along(axis, first + i * axis.dilation)
+            self._prefetch(at, ahead)
             return [source.load(at, lanes) for lanes in self._lanes]
 
         return fold(self.k, self.reducer, [len(lanes) for lanes in self._lanes], count, most, row)
+
+    def _prefetch(self, at: Place, rows: Int) -> None:
+        if self.depth == 0:
+            cells = self.d.pixels_in * self.d.chunk
+            self.d.pooling.prefetch(self.k, at, cells, rows * self._view.axes[0].source)
 
     def _joined(self, row: States, turn: _Turn, states: Sequence[State]) -> list[State]:
         kept = (

@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from poolwright.codegen.cpu import CpuKernel
-from poolwright.codegen.lanes import ceil_power, cover, gather
+from poolwright.codegen.lanes import ceil_power, cover, gather, vector_of
 from poolwright.codegen.types import I32, I64
-from poolwright.codegen.values import Int, Value, assemble, concatenate, maximum, minimum, select
+from poolwright.codegen.values import (Int, Pointer, Truth, Value, assemble, concatenate, maximum, minimum, negated, select)
 from poolwright.kernels.access import Output, PartialOutput, Place, Slot, States, Workspace
 from poolwright.kernels.cpu.frame import overlapping
+from poolwright.kernels.cpu.stage import packed
 from poolwright.kernels.cpu.tiles.sizing import Tiles
-from poolwright.kernels.folds import fold
+from poolwright.kernels.folds import across_lanes, fold
 from poolwright.kernels.reducers.base import Reducer, State
 from poolwright.kernels.taps import blank
 
@@ -98,7 +99,7 @@ class Rows:
         with k.loop(0, count, d.rows_at_once) as i:
             rows = count if d.rows_at_once > 1 else 1
             cells = self.cells + i * d.pitch
-            terms = [cells] if d.row.adaptive else self._widened(cells, tile, rows)
+            terms = [cells] if d.row.adaptive or d.across else self._widened(cells, tile, rows)
             with k.loop(0, rows) as j:
                 at = slot.along(d.levels[-1].axis, first + i + j)
                 self._write([term + j * d.pitch for term in terms], tile, at)
@@ -136,31 +137,74 @@ class Rows:
 
     def _write(self, terms: Sequence[States], tile: Tile, slot: Slot) -> None:
         k, d, row = self.k, self.d, self.d.row
+        count, step = tile.stop - tile.first, d.pixels_out
+        varies = row.adaptive or (row.clipped and self.reducer.counts_cells)
+        for i in overlapping(k, 0, count, step):
+            inside: Truth = not varies
+            if varies and not row.adaptive and isinstance(i, Value):
+                window = i + tile.first
+                inside = (window >= row.leading) & (window <= row.count - row.trailing - step)
+            for whole, applies in ((True, inside), (False, negated(inside))):
+                if applies is not False:
+                    with k.when(applies):
+                        self._turn(terms, i, slot.shifted(row, tile.first + i), whole)
+
+    def _turn(self, terms: Sequence[States], first: Int, slot: Slot, whole: bool) -> None:
+        """Writes a few windows, which count as `whole` or get their counts from the tables."""
+        d, row = self.d, self.d.row
         lanes = [(pixel, c) for pixel in range(d.pixels_out) for c in range(d.chunk)]
-        for i in overlapping(k, 0, tile.stop - tile.first, d.pixels_out):
-            adaptive = self._adaptive(terms[0], i) if row.adaptive else []
-            for piece in cover(len(lanes), d.lanes):
-                chosen = lanes[piece.start : piece.stop]
-                if adaptive:
-                    state = tuple(assemble([part[lane] for lane in piece]) for part in adaptive)
-                else:
-                    places = [Place(pixel * row.stride * d.chunk + c) for pixel, c in chosen]
-                    at = Place(i * row.stride * d.chunk)
-                    state = self.reducer.reduce([term.load(at, places) for term in terms])
-                corner = slot.shifted(row, tile.first + i)
-                if row.clipped or row.adaptive:
-                    pixels = [pixel for pixel, _ in chosen]
-                    real, declared = (
-                        gather(table + i, pixels) for table in (self.real, self.declared)
-                    )
-                    corner = corner.counting(
-                        real, declared if row.after < row.overhang or row.adaptive else row.kernel
-                    )
-                else:
-                    corner = corner.counting(row.kernel, row.kernel)
-                inner = replace(row, before=0, adaptive=False)
-                slots = [Slot().shifted(inner, pixel).shifted(d.channel, c) for pixel, c in chosen]
-                self.output.store(corner, slots, state)
+        adaptive = self._adaptive(terms[0], first) if row.adaptive and not d.across else []
+        inner = replace(row, before=0, adaptive=False)
+
+        def state_of(piece: range) -> State:
+            if d.across:
+                vectors = [self._along_window(terms[0], first + pixel) for pixel in piece]
+                return across_lanes(self.reducer, vectors)
+            if adaptive:
+                return tuple(assemble([part[lane] for lane in piece]) for part in adaptive)
+            step = row.stride * d.chunk
+            places = [Place(pixel * step + c) for pixel, c in lanes[piece.start : piece.stop]]
+            return self.reducer.reduce([term.load(Place(first * step), places) for term in terms])
+
+        for cells, state in packed(self.reducer, cover(len(lanes), d.lanes), state_of):
+            chosen = lanes[cells.start : cells.stop]
+            real = declared = row.kernel
+            if not whole:
+                real = self._counts(self.real, first, chosen)
+                if row.after < row.overhang or row.adaptive:
+                    declared = self._counts(self.declared, first, chosen)
+            slots = [Slot().shifted(inner, pixel).shifted(d.channel, c) for pixel, c in chosen]
+            self.output.store(slot.counting(real, declared), slots, state)
+
+    def _counts(self, table: Pointer, first: Int, lanes: Sequence[tuple[int, int]]) -> Int:
+        row, pixels = self.d.row, [pixel for pixel, _ in lanes]
+        if isinstance(first, int) and self.d.short_rows:
+            windows = [first + pixel for pixel in pixels]
+            counts = [row.cells(w)[1] if table is self.real else row.declared(w) for w in windows]
+            return vector_of(self.k, counts, table.type)
+        return gather(table + first, pixels[:1] if pixels[0] == pixels[-1] else pixels)
+
+    def _along_window(self, cells: States, window: Int) -> State:
+        """A vector whose lanes together hold the cells of a window of the tile."""
+        k, row, lanes, reducer = self.k, self.d.row, self.d.lanes, self.reducer
+        start, length = window * row.stride, row.kernel
+        if row.adaptive and isinstance(window, int) and self.d.short_rows:
+            start, length = row.cells(window)
+        elif row.adaptive:
+            start, length = (self.starts + window).load(), (self.real + window).load().to(I64)
+
+        def vector(i: Int) -> list[State]:
+            return [cells.read(start + i * lanes, lanes)]
+
+        whole, rest = length // lanes, length % lanes
+        if isinstance(whole, int) and whole <= _MOST_TERMS:
+            states = [vector(i)[0] for i in range(whole)]
+        else:
+            states = fold(k, reducer, [lanes], whole, row.most // lanes, vector)
+        if isinstance(rest, Value) or rest:
+            lane = k.constant(range(lanes), reducer.identity[0][0].signed)
+            states.append(reducer.only(lane < k.value(rest, lane.type), vector(whole)[0]))
+        return reducer.reduce(states)
 
     def _adaptive(self, cells: States, first: Int) -> list[list[tuple[Value, int]]]:
         """For each part of the state, the vector and lane of each channel of one turn's windows."""

@@ -21,7 +21,9 @@ _ROW_BYTES = 4096
 _SMALL_PLANE_BYTES = 12 << 10
 _MOST_UNROLLED = 20  # taps
 _MOST_LOOPED = 32
+_MOST_SHARING = 8  # on a long axis, running combinations are quicker than more overlap unrolled
 _BAND = 32
+_LONGEST_BAND = 100  # keeps a running sum's chain of additions short enough for float32
 _CHUNK_VECTORS = 8
 _PASS_CHAIN = 4  # additions that a cell passes through in one pass along a row
 
@@ -56,6 +58,8 @@ class Tiles:
     columns: Int  # tiles along a row
     width: Int  # no tile has more windows along a row
     pitch: Int  # states from one row of a tile to the next
+    short_rows: bool  # a tile has whole rows, whose length is baked in
+    across: bool  # vectors run along each window of a row, and are then folded across
     lanes: int
     pixels_in: int  # that one turn of a loop along a row reads,
     pixels_out: int  # and writes
@@ -76,7 +80,7 @@ class Tiles:
     @property
     def rows_at_once(self) -> int:
         """Short rows pass through `rows` together, so that no load waits for a store."""
-        return self.levels[-1].group if type(self.pitch) is int else 1
+        return self.levels[-1].group if self.short_rows else 1
 
     def scratch_bytes(self, reducer: Reducer) -> int:
         lengths = [self.pitch * self.rows_at_once] * 2
@@ -109,16 +113,21 @@ def size_tiles(problem: Arranged, target: Target) -> tuple[Tiles, int]:
     pixel_bytes = chunk * reducer.state_bytes
 
     count = row.window.count
-    per_window = row.window.size / count
-    width = max(_ROW_BYTES / pixel_bytes / per_window, 8 * row.overlap, 8 * lanes / chunk)
-    width = count if row.window.adaptive and per_window < 1 else min(count, math.ceil(width))
+    per_window = row.window.size / count if row.window.adaptive else row.window.stride
+    sharing = 1 if row.window.adaptive else row.window.span / per_window
+    width = max(_ROW_BYTES / pixel_bytes / per_window, 8 * sharing, 8 * lanes / chunk)
+    width = count if row.window.adaptive and per_window < 1 else math.ceil(width)
     bands = [_band(axis) for axis in pooled]
+    across = chunk == row.window.dilation == 1 and 2 * per_window >= lanes and sharing <= 3
 
     def describe() -> Tiles:
         columns = max(1, round(count / width))
         widest = math.ceil(count / columns)
         baked = columns == 1 and row.window.size <= stage.LONGEST_BAKED
         pitch = reach(row, widest) * chunk
+        if not baked:  # room for any tile, so that rows of any length share the kernel
+            roomy = _spread(reach(row, math.ceil(1.5 * width)) * chunk, lanes)
+            pitch = Dynamic(_spread(pitch, lanes)) if row.window.adaptive else roomy
         row_bytes = pitch * reducer.state_bytes
         levels = tuple(
             _level(axis, band, reducer, row_bytes if baked and axis is pooled[-1] else None)
@@ -128,7 +137,7 @@ def size_tiles(problem: Arranged, target: Target) -> tuple[Tiles, int]:
         axes = [*(level.axis for level in levels), row_axis]
         along_row = (
             chain(row_axis.most)
-            if row.window.adaptive
+            if row.window.adaptive or across
             else _PASS_CHAIN * row.taps.bit_length() // 2
         )
         long_chains = sum(map(_chain, levels)) + along_row > LONGEST_CHAIN
@@ -136,9 +145,10 @@ def size_tiles(problem: Arranged, target: Target) -> tuple[Tiles, int]:
         cells = min(row.window.size, math.floor(fewest * min(1, per_window)))
         if not row.clipped and columns == 1:
             cells = min(row.window.size, reach(row, count))
-        out_vectors = 1 if row.window.adaptive or row.window.stride > 1 else min(4, vectors)
+        in_vectors = min(vectors, {"unrolled": 2, "looped": 8, "running": 4}[levels[0].method])
+        out_vectors = min(4, vectors) if per_window == 1 else 1 if across else min(vectors, stage.narrowing(reducer))
         return Tiles(
-            stage.pooling_of(problem, problem.bounds(axes, long_chains)),
+            stage.pooling_of(problem, problem.bounds(axes, long_chains), streams=levels[0].method == "running" and row.source == chunk),
             tuple(axis.axis() for axis in carried),
             levels,
             row_axis,
@@ -147,9 +157,11 @@ def size_tiles(problem: Arranged, target: Target) -> tuple[Tiles, int]:
             channels // chunk,
             1 if baked else Dynamic(columns),
             widest if baked else Dynamic(widest),
-            pitch if baked else Dynamic(_spread(pitch, lanes)),
+            pitch,
+            baked,
+            across,
             lanes,
-            _pixels(row.window.size if baked else cells, chunk, lanes, min(2, vectors), cells),
+            _pixels(row.window.size if baked else cells, chunk, lanes, in_vectors, cells),
             _pixels(count if baked else fewest, chunk, lanes, out_vectors, fewest),
         )
 
@@ -160,10 +172,10 @@ def size_tiles(problem: Arranged, target: Target) -> tuple[Tiles, int]:
             for axis, band in zip(pooled, bands, strict=True)
         ]
         may_narrow = width * chunk >= 16 * lanes and not (row.window.adaptive and per_window < 1)
-        across = width / max(1, row.overlap) / 2 if may_narrow else 0
-        if max(across, *sides) < (1.5 if tiles.scratch_bytes(reducer) <= MOST_BYTES else 0.01):
+        along = width / max(1, sharing) / 2 if may_narrow else 0
+        if max(along, *sides) < (1.5 if tiles.scratch_bytes(reducer) <= MOST_BYTES else 0.01):
             break
-        if across > max(sides):
+        if along > max(sides):
             width = math.ceil(width / 2)
         else:
             bands[sides.index(max(sides))] //= 2
@@ -172,7 +184,9 @@ def size_tiles(problem: Arranged, target: Target) -> tuple[Tiles, int]:
 
 
 def _method(axis: Strided) -> Method:
-    if axis.axis().regular and axis.taps <= _MOST_UNROLLED:
+    if axis.window.size > stage.LONGEST_BAKED and axis.overlap > _MOST_SHARING:
+        return "running"
+    if axis.axis().regular and axis.taps <= (_MOST_UNROLLED if axis.overlap > 1.5 else 8):
         return "unrolled"
     return "looped" if axis.taps <= _MOST_LOOPED and axis.overlap < 4 else "running"
 
@@ -182,14 +196,14 @@ def _band(axis: Strided) -> int:
     if _method(axis) != "running":
         return min(w.count, _BAND if axis.overlap > 1.5 else max(1, 4 * _BAND // axis.taps))
     # The windows of a band must have a cell in common.
-    return 1 if w.adaptive or w.dilation > 1 else min(w.count, math.ceil(w.kernel / w.stride))
+    return 1 if w.adaptive or w.dilation > 1 else min(w.count, math.ceil(w.kernel / w.stride), _LONGEST_BAND)
 
 
 def _level(axis: Strided, band: int, reducer: Reducer, row_bytes: int | None) -> Level:
     """`row_bytes` is given for the last level of tiles whose rows are baked in."""
     w, method = axis.window, _method(axis)
     shares = method == "unrolled" and w.dilation == 1 and axis.overlap > 1.5
-    step = min(band, (4 if w.kernel < 9 else 8) // min(4, len(reducer.identity))) if shares else 1
+    step = min(band, (8 if w.kernel >= 9 else 4) // min(4, len(reducer.identity))) if shares else 1
     if row_bytes is not None and method == "unrolled":
         if band == w.count and not axis.carried and w.count * row_bytes <= _SMALL_PLANE_BYTES:
             return Level(
