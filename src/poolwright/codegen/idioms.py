@@ -5,8 +5,11 @@ from collections.abc import Callable
 
 from poolwright.codegen.llvm import overload_suffix
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import F32, I32, I64, U8, U16, U32, Type
+from poolwright.codegen.types import F32, F64, I32, I64, U8, U16, U32, Type
 from poolwright.codegen.values import Value, agree, concatenate, maximum, minimum, select
+
+# The last digit of float64s around this number is worth 1, so their bits count as integers do.
+_UNIT_DIGIT, _UNIT_DIGIT_BITS = 1.5 * 2.0**52, 0x4338 << 48
 
 
 def propagates_nan(target: Target) -> bool:
@@ -149,10 +152,25 @@ def narrowed(x: Value, type: Type) -> Value:
 
 
 def small_to_float(a: Value, largest: int, type: Type) -> Value:
-    """Converts integers of at most `largest` in size by way of the cheapest type that holds them."""
+    """Converts integers of at most `largest` in size, by way of the cheapest type that fits."""
     if largest < 1 << 31:
         return a.to(I32).to(type)
+    if largest < 1 << 51 and not _converts_long_integers(a.k.target):
+        return ((a.to(I64) + _UNIT_DIGIT_BITS).bitcast(F64) - _UNIT_DIGIT).to(type)
     return (a.to(I64) if largest < 1 << 63 else a).to(type)
+
+
+def whole_part(x: Value, largest: int) -> Value:
+    """Rounds down positive floats of at most `largest` that are not whole."""
+    if largest < 1 << 31:
+        return x.to(I32)
+    if largest < 1 << 51 and not _converts_long_integers(x.k.target):
+        return (x - 0.5 + _UNIT_DIGIT).bitcast(I64) - _UNIT_DIGIT_BITS
+    return x.to(I64)
+
+
+def _converts_long_integers(target: Target) -> bool:
+    return target.isa not in ("sse2", "avx2")
 
 
 def divided(x: Value, count: Value | int, reused: bool = True) -> Value:

@@ -41,12 +41,10 @@ def gather(pointer: Pointer, offsets: Sequence[Int]) -> Value:
     if not are_known(offsets):
         return concatenate([(pointer + offset).load() for offset in offsets])
     low, length = min(offsets), max(offsets) - min(offsets) + 1
-    if list(offsets) == list(range(low, low + length)):
-        return (pointer + low).load(length)
     register = pointer.k.target.vector_bytes // pointer.type.size
     runs = _runs(offsets)
     # A vector that is loaded whole and shuffled costs about as much as two small pieces.
-    if 2 * length > register * len(runs):
+    if len(runs) == 1 or 2 * length > register * len(runs):
         return concatenate([(pointer + offsets[lanes[0]]).load(len(lanes)) for lanes in runs])
     loaded: dict[int, tuple[Value, int]] = {}
     for piece in reversed(cover(length, register)):

@@ -30,6 +30,8 @@ _X86_LEVELS: dict[str, tuple[Isa, str, set[str]]] = {
     "baseline": ("sse2", "x86-64", set()),
 }
 _NEON_ONLY = "+neon,+fp-armv8,-sve,-sme"
+# LLVM shuffles with AMD's `insertq`, which has no AVX form and stalls for 30 ns among those that do.
+_NO_SSE4A = "-sse4a"
 
 _AT_HWCAP = 16
 _HWCAP_ASIMDHP = 1 << 10
@@ -68,7 +70,7 @@ def named_target(name: str, system: str | None = None) -> Target:
     x86_triple, arm_triple = _TRIPLES[system]
     if isa == "neon":
         return Target(isa, arm_triple, name, _NEON_ONLY, half_arithmetic)
-    return Target(isa, x86_triple, name, "+64bit")
+    return Target(isa, x86_triple, name, f"+64bit,{_NO_SSE4A}")
 
 
 def ptx_target(architecture: str = "sm_80") -> Target:
@@ -97,7 +99,7 @@ def _host_target(forced: str) -> Target:
     present = {name for name, enabled in features.items() if enabled}
     levels = [level for level, (_, _, needed) in _X86_LEVELS.items() if needed <= present]
     if not forced:
-        return Target(_X86_LEVELS[levels[0]][0], triple, cpu, features.flatten())
+        return Target(_X86_LEVELS[levels[0]][0], triple, cpu, f"{features.flatten()},{_NO_SSE4A}")
     if forced not in levels:
         raise DeviceError(f"POOLWRIGHT_ISA={forced!r} is beyond this CPU; use {levels[0]!r}")
     isa, cpu, _ = _X86_LEVELS[forced]

@@ -158,6 +158,20 @@ def planes_misfit(problem: Arranged, target: Target) -> str | None:
     return _misfit(shape)
 
 
+def drawback(problem: Arranged, target: Target) -> str | None:
+    """Why tiles would do better."""
+    shape = _row(problem, target)
+    along, outer = shape.along, math.prod(axis.overlap for axis in shape.outer)
+    most = 16 if shape.outer_taps == 1 else 7
+    if along.overlap > (most * 3 // 4 if shape.inner else most) or outer > 9:
+        return "the windows overlap too much"
+    # Each tap of a vector of results is then gathered from that many vectors.
+    apart = min(along.window.size // along.window.count, along.window.size / shape.lanes)
+    if along.taps * apart > (48 if shape.lanes > 8 else 96) and not shape.inner:
+        return "the taps would take too many shuffles"
+    return None
+
+
 def plan_rows(problem: Arranged, target: Target) -> Program:
     return _plan(problem, target, _row(problem, target))
 
@@ -169,7 +183,9 @@ def plan_planes(problem: Arranged, target: Target) -> Program:
 def _plan(problem: Arranged, target: Target, shape: _Shape) -> Program:
     window, fewest, edges = shape.along.window, shape.fewest, shape.along.axis()
     step = fewest
-    while step < 4 * fewest and shape.work(2 * step) <= _WORK_PER_TURN * max(1, shape.along.overlap - 2):
+    while step < 4 * fewest and shape.work(2 * step) <= _WORK_PER_TURN * max(
+        1, shape.along.overlap - 2
+    ):
         step *= 2
     head, tail = (math.ceil(count / fewest) * fewest for count in (edges.leading, edges.trailing))
     whole = window.adaptive or window.count < head + tail + 2 * step
@@ -225,8 +241,10 @@ def emit(k: CpuKernel, d: Blocks, hasty: bool) -> None:
     for *outer, band, part in units(k, [*(axis.count for axis in d.outer), d.bands, d.segments]):
         start, stop = segment(band, d.bands, d.band, d.down.count)
         inside = is_inside(reducer, d.outer, outer)
-        if d.rows == 1 and inside is True and (
-            not d.down.clipped or clamping_is_exact(reducer, d.down)
+        if (
+            d.rows == 1
+            and inside is True
+            and (not d.down.clipped or clamping_is_exact(reducer, d.down))
         ):
             with k.loop(start, stop) as row:
                 _Rows(k, d, hasty, outer, row).segment(part)
@@ -239,7 +257,13 @@ class _Rows:
     """The blocks of one row, or of some rows `together` in which no tap needs masking."""
 
     def __init__(
-        self, k: CpuKernel, d: Blocks, hasty: bool, outer: Sequence[Int], row: Int, together: int = 0
+        self,
+        k: CpuKernel,
+        d: Blocks,
+        hasty: bool,
+        outer: Sequence[Int],
+        row: Int,
+        together: int = 0,
     ) -> None:
         self.k, self.d, self.count = k, d, max(1, together)
         self.reducer, self.input, self.output = d.pooling.open(k, hasty, d.group)
@@ -319,7 +343,12 @@ class _Rows:
             if self.count == 1:
                 return [[layer for row in range(len(self.taps)) for layer in layers(row)]]
             states = sliding(
-                reducer, lambda row: reducer.reduce(layers(row)), self.count, d.down.most, d.down.stride, 1
+                reducer,
+                lambda row: reducer.reduce(layers(row)),
+                self.count,
+                d.down.most,
+                d.down.stride,
+                1,
             )
             return [[state] for state in states]
 

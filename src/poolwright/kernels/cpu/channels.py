@@ -50,6 +50,32 @@ def misfit(problem: Arranged, target: Target) -> str | None:
     return None
 
 
+def ragged(problem: Arranged, target: Target) -> str | None:
+    channels, lanes = (
+        problem.axes[-1].window.size,
+        stage.register_lanes(stage.sketch(problem, target)),
+    )
+    return (
+        "the channels fill their vectors badly"
+        if channels % lanes and channels < 3 * lanes
+        else None
+    )
+
+
+def drawback(problem: Arranged, target: Target) -> str | None:
+    """Why tiles would do better."""
+    *outer, row, channel = problem.with_channels
+    if (
+        channel.window.size < stage.register_lanes(stage.sketch(problem, target))
+        and problem.taps > _MOST_UNROLLED
+    ):
+        return "the channels fill less than a vector"
+    is_line = all(axis.carried for axis in outer)
+    if max(axis.overlap for axis in problem.axes) > (12 if is_line else 3.5):
+        return "the windows overlap too much"
+    return None
+
+
 def plan(problem: Arranged, target: Target) -> Program:
     reducer = stage.sketch(problem, target)
     rest = list(problem.axes)

@@ -14,12 +14,14 @@ def _separable(problem: Arranged, target: Target) -> str | None:
     return "the mode is not separable" if problem.reduction.op == "mode" else None
 
 
-def _little_overlap(problem: Arranged, target: Target) -> str | None:
-    """Whether reading each window by itself beats keeping reduced rows in a tile."""
-    overlaps = sorted(axis.overlap for axis in problem.axes)
-    if overlaps[-1] > 3.5 and not _all(_separable, tiles.misfit)(problem, target):
-        return "the windows overlap too much"
-    return None
+def _unless(rival: Misfit, reason: Misfit) -> Misfit:
+    """Gives way for a `reason`, but only to a `rival` that fits."""
+
+    def misfit(problem: Arranged, target: Target) -> str | None:
+        found = reason(problem, target)
+        return found if found and not rival(problem, target) else None
+
+    return misfit
 
 
 def _all(*tests: Misfit) -> Misfit:
@@ -27,6 +29,9 @@ def _all(*tests: Misfit) -> Misfit:
         filter(None, (test(problem, target) for test in tests)), None
     )
 
+
+_tiles_misfit = _all(_separable, tiles.misfit)
+_narrow_misfit = _all(blocks.pixels_misfit, _unless(_tiles_misfit, blocks.drawback))
 
 TABLE = Table(
     arrange=arrange,
@@ -41,13 +46,17 @@ TABLE = Table(
         Kernel(
             "channel_vectors",
             "vectors along the channels",
-            _all(channels.misfit, _little_overlap),
+            _all(
+                channels.misfit,
+                _unless(_narrow_misfit, channels.ragged),
+                _unless(_tiles_misfit, channels.drawback),
+            ),
             channels.plan,
         ),
         Kernel(
             "window_vectors",
             "vectors along each window",
-            _all(_separable, long_windows.misfit, _little_overlap),
+            _all(_separable, long_windows.misfit, _unless(_tiles_misfit, long_windows.drawback)),
             long_windows.plan,
         ),
         Kernel(
@@ -59,19 +68,19 @@ TABLE = Table(
         Kernel(
             "small_window_rows",
             "vectors along the rows; shuffles give the taps",
-            _all(blocks.rows_misfit, _little_overlap),
+            _all(blocks.rows_misfit, _unless(_tiles_misfit, blocks.drawback)),
             blocks.plan_rows,
         ),
         Kernel(
             "narrow_channels",
             "width and channels as one run; shuffles give the taps",
-            _all(blocks.pixels_misfit, _little_overlap),
+            _narrow_misfit,
             blocks.plan_rows,
         ),
         Kernel(
             "separable_tiles",
             "one axis at a time through a tile, sharing work between windows",
-            _all(_separable, tiles.misfit),
+            _tiles_misfit,
             tiles.plan,
         ),
         Kernel(

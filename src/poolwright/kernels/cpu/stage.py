@@ -108,7 +108,10 @@ def packed(
         while pieces[count - 1] != range(end := pieces[0].start + (count - 1) * width, end + width):
             count //= 2
         states = [state(piece) for piece in pieces[:count]]
-        yield range(pieces[0].start, end + width), tuple(map(concatenate, zip(*states, strict=True)))
+        yield (
+            range(pieces[0].start, end + width),
+            tuple(map(concatenate, zip(*states, strict=True))),
+        )
         pieces = pieces[count:]
 
 

@@ -1,6 +1,12 @@
 """Exact sums and means of integers."""
 
-from poolwright.codegen.idioms import pair_sums, short_quotient, small_to_float, with_sign
+from poolwright.codegen.idioms import (
+    pair_sums,
+    short_quotient,
+    small_to_float,
+    whole_part,
+    with_sign,
+)
 from poolwright.codegen.types import F32, F64, I32, I64, U16, U64, Type
 from poolwright.codegen.values import Int, Value, maximum, select
 from poolwright.kernels.problem import Reduction, Rounding
@@ -125,12 +131,12 @@ class IntegerSum(Reducer):
                 return size // n
         if size.type == U16:
             return short_quotient(size, n, self.largest, self.most_divisor)
-        if self.largest >= 1 << 51 or (type == F64 and not self.target.float64):
+        if self.largest >= 1 << 50 or (type == F64 and not self.target.float64):
             return size // n
         n = size.k.value(n, size.type) if isinstance(n, int) else n
         reciprocal = 1 / small_to_float(n, self.most_divisor, type)
         quotient = (small_to_float(size, self.largest, type) + 0.5) * reciprocal
-        return quotient.to(I32 if self.largest < 1 << 31 else I64).to(size.type)
+        return whole_part(quotient, self.largest).to(size.type)
 
 
 class TwoWordSum(IntegerSum):
@@ -162,7 +168,7 @@ class TwoWordSum(IntegerSum):
         upper = self._quotient(high, divisor, "floor")
         rest = (high - upper * divisor << half) + low
         # Rounding needs to know only the sign of the upper word, which is even once shifted.
-        stand_in = select(upper < 0, -(1 << half), 0)
+        stand_in = select(upper < 0, upper.k.constant(-(1 << half), I64), 0)
         lower = self._quotient(rest + stand_in * divisor, divisor, reduction.rounding) - stand_in
         upper, lower = upper + (lower >> half), lower & (1 << half) - 1
         lowest, highest = integer_range(reduction.result)

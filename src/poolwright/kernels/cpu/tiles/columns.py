@@ -183,13 +183,21 @@ class Columns:
         low = minimum(axis.end(maximum(window - 1, first)), axis.size)
         count = minimum(axis.end(window), axis.size) - low
         for turn in self._turns():
-            states = self._joined(forward, turn, self._rows(turn, low, count, axis.stride, axis.stride))
+            states = self._joined(
+                forward, turn, self._rows(turn, low, count, axis.stride, axis.stride)
+            )
             self._keep(forward, turn, states)
             self._hand_on(results, turn, self._joined(backward, turn, states))
 
     def _extend(self, to: States, base: States, first: Int, count: Int, most: int) -> None:
         for turn in self._turns():
-            self._keep(to, turn, self._joined(base, turn, self._rows(turn, first, count, most, most if to is base else -most)))
+            self._keep(
+                to,
+                turn,
+                self._joined(
+                    base, turn, self._rows(turn, first, count, most, most if to is base else -most)
+                ),
+            )
 
     def _rows(self, turn: _Turn, first: Int, count: Int, most: int, ahead: Int) -> list[State]:
         """Combines some rows. Those `ahead` of them will be wanted next."""

@@ -8,7 +8,18 @@ from typing import NamedTuple
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import ceil_power, cover, gather, vector_of
 from poolwright.codegen.types import I32, I64
-from poolwright.codegen.values import (Int, Pointer, Truth, Value, assemble, concatenate, maximum, minimum, negated, select)
+from poolwright.codegen.values import (
+    Int,
+    Pointer,
+    Truth,
+    Value,
+    assemble,
+    concatenate,
+    maximum,
+    minimum,
+    negated,
+    select,
+)
 from poolwright.kernels.access import Output, PartialOutput, Place, Slot, States, Workspace
 from poolwright.kernels.cpu.frame import overlapping
 from poolwright.kernels.cpu.stage import packed

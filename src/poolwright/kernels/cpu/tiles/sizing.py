@@ -100,6 +100,16 @@ def reach(axis: Strided, windows: int) -> int:
     return (windows - 1) * w.stride + w.span
 
 
+def _fewest_cells(row: Strided, windows: int) -> int:
+    """No tile of so many windows has fewer real cells."""
+    w = row.window
+    if w.adaptive:
+        return max(1, windows * w.size // w.count)
+    before, beyond = w.before, max(0, w.overhang)
+    lost = before + beyond if windows == w.count else max(before, beyond)
+    return max(1, min(w.size, reach(row, windows) - lost))
+
+
 def size_tiles(problem: Arranged, target: Target) -> tuple[Tiles, int]:
     """The description, and its number of units."""
     reducer = stage.sketch(problem, target)
@@ -142,13 +152,21 @@ def size_tiles(problem: Arranged, target: Target) -> tuple[Tiles, int]:
         )
         long_chains = sum(map(_chain, levels)) + along_row > LONGEST_CHAIN
         fewest = count // columns
-        cells = min(row.window.size, math.floor(fewest * min(1, per_window)))
-        if not row.clipped and columns == 1:
-            cells = min(row.window.size, reach(row, count))
+        cells = _fewest_cells(row, fewest)
         in_vectors = min(vectors, {"unrolled": 2, "looped": 8, "running": 4}[levels[0].method])
-        out_vectors = min(4, vectors) if per_window == 1 else 1 if across else min(vectors, stage.narrowing(reducer))
+        out_vectors = (
+            min(4, vectors)
+            if per_window == 1
+            else 1
+            if across
+            else min(vectors, stage.narrowing(reducer))
+        )
         return Tiles(
-            stage.pooling_of(problem, problem.bounds(axes, long_chains), streams=levels[0].method == "running" and row.source == chunk),
+            stage.pooling_of(
+                problem,
+                problem.bounds(axes, long_chains),
+                streams=levels[0].method == "running" and row.source == chunk,
+            ),
             tuple(axis.axis() for axis in carried),
             levels,
             row_axis,
@@ -196,7 +214,11 @@ def _band(axis: Strided) -> int:
     if _method(axis) != "running":
         return min(w.count, _BAND if axis.overlap > 1.5 else max(1, 4 * _BAND // axis.taps))
     # The windows of a band must have a cell in common.
-    return 1 if w.adaptive or w.dilation > 1 else min(w.count, math.ceil(w.kernel / w.stride), _LONGEST_BAND)
+    return (
+        1
+        if w.adaptive or w.dilation > 1
+        else min(w.count, math.ceil(w.kernel / w.stride), _LONGEST_BAND)
+    )
 
 
 def _level(axis: Strided, band: int, reducer: Reducer, row_bytes: int | None) -> Level:
