@@ -54,10 +54,10 @@ class Builder:
     @contextmanager
     def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Int]:
         """As `for i in range(start, stop, step)` with a positive step."""
-        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-            if start < stop <= start + step:
-                yield start
-                return
+        known = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
+        if known and start < stop <= start + step:
+            yield start
+            return
         counter = self.variable(self.value(start, self.index))
         with self.forever():
             i = counter.get()

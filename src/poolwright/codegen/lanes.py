@@ -1,4 +1,4 @@
-"""Vectors whose lanes lie anywhere in memory. Each is moved in as few pieces as its pattern allows."""
+"""Vectors whose lanes lie anywhere in memory. Each moves in as few pieces as it can."""
 
 from collections.abc import Sequence
 from typing import TypeGuard

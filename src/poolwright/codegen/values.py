@@ -36,6 +36,10 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a kernel's value is not known while it is built; use select or when")
 
+    def __int__(self) -> int:
+        """`int(size)` is how a schedule insists on a size that is baked in."""
+        raise TypeError("this number is not known until the kernel runs")
+
     def __add__(self, other: Operand) -> Value:
         return _binary("add", self, other)
 

@@ -1,4 +1,4 @@
-"""How schedules reach memory: the input as states, the outputs as results, and states as they are."""
+"""How schedules reach memory: the input, the outputs, and unfinished states."""
 
 from __future__ import annotations
 

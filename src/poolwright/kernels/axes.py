@@ -164,7 +164,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Arranged:
-    """`axes` run from the outermost in the input's memory to the innermost; there is at least one."""
+    """`axes` run from the outermost in the input's memory to the innermost; never none."""
 
     axes: tuple[Strided, ...]
     reduction: Reduction

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import ceil_power
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import I64, U64, storage
+from poolwright.codegen.types import I64, U64, Type, storage
 from poolwright.codegen.values import Int, Value, maximum, select
 from poolwright.kernels.access import Place, Slot, Workspace, array_bytes
 from poolwright.kernels.axes import Arranged, Axis
@@ -14,6 +14,7 @@ from poolwright.kernels.cpu import stage
 from poolwright.kernels.cpu.frame import units
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.program import Program
+from poolwright.kernels.reducers.base import State
 from poolwright.kernels.reducers.mode import GOLDEN_RATIO, Mode
 from poolwright.kernels.taps import each_cell, slot_of
 
@@ -24,6 +25,7 @@ class Ballots:
     axes: tuple[Axis, ...]
     slots: Int  # a power of two
     shift: Int  # takes a hash down to a slot
+    stretch: int  # cells of a window's row that one comparison can add to a run
 
 
 def misfit(problem: Arranged, target: Target) -> str | None:
@@ -33,11 +35,16 @@ def misfit(problem: Arranged, target: Target) -> str | None:
 
 
 def plan(problem: Arranged, target: Target) -> Program:
-    axes = tuple(axis.axis() for axis in problem.axes)
+    # Carried axes that lie inside the rows go first, so that the last axis is a pooled one.
+    last = max(i for i, axis in enumerate(problem.axes) if not axis.carried)
+    row, others = problem.axes[last], [*problem.axes[:last], *problem.axes[last + 1 :]]
+    is_dense = abs(row.source) == row.window.dilation == 1
+    axes = (*(axis.axis() for axis in others), row.axis(strides=is_dense))
+    stretch = min(row.window.most_cells, 16) if is_dense else 1
     cells = math.prod(axis.window.most_cells for axis in problem.axes)
     slots = 2 * ceil_power(min(cells, 1 << storage(problem.reduction.source).bits))
     pooling = stage.pooling_of(problem, problem.bounds(axes))
-    description = Ballots(pooling, axes, Dynamic(slots), Dynamic(65 - slots.bit_length()))
+    description = Ballots(pooling, axes, Dynamic(slots), Dynamic(65 - slots.bit_length()), stretch)
     scratch = 3 * int(array_bytes(I64, slots))
     text = f"a table of {slots} slots"
     effort = 30 * max(1, problem.overlap)
@@ -50,51 +57,85 @@ def emit(k: CpuKernel, d: Ballots, hasty: bool) -> None:
     reducer, source, output = d.pooling.open(k, hasty)
     mode = reducer.core
     assert isinstance(mode, Mode)
-    type, workspace = mode.order.type, Workspace(k.scratch)
-    keys, votes, taken = (workspace.array(t, d.slots) for t in (type, I64, I64))
-    with k.loop(0, d.slots) as slot:
-        (votes + slot).store(k.constant(0, I64))
-
+    count = _Count(k, d, mode)
+    *outer, row = d.axes
     for windows in units(k, [axis.count for axis in d.axes]):
-        candidates = k.variable(0)
-        # Labels come in runs, and counting a run needs no table.
-        current, streak = k.variable(k.constant(0, type)), k.variable(0)
+        first, cells = row.cells(windows[-1])
+        for at in each_cell(k, outer, windows[:-1], Place()):
+            done = k.variable(0)
+            if d.stretch > 1:
+                steps = [Place().along(row, i * row.dilation) for i in range(d.stretch)]
+                with k.forever():
+                    k.leave_unless(done.get() <= cells - d.stretch)
+                    here = at.along(row, first + done.get() * row.dilation)
+                    k.leave_unless(count.continues(source.load(here, steps)))
+                    count.lengthen(d.stretch)
+                    done.set(done.get() + d.stretch)
+            with k.loop(done.get(), cells) as i:
+                count.add(source.load(at.along(row, first + i * row.dilation), [Place()]))
+        winner, votes = count.close()
+        state = (winner, *(votes.to(type) for type, _ in reducer.identity[1:]))
+        output.store(slot_of(d.axes, windows), [Slot()], state)
 
-        def record() -> None:
-            key = current.get()
-            probe = k.variable((key.to(U64) * GOLDEN_RATIO >> k.value(d.shift, U64)).to(I64))
-            with k.forever():
-                slot = probe.get()
-                k.leave_unless(((votes + slot).load() > 0) & (keys + slot).load().differs(key))
-                probe.set(slot + 1 & d.slots - 1)
-            slot = probe.get()
-            before = (votes + slot).load()
-            (keys + slot).store(key)
-            (votes + slot).store(before + streak.get())
-            (taken + candidates.get()).store(slot)
-            candidates.set(candidates.get() + (before.equals(0) & (streak.get() > 0)).to(I64))
 
-        for at in each_cell(k, d.axes, windows, Place()):
-            key, weight, *_ = source.load(at, [Place()])
-            with k.when(key.differs(current.get())):
-                record()
-                current.set(key)
-                streak.set(0)
-            streak.set(streak.get() + weight.to(I64))
+class _Count:
+    """The votes of one window. Labels come in runs, and the run in hand needs no table."""
 
-        record()
+    def __init__(self, k: CpuKernel, d: Ballots, mode: Mode) -> None:
+        self.k, self.d, self.mode, workspace = k, d, mode, Workspace(k.scratch)
+        self.keys = workspace.array(mode.order.type, d.slots)
+        self.votes, self.taken = workspace.array(I64, d.slots), workspace.array(I64, d.slots)
+        self.current = k.variable(k.constant(0, mode.order.type))
+        self.streak, self.candidates = k.variable(0), k.variable(0)
+        with k.loop(0, d.slots) as slot:
+            (self.votes + slot).store(k.constant(0, I64))
 
+    def continues(self, cells: State) -> Value:
+        """Whether every lane is a vote for the run in hand."""
+        key, weight, *_ = cells
+        same = key.equals(self.current.get()) & weight.equals(1)
+        return (~same).bitcast(Type("u", key.lanes)).equals(0)
+
+    def lengthen(self, votes: Int) -> None:
+        self.streak.set(self.streak.get() + votes)
+
+    def add(self, cell: State) -> None:
+        key, weight, *_ = cell
+        with self.k.when(key.differs(self.current.get())):
+            self._record()
+            self.current.set(key)
+        self.lengthen(weight.to(I64))
+
+    def close(self) -> tuple[Value, Value]:
+        """The winning key and the number of votes cast. The table is left empty."""
+        k, type = self.k, self.mode.order.type
+        self._record()
         best, largest = (k.variable(k.constant(type.lowest, type)) for _ in range(2))
         most, total = k.variable(0), k.variable(0)
-        with k.loop(0, candidates.get()) as i:
-            slot = (taken + i).load()
-            key, count = (keys + slot).load(), (votes + slot).load()
-            (votes + slot).store(k.constant(0, I64))
+        with k.loop(0, self.candidates.get()) as i:
+            slot = (self.taken + i).load()
+            key, count = (self.keys + slot).load(), (self.votes + slot).load()
+            (self.votes + slot).store(k.constant(0, I64))
             wins = (count > most.get()) | count.equals(most.get()) & (key < best.get())
             best.set(select(wins, key, best.get()))
             most.set(maximum(most.get(), count))
             largest.set(maximum(largest.get(), key))
             total.set(total.get() + count)
-        counts: list[Value] = [total.get().to(part) for part, _ in reducer.identity[1:]]
-        state = (mode.unless_nan(best.get(), largest.get()), *counts)
-        output.store(slot_of(d.axes, windows), [Slot()], state)
+        self.candidates.set(0)
+        return self.mode.unless_nan(best.get(), largest.get()), total.get()
+
+    def _record(self) -> None:
+        k, key, streak = self.k, self.current.get(), self.streak.get()
+        probe = k.variable((key.to(U64) * GOLDEN_RATIO >> k.value(self.d.shift, U64)).to(I64))
+        with k.forever():
+            slot = probe.get()
+            is_taken = (self.votes + slot).load() > 0
+            k.leave_unless(is_taken & (self.keys + slot).load().differs(key))
+            probe.set(slot + 1 & self.d.slots - 1)
+        slot = probe.get()
+        before = (self.votes + slot).load()
+        (self.keys + slot).store(key)
+        (self.votes + slot).store(before + streak)
+        (self.taken + self.candidates.get()).store(slot)
+        self.candidates.set(self.candidates.get() + (before.equals(0) & (streak > 0)).to(I64))
+        self.streak.set(0)

@@ -9,12 +9,13 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int
-from poolwright.kernels.access import Place, Slot
+from poolwright.kernels.access import Place
 from poolwright.kernels.axes import UNIT, Arranged, Axis, Strided
 from poolwright.kernels.cpu import stage
 from poolwright.kernels.cpu.frame import interior_and_edges, overlapping, segment, units
@@ -22,7 +23,7 @@ from poolwright.kernels.cpu.lattice import Cells, Lattice, Layers, Loaded, Reduc
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.folds import sliding
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.base import Reducer
+from poolwright.kernels.reducers.base import Factor, Reducer
 from poolwright.kernels.taps import clamping_is_exact, inside_of, is_inside, slot_of, unrolled
 
 _MOST_OUTER_TAPS = 16
@@ -269,7 +270,7 @@ class _Rows:
         self.reducer, self.input, self.output = d.pooling.open(k, hasty, d.group)
         axes, down = d.outer, d.down
         if together:
-            axes, down = inside_of(self.reducer, axes), replace(down, inside=True)
+            axes, down = tuple(inside_of(self.reducer, axes)), replace(down, inside=True)
         slot = slot_of(axes, outer).counting(d.group, d.group)
         self.slots = [slot.along(down, row + i) for i in range(self.count)]
         # The taps of one window that covers all the rows, by their cell on that axis.
@@ -313,8 +314,8 @@ class _Rows:
                 corner = slot.shifted(d.along, first)
                 corner = replace(corner, origin=corner.origin - local.start(0) * d.along.weight)
                 lanes = slots[piece.start : piece.stop]
-                real = tuple(math.prod(lane.real) for lane in lanes)
-                declared = tuple(math.prod(lane.declared) for lane in lanes)
+                real = tuple(_known(lane.real) for lane in lanes)
+                declared = tuple(_known(lane.declared) for lane in lanes)
                 self.output.store(corner.counting(real, declared), lanes, state)
 
     def _loaded(
@@ -368,6 +369,10 @@ def _from_window(axis: Axis, first: int) -> Axis:
     start = int(axis.start(first))
     size = axis.size - max(0, start) if isinstance(axis.size, int) else _UNBOUNDED
     return replace(axis, size=size, before=max(0, -start))
+
+
+def _known(factors: Sequence[Factor]) -> int:
+    return math.prod(cast(Sequence[int], factors))
 
 
 def _cells(axis: Axis, window: int) -> Cells:

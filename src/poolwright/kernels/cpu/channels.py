@@ -64,7 +64,7 @@ def ragged(problem: Arranged, target: Target) -> str | None:
 
 def drawback(problem: Arranged, target: Target) -> str | None:
     """Why tiles would do better."""
-    *outer, row, channel = problem.with_channels
+    *outer, _, channel = problem.with_channels
     if (
         channel.window.size < stage.register_lanes(stage.sketch(problem, target))
         and problem.taps > _MOST_UNROLLED

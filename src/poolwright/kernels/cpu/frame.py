@@ -101,7 +101,7 @@ def interior_and_edges(
         cursor.set(cursor.get() + 1)
 
 
-def segment(index: Int, segments: Int, length: int, total: Int) -> tuple[Int, Int]:
+def segment(index: Int, segments: Int, length: Int, total: Int) -> tuple[Int, Int]:
     """One of `segments` stretches of `length`. The last runs on to `total`, so none is short."""
     if isinstance(segments, int) and segments == 1:
         return 0, total

@@ -186,6 +186,7 @@ def _along_row(k: CpuKernel, d: LongWindows, source: Input, window: Int, at: Pla
         states = fold(k, reducer, [d.lanes] * d.vectors, turns, row.most // pixels, turn)
     # The last turn ends with the window, unless that would start it before the row.
     start = first + count - pixels
+    keep: tuple[Int, Int]
     if isinstance(count, Value):
         start = minimum(maximum(k.value(start, I64), 0), row.size - pixels)
         keep = ((first + count - rest - start) * channels, (first + count - start) * channels)

@@ -1,4 +1,4 @@
-"""Global pooling with few results: fixed chunks of the window are units of work, then are joined."""
+"""Global pooling with few results: fixed chunks of the window are reduced, then joined."""
 
 import math
 from dataclasses import dataclass, replace

@@ -116,7 +116,7 @@ def packed(
 
 
 def states_bytes(reducer: Reducer, length: int) -> int:
-    return sum(array_bytes(type, length) for type, _ in reducer.identity)
+    return sum(int(array_bytes(type, length)) for type, _ in reducer.identity)
 
 
 def program(

@@ -7,7 +7,7 @@ from poolwright.codegen.idioms import (
     whole_part,
     with_sign,
 )
-from poolwright.codegen.types import F32, F64, I32, I64, U16, U64, Type
+from poolwright.codegen.types import F32, F64, I64, U16, U64, Type
 from poolwright.codegen.values import Int, Value, maximum, select
 from poolwright.kernels.problem import Reduction, Rounding
 from poolwright.kernels.reducers.base import Bounds, Cells, Reducer, State, Tally

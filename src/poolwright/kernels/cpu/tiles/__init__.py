@@ -4,15 +4,18 @@
 rows. Neither subtracts, so a NaN or a huge value touches only its own windows.
 """
 
+import math
+from collections.abc import Sequence
+
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int, minimum
+from poolwright.codegen.values import minimum
 from poolwright.kernels.access import Place, Slot, Workspace
 from poolwright.kernels.axes import Arranged
 from poolwright.kernels.cpu import stage
 from poolwright.kernels.cpu.frame import overlapping, segment, units
-from poolwright.kernels.cpu.tiles.columns import Columns, View
-from poolwright.kernels.cpu.tiles.rows import Rows
+from poolwright.kernels.cpu.tiles.columns import Columns, Range, View
+from poolwright.kernels.cpu.tiles.rows import Rows, Tile
 from poolwright.kernels.cpu.tiles.sizing import MOST_BYTES, Tiles, size_tiles
 from poolwright.kernels.program import Program
 from poolwright.kernels.taps import slot_of
@@ -24,14 +27,14 @@ def misfit(problem: Arranged, target: Target) -> str | None:
     row = problem.with_channels[-2]
     if not row.axis().regular and not row.window.adaptive:
         return "the window is a whole long row"
-    description, _ = size_tiles(problem, target)
-    if description.scratch_bytes(stage.sketch(problem, target)) > MOST_BYTES:
+    if size_tiles(problem, target).scratch_bytes(stage.sketch(problem, target)) > MOST_BYTES:
         return "a tile would be too large"
     return None
 
 
 def plan(problem: Arranged, target: Target) -> Program:
-    d, count = size_tiles(problem, target)
+    d = size_tiles(problem, target)
+    count = math.prod(map(int, d.counts))
     bands = " x ".join(f"{int(level.band)} ({level.method})" for level in d.levels)
     text = f"tiles of {bands} x {int(d.width)} windows x {d.chunk} channels"
     return stage.program(emit, d, problem, target, count, text, d.scratch_bytes, effort=3)
@@ -42,39 +45,28 @@ def emit(k: CpuKernel, d: Tiles, hasty: bool) -> None:
     workspace = Workspace(k.scratch)
     passes = [Columns(k, d, i, reducer, workspace) for i in range(len(d.levels))]
     rows = Rows(k, d, reducer, workspace, passes[-1].results, output)
-    counts = [
-        *(axis.count for axis in d.carried),
-        d.chunks,
-        d.columns,
-        *(v.bands for v in d.levels),
-    ]
-    for unit in units(k, counts):
+
+    def descend(view: View, slot: Slot, windows: Sequence[Range], tile: Tile) -> None:
+        """Reduces the levels that `windows` has a band for, and then the rows."""
+        columns = passes[-len(windows)]
+        for first, count in columns.groups(view, windows, tile):
+            if len(windows) == 1:
+                rows.finish(tile, slot, first, count)
+                continue
+            with k.loop(0, count) as i:
+                inner = slot.along(columns.level.axis, first + i)
+                descend(columns.view(i, windows[1:], tile), inner, windows[1:], tile)
+
+    for unit in units(k, d.counts):
         carried, (chunk, column, *bands) = unit[: len(d.carried)], unit[len(d.carried) :]
         windows = [
             (band * level.band, minimum((band + 1) * level.band, level.axis.count))
             for level, band in zip(d.levels, bands, strict=True)
         ]
-        tile = rows.enter(column)
-        at = Place()
+        tile, at = rows.enter(column), Place()
         for axis, cell in zip(d.carried, carried, strict=True):
             at = at.along(axis, cell)
-
-        def descend(depth: int, view: View, slot: Slot) -> None:
-            columns = passes[depth]
-            for first, count in columns.groups(view, windows[depth:], tile):
-                if depth + 1 == len(passes):
-                    rows.finish(tile, slot, first, count)
-                    continue
-                with k.loop(0, count) as i:
-                    axis = d.levels[depth].axis
-                    descend(
-                        depth + 1,
-                        columns.view(i, windows[depth + 1 :], tile),
-                        slot.along(axis, first + i),
-                    )
-
-        channel: Int
+        axes = (*(level.axis for level in d.levels), d.row, d.channel)
         for channel in overlapping(k, *segment(chunk, d.chunks, d.chunk, d.channel.size), d.chunk):
-            axes = (*(level.axis for level in d.levels), d.row, d.channel)
-            view = View(source, at.along(d.channel, channel), axes)
-            descend(0, view, slot_of(d.carried, carried).shifted(d.channel, channel))
+            slot = slot_of(d.carried, carried).shifted(d.channel, channel)
+            descend(View(source, at.along(d.channel, channel), axes), slot, windows, tile)

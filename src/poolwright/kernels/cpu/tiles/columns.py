@@ -20,7 +20,7 @@ Range = tuple[Int, Int]
 
 
 class View(NamedTuple):
-    """Where cells are read: `at` is cell 0 of `axes`, which are the levels left, row and channel."""
+    """Where cells are read: `at` is cell 0 of `axes`, the levels left, the row and the channel."""
 
     source: Source
     at: Place

@@ -1,5 +1,6 @@
 """Reduces along the rows of a tile, whose padding holds the identity, and writes the results."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,7 +33,7 @@ _MOST_TERMS = 5  # of one pass
 
 
 class Tile(NamedTuple):
-    """Windows `first` to `stop` of a row. Its buffers start at cell `origin`, real from `low` to `high`."""
+    """Windows `first` to `stop` of a row: cells from `origin` on, real from `low` to `high`."""
 
     first: Int
     stop: Int
@@ -42,7 +43,7 @@ class Tile(NamedTuple):
 
 
 class _Pass(NamedTuple):
-    """Makes windows of `taps` from the last pass's at `wide` offsets, and cells at `single` ones."""
+    """Makes windows of `taps` from the last pass's at `wide` offsets and cells at `single`."""
 
     taps: int
     wide: Sequence[int]
@@ -219,50 +220,43 @@ class Rows:
 
     def _adaptive(self, cells: States, first: Int) -> list[list[tuple[Value, int]]]:
         """For each part of the state, the vector and lane of each channel of one turn's windows."""
-        k, d, row, reducer = self.k, self.d, self.d.row, self.reducer
+        d = self.d
         # A pixel is read as a whole power of two of lanes, of which the last few are dropped.
         pieces = cover(d.chunk, d.lanes) if d.chunk > d.lanes else [range(ceil_power(d.chunk))]
         together = max(1, d.lanes // len(pieces[0])) if len(pieces) == 1 else 1
-        shortest = maximum(row.size // row.count, 1)
-        picks: list[dict[tuple[int, int], tuple[Value, int]]] = [{} for _ in reducer.identity]
+        picks: list[dict[tuple[int, int], tuple[Value, int]]] = [{} for _ in self.reducer.identity]
         for pixels in cover(d.pixels_out, min(together, 8)):
-            starts = [cells + (self.starts + (first + pixel)).load() for pixel in pixels]
-            lengths = [(self.real + (first + pixel)).load().to(I64) for pixel in pixels]
-
-            def tap(
-                index: Int,
-                optional: bool = False,
-                starts: list[States] = starts,
-                lengths: list[Value] = lengths,
-            ) -> list[State]:
-                def pixel(start: States, length: Value, piece: range) -> State:
-                    state = start.read(
-                        (minimum(length - 1, index) if optional else index) * d.chunk + piece.start,
-                        len(piece),
-                    )
-                    return (
-                        blank(reducer, length - 1 - index, state)
-                        if optional and not reducer.idempotent
-                        else state
-                    )
-
-                each = (
-                    [pixel(*window, piece) for window in zip(starts, lengths, strict=True)]
-                    for piece in pieces
-                )
-                return [tuple(map(concatenate, zip(*states, strict=True))) for states in each]
-
-            common = fold(
-                k, reducer, [len(pixels) * len(p) for p in pieces], shortest, row.most, tap
-            )
-            totals = zip(common, tap(shortest, True), tap(shortest + 1, True), strict=True)
-            for piece, states in zip(pieces, totals, strict=True):
-                for found, part in zip(picks, reducer.reduce(states), strict=True):
-                    found |= {
-                        (pixel, c): (part, i * len(piece) + c - piece.start)
-                        for i, pixel in enumerate(pixels)
-                        for c in piece
-                    }
+            states = self._side_by_side(cells, [first + pixel for pixel in pixels], pieces)
+            for piece, state in zip(pieces, states, strict=True):
+                for found, part in zip(picks, state, strict=True):
+                    lanes = enumerate(itertools.product(pixels, piece))
+                    found |= {cell: (part, lane) for lane, cell in lanes}
         return [
             [found[p, c] for p in range(d.pixels_out) for c in range(d.chunk)] for found in picks
         ]
+
+    def _side_by_side(
+        self, cells: States, windows: Sequence[Int], pieces: Sequence[range]
+    ) -> list[State]:
+        """For each piece of the channels, one vector with that piece of each adaptive window."""
+        d, reducer = self.d, self.reducer
+        starts = [cells + (self.starts + window).load() for window in windows]
+        lasts = [(self.real + window).load().to(I64) - 1 for window in windows]
+
+        def cell(start: States, last: Value, piece: range, tap: Int, optional: bool) -> State:
+            at = minimum(last, tap) if optional else tap
+            state = start.read(at * d.chunk + piece.start, len(piece))
+            masks = optional and not reducer.idempotent
+            return blank(reducer, last - tap, state) if masks else state
+
+        def vectors(tap: Int, optional: bool = False) -> list[State]:
+            spans = list(zip(starts, lasts, strict=True))
+            each = ([cell(*span, piece, tap, optional) for span in spans] for piece in pieces)
+            return [tuple(map(concatenate, zip(*states, strict=True))) for states in each]
+
+        # Windows have up to two cells more than the shortest possible one.
+        shortest = maximum(d.row.size // d.row.count, 1)
+        lanes = [len(windows) * len(piece) for piece in pieces]
+        common = fold(self.k, reducer, lanes, shortest, d.row.most, vectors)
+        parts = zip(common, vectors(shortest, True), vectors(shortest + 1, True), strict=True)
+        return [reducer.reduce(states) for states in parts]

@@ -1,6 +1,7 @@
 """The shape of the tiles, and the workspace that they need."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,6 +31,7 @@ _PASS_CHAIN = 4  # additions that a cell passes through in one pass along a row
 # Unrolled: `step` windows at a time in registers. Looped: one window at a time.
 # Running: running combinations backward and forward from the cells that a whole band shares.
 Method = Literal["unrolled", "looped", "running"]
+_READS: dict[Method, int] = {"unrolled": 2, "looped": 8, "running": 4}  # vectors of a row a turn
 CORE_ROWS = 8  # that the running method reads at a time
 
 
@@ -63,6 +65,12 @@ class Tiles:
     lanes: int
     pixels_in: int  # that one turn of a loop along a row reads,
     pixels_out: int  # and writes
+
+    @property
+    def counts(self) -> list[Int]:
+        """What the units of work count through."""
+        bands = (level.bands for level in self.levels)
+        return [*(axis.count for axis in self.carried), self.chunks, self.columns, *bands]
 
     @property
     def pieces(self) -> list[range]:
@@ -110,95 +118,104 @@ def _fewest_cells(row: Strided, windows: int) -> int:
     return max(1, min(w.size, reach(row, windows) - lost))
 
 
-def size_tiles(problem: Arranged, target: Target) -> tuple[Tiles, int]:
-    """The description, and its number of units."""
-    reducer = stage.sketch(problem, target)
-    *outer, row, channel = problem.with_channels
-    pooled = [axis for axis in outer if not axis.carried]
-    carried = [axis for axis in outer if axis.carried]
-    pooled = pooled or [carried.pop() if carried else UNIT]
-    lanes, channels = stage.register_lanes(reducer), channel.window.size
-    vectors = max(1, _CHUNK_VECTORS // stage.registers_for(reducer, lanes))
-    chunk = min(channels, vectors * lanes)
-    pixel_bytes = chunk * reducer.state_bytes
+def size_tiles(problem: Arranged, target: Target) -> Tiles:
+    """Starts large, and shrinks whichever side loses least to the cells that neighbours share."""
+    sizer = _Sizer(problem, stage.sketch(problem, target))
+    width, bands = sizer.widest(), [_band(axis) for axis in sizer.pooled]
+    while True:
+        tiles = sizer.describe(width, bands)
+        size = tiles.scratch_bytes(sizer.reducer)
+        sides = [
+            band / max(1, axis.overlap) if band > 1 else 0
+            for axis, band in zip(sizer.pooled, bands, strict=True)
+        ]
+        may_narrow = width * sizer.chunk >= 16 * sizer.lanes and sizer.per_window >= 1
+        along = width / max(1, sizer.sharing) / 2 if may_narrow else 0
+        if size <= _PREFERRED_BYTES or max(along, *sides) < (1.5 if size <= MOST_BYTES else 0.01):
+            return tiles
+        if along > max(sides):
+            width = math.ceil(width / 2)
+        else:
+            bands[sides.index(max(sides))] //= 2
 
-    count = row.window.count
-    per_window = row.window.size / count if row.window.adaptive else row.window.stride
-    sharing = 1 if row.window.adaptive else row.window.span / per_window
-    width = max(_ROW_BYTES / pixel_bytes / per_window, 8 * sharing, 8 * lanes / chunk)
-    width = count if row.window.adaptive and per_window < 1 else math.ceil(width)
-    bands = [_band(axis) for axis in pooled]
-    across = chunk == row.window.dilation == 1 and 2 * per_window >= lanes and sharing <= 3
 
-    def describe() -> Tiles:
+class _Sizer:
+    def __init__(self, problem: Arranged, reducer: Reducer) -> None:
+        self.problem, self.reducer = problem, reducer
+        *outer, self.row, self.channel = problem.with_channels
+        self.carried = [axis for axis in outer if axis.carried]
+        self.pooled = [axis for axis in outer if not axis.carried]
+        self.pooled = self.pooled or [self.carried.pop() if self.carried else UNIT]
+        self.lanes = stage.register_lanes(reducer)
+        self.vectors = max(1, _CHUNK_VECTORS // stage.registers_for(reducer, self.lanes))
+        self.chunk = min(self.channel.window.size, self.vectors * self.lanes)
+        w = self.row.window
+        self.per_window = w.size / w.count if w.adaptive else w.stride
+        self.sharing = 1 if w.adaptive else w.span / w.stride
+        far_apart = 2 * self.per_window >= self.lanes and self.sharing <= 3
+        self.across = far_apart and self.chunk == w.dilation == 1
+
+    def widest(self) -> int:
+        """The windows along a row that a tile has if there is room."""
+        if self.per_window < 1:
+            return self.row.window.count
+        filling = _ROW_BYTES / (self.chunk * self.reducer.state_bytes * self.per_window)
+        return math.ceil(max(filling, 8 * self.sharing, 8 * self.lanes / self.chunk))
+
+    def describe(self, width: int, bands: Sequence[int]) -> Tiles:
+        problem, row, chunk, lanes = self.problem, self.row, self.chunk, self.lanes
+        count, channels = row.window.count, self.channel.window.size
         columns = max(1, round(count / width))
-        widest = math.ceil(count / columns)
+        widest, fewest = math.ceil(count / columns), count // columns
         baked = columns == 1 and row.window.size <= stage.LONGEST_BAKED
         pitch = reach(row, widest) * chunk
         if not baked:  # room for any tile, so that rows of any length share the kernel
             roomy = _spread(reach(row, math.ceil(1.5 * width)) * chunk, lanes)
             pitch = Dynamic(_spread(pitch, lanes)) if row.window.adaptive else roomy
-        row_bytes = pitch * reducer.state_bytes
+        row_bytes = pitch * self.reducer.state_bytes
         levels = tuple(
-            _level(axis, band, reducer, row_bytes if baked and axis is pooled[-1] else None)
-            for axis, band in zip(pooled, bands, strict=True)
+            _level(axis, band, self.reducer, row_bytes if baked and axis is self.pooled[-1] else 0)
+            for axis, band in zip(self.pooled, bands, strict=True)
         )
         row_axis = row.axis(size=baked, strides=abs(row.source) <= 4 * channels)
-        axes = [*(level.axis for level in levels), row_axis]
-        along_row = (
-            chain(row_axis.most)
-            if row.window.adaptive or across
-            else _PASS_CHAIN * row.taps.bit_length() // 2
-        )
-        long_chains = sum(map(_chain, levels)) + along_row > LONGEST_CHAIN
-        fewest = count // columns
-        cells = _fewest_cells(row, fewest)
-        in_vectors = min(vectors, {"unrolled": 2, "looped": 8, "running": 4}[levels[0].method])
-        out_vectors = (
-            min(4, vectors)
-            if per_window == 1
-            else 1
-            if across
-            else min(vectors, stage.narrowing(reducer))
-        )
+        additions = sum(map(_chain, levels)) + self._row_chain(row_axis)
+        bounds = problem.bounds([*(v.axis for v in levels), row_axis], additions > LONGEST_CHAIN)
+        method, cells = levels[0].method, _fewest_cells(row, fewest)
+        writes = 4 if self.per_window == 1 else 1 if self.across else stage.narrowing(self.reducer)
         return Tiles(
-            stage.pooling_of(
-                problem,
-                problem.bounds(axes, long_chains),
-                streams=levels[0].method == "running" and row.source == chunk,
-            ),
-            tuple(axis.axis() for axis in carried),
+            stage.pooling_of(problem, bounds, streams=method == "running" and row.source == chunk),
+            tuple(axis.axis() for axis in self.carried),
             levels,
             row_axis,
-            channel.axis(size=True, strides=abs(channel.source) <= 4),
+            self.channel.axis(size=True, strides=abs(self.channel.source) <= 4),
             chunk,
             channels // chunk,
             1 if baked else Dynamic(columns),
             widest if baked else Dynamic(widest),
             pitch,
             baked,
-            across,
+            self.across,
             lanes,
-            _pixels(row.window.size if baked else cells, chunk, lanes, in_vectors, cells),
-            _pixels(count if baked else fewest, chunk, lanes, out_vectors, fewest),
+            self._pixels(row.window.size if baked else cells, _READS[method], cells),
+            self._pixels(fewest, writes, fewest),
         )
 
-    # Shrink whichever side of the tile loses least to the cells that neighbouring tiles share.
-    while (tiles := describe()).scratch_bytes(reducer) > _PREFERRED_BYTES:
-        sides = [
-            band / max(1, axis.overlap) if band > 1 else 0
-            for axis, band in zip(pooled, bands, strict=True)
-        ]
-        may_narrow = width * chunk >= 16 * lanes and not (row.window.adaptive and per_window < 1)
-        along = width / max(1, sharing) / 2 if may_narrow else 0
-        if max(along, *sides) < (1.5 if tiles.scratch_bytes(reducer) <= MOST_BYTES else 0.01):
-            break
-        if along > max(sides):
-            width = math.ceil(width / 2)
+    def _row_chain(self, row: Axis) -> int:
+        if row.adaptive or self.across:
+            return chain(row.most)
+        return _PASS_CHAIN * self.row.taps.bit_length() // 2
+
+    def _pixels(self, length: int, vectors: int, most: int) -> int:
+        """The pixels of one turn of a loop: a short row whole, else about so many vectors."""
+        chunk, lanes, vectors = self.chunk, self.lanes, min(vectors, self.vectors)
+        if length <= most and length * chunk <= (vectors + 2) * lanes:
+            return length
+        whole = lanes // math.gcd(lanes, chunk)
+        if whole * chunk <= 4 * lanes:
+            pixels = whole * max(1, vectors * lanes // (whole * chunk))
         else:
-            bands[sides.index(max(sides))] //= 2
-    units = math.prod([*(a.window.count for a in carried), *(int(v.bands) for v in tiles.levels)])
-    return tiles, units * int(tiles.chunks) * int(tiles.columns)
+            pixels = max(1, 4 * lanes // chunk)
+        return min(pixels, most)
 
 
 def _method(axis: Strided) -> Method:
@@ -221,29 +238,18 @@ def _band(axis: Strided) -> int:
     )
 
 
-def _level(axis: Strided, band: int, reducer: Reducer, row_bytes: int | None) -> Level:
-    """`row_bytes` is given for the last level of tiles whose rows are baked in."""
+def _level(axis: Strided, band: int, reducer: Reducer, row_bytes: int) -> Level:
+    """`row_bytes` is 0 but for the last level of tiles whose rows are baked in."""
     w, method = axis.window, _method(axis)
     shares = method == "unrolled" and w.dilation == 1 and axis.overlap > 1.5
+    is_small_plane = band == w.count and 0 < w.count * row_bytes <= _SMALL_PLANE_BYTES
+    if is_small_plane and method == "unrolled" and not axis.carried:
+        baked = axis.axis(size=True, strides=True)
+        return Level(baked, method, band if shares else 1, band, band, 1, w.size)
     step = min(band, (8 if w.kernel >= 9 else 4) // min(4, len(reducer.identity))) if shares else 1
-    if row_bytes is not None and method == "unrolled":
-        if band == w.count and not axis.carried and w.count * row_bytes <= _SMALL_PLANE_BYTES:
-            return Level(
-                axis.axis(size=True, strides=True),
-                method,
-                band if shares else 1,
-                band,
-                band,
-                1,
-                w.size,
-            )
-    group = (
-        step
-        if row_bytes is None
-        else step * max(1, min(8, _SMALL_PLANE_BYTES // row_bytes) // step)
-    )
-    bands = math.ceil(w.count / band)
-    cells = min(w.size, reach(axis, band))
+    rows = min(8, _SMALL_PLANE_BYTES // row_bytes) if row_bytes else 0
+    bands, cells = math.ceil(w.count / band), min(w.size, reach(axis, band))
+    group = step * max(1, rows // step)
     return Level(axis.axis(), method, step, group, Dynamic(band), Dynamic(bands), Dynamic(cells))
 
 
@@ -254,18 +260,8 @@ def _chain(level: Level) -> int:
         CORE_ROWS
         + level.axis.most // CORE_ROWS
         + int(level.band)
-        + chain(level.axis.stride) * (level.band > 1)
+        + chain(level.axis.stride) * (int(level.band) > 1)
     )
-
-
-def _pixels(length: int, chunk: int, lanes: int, vectors: int, most: int) -> int:
-    """How many pixels one turn of a loop takes: a short row whole, else about so many vectors."""
-    if length <= most and length * chunk <= (vectors + 2) * lanes:
-        return length
-    whole = lanes // math.gcd(lanes, chunk)
-    if whole * chunk <= 4 * lanes:
-        return min(most, whole * max(1, vectors * lanes // (whole * chunk)))
-    return min(most, max(1, 4 * lanes // chunk))
 
 
 def _spread(pitch: int, lanes: int) -> int:
