@@ -1,9 +1,9 @@
 """Options and fixtures for the whole suite: devices, random numbers and an empty kernel cache."""
 
 import functools
+import hashlib
 import os
 import tempfile
-import zlib
 
 import numpy as np
 import pytest
@@ -11,10 +11,15 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 import poolwright as pw  # noqa: E402
+from poolwright.runtime.targets import host_target  # noqa: E402
 
 KINDS = ("cpu", "opencl", "cuda")
 # Compiling for OpenCL on a CPU takes about ten times as long as our own compiling does.
 SAMPLE_ON_CPU_OPENCL = 0.05
+# An emulator is some twelve times slower.
+SAMPLE_EMULATED = 0.04
+# Whether each CPU model that qemu is asked for has arithmetic on halves.
+EMULATED = {"cortex-a53": False, "neoverse-n1": True}
 
 
 def pytest_addoption(parser):
@@ -37,13 +42,25 @@ def pytest_addoption(parser):
     group.addoption(
         "--sample",
         type=float,
-        help="share of the `device` tests to run on OpenCL and CUDA "
-        f"(default 1, or {SAMPLE_ON_CPU_OPENCL} where OpenCL runs on a CPU)",
+        help="share of the `device` tests to run on OpenCL and CUDA, or of all under --emulated "
+        f"(default 1; {SAMPLE_ON_CPU_OPENCL} for OpenCL on a CPU; {SAMPLE_EMULATED} emulated)",
     )
+    group.addoption(
+        "--all-systems",
+        action="store_true",
+        help="cross-compile each kernel and type for every system, and not for one in turn",
+    )
+    group.addoption("--emulated", choices=EMULATED, help="the Arm CPU that an emulator models")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "device: takes the `device` fixture")
+    config.addinivalue_line("markers", "unsampled: runs on an emulated CPU, whatever the sample")
+    config.addinivalue_line("markers", "unemulated: would show nothing new on an emulated CPU")
+    if model := config.option.emulated:
+        target = host_target()
+        if (target.isa, target.half_arithmetic) != ("neon", EMULATED[model]):
+            raise pytest.UsageError(f"this is no {model}, but {target}")
     if not hasattr(config, "workerinput"):  # xdist's workers share their parent's cache
         cache = tempfile.TemporaryDirectory(prefix="poolwright-", ignore_cleanup_errors=True)
         config.add_cleanup(cache.cleanup)
@@ -67,8 +84,10 @@ def chosen_devices(config):
 
 @functools.cache
 def share_to_run(config, kind):
-    if kind != "cpu" and config.option.sample is not None:
+    if (kind != "cpu" or config.option.emulated) and config.option.sample is not None:
         return config.option.sample
+    if config.option.emulated:
+        return SAMPLE_EMULATED
     if kind == "opencl":
         import pyopencl as cl
 
@@ -91,7 +110,13 @@ def pytest_collection_modifyitems(config, items):
     kept, dropped, seen = [], [], set()
     for item in items:
         kind = item.callspec.params["device"] if item.get_closest_marker("device") else "cpu"
-        drawn = zlib.crc32(item.nodeid.encode()) < share_to_run(config, kind) * 2**32
+        model = config.option.emulated or ""  # each model gets another sample
+        if model and item.get_closest_marker("unemulated"):
+            dropped.append(item)
+            continue
+        digest = hashlib.sha1((model + item.nodeid).encode()).digest()
+        drawn = digest[0] * 256 + digest[1] < share_to_run(config, kind) * 2**16
+        drawn = drawn or (model and item.get_closest_marker("unsampled"))
         (kept if drawn or (item.path, kind) not in seen else dropped).append(item)
         seen.add((item.path, kind))
     config.hook.pytest_deselected(items=dropped)

@@ -286,3 +286,8 @@ def test_acl_validation_cases(op, spec, out_spec, blamed):
     status = op.validate(spec, out_spec)
     assert bool(status) == (not blamed)
     assert status.reason.partition("=")[0] == blamed
+
+
+def test_the_masked_constant_is_no_number():
+    with pytest.raises(pw.ValidationError, match="nodata"):
+        pw.avg_pool([0.0, 2.0], 2, nodata=np.ma.masked)

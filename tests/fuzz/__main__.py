@@ -15,6 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from poolwright import get_num_threads
+from tests.fuzz.faults import FAULTS
 from tests.fuzz.shrink import shrink
 from tests.fuzz.worker import Worker
 from tests.support import draw
@@ -36,6 +37,7 @@ def parse(argv):
     add("--isa", help="one value of POOLWRIGHT_ISA (default: all that run here)")
     add("--only", nargs="+", choices=draw.OPERATIONS, default=draw.OPERATIONS)
     add("--no-shrink", action="store_true", help="report mismatches as drawn")
+    add("--plant", choices=FAULTS, help="plant a fault, to see that it is found")
     add("--replay", type=Case.parse, metavar="CASE", help="run one printed case")
     return parser.parse_args(argv)
 
@@ -77,7 +79,7 @@ class Campaign:
                 self.stopped = True
 
     def _job(self, _):
-        with contextlib.closing(Worker(self.args.device)) as worker:
+        with contextlib.closing(Worker(self.args.device, FAULTS.get(self.args.plant))) as worker:
             while not self.over:
                 number = next(self.numbers)
                 self._family(f"{self.args.seed}-{number}", worker)
@@ -106,7 +108,7 @@ class Campaign:
 
 
 def replay(args):
-    with contextlib.closing(Worker(args.device)) as worker:
+    with contextlib.closing(Worker(args.device, FAULTS.get(args.plant))) as worker:
         worker.isa = args.isa or ""
         outcome = worker.run(args.replay)
     print(outcome.failure or "passed", "on", *sorted(set(outcome.kernels.values())))

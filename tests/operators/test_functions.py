@@ -141,6 +141,20 @@ def test_a_dlpack_array_gives_its_own_kind(x):
     assert_same(out.array, reference.max_pool(x, 2))
 
 
+def test_a_dlpack_out_that_can_only_be_copied_is_refused(x):
+    class Copied(Shared):
+        def __dlpack__(self, *, copy=None, **options):
+            if copy is False:
+                raise BufferError("it must be copied")
+            return self.array.copy().__dlpack__(**options)
+
+    assert_same(pw.max_pool(Copied(x), 2).array, reference.max_pool(x, 2))
+    with pytest.raises(pw.ValidationError, match="out is a Copied"):
+        pw.max_pool(x, 2, out=Copied(np.zeros((4, 5), "float32")))
+    with pytest.raises(pw.ValidationError, match="bfloat16"):
+        pw.avg_pool(Shared(x), 2, dtype="bfloat16")
+
+
 def test_lists_and_subclasses_give_plain_arrays(x, tmp_path):
     np.save(tmp_path / "x.npy", x)
     for source in (np.load(tmp_path / "x.npy", mmap_mode="r"), memoryview(x), list(x)):

@@ -58,6 +58,7 @@ def test_indices_past_32_bits(shape):
     assert y.sum() == 9
 
 
+@pytest.mark.unemulated
 def test_a_window_of_more_than_2_to_the_32_cells(rng):
     row = values(rng, 2**16, "uint8")
     x = np.broadcast_to(row, (2**16 + 1, 2**16))

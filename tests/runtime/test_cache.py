@@ -15,6 +15,8 @@ from poolwright.runtime.targets import host_target
 from tests.runtime.child import posix_only, run_child
 from tests.runtime.programs import code, square
 
+pytestmark = pytest.mark.unsampled
+
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):

@@ -24,6 +24,8 @@ from tests.runtime.programs import (
     visitor,
 )
 
+pytestmark = pytest.mark.unsampled
+
 SLOW = 20_000  # steps of a unit, so that a thousand units give any worker time to join
 
 

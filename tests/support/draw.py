@@ -137,7 +137,7 @@ def _pooling_options(draw, name, dtype):
             maybe(0.4, "index_dtype", "int32", "uint32")
         if name == f"{op}_pool":
             maybe(0.1, "empty", 0, 1)
-    if op == "avg" and dtype not in FLOATS and result in INTEGERS:
+    if op == "avg" and result in INTEGERS:
         maybe(0.5, "rounding", "half_even", "trunc", "floor")
     if op == "lp":
         maybe(0.6, "p", 1, 3, 0.5, 1.5, 7, 40, math.inf)

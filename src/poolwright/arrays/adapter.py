@@ -62,6 +62,9 @@ class MaskedAdapter(Adapter):
             f"{name} is a masked array, and its mask would be ignored here; pass {name}.filled(...)"
         )
 
+    def writeable_view(self, array: Any) -> View:
+        raise ValidationError("out is a masked array, but the result has no mask; pass out.data")
+
 
 class ContainerAdapter(Adapter):
     """Dask and xarray, which the pooling functions take whole and never view."""

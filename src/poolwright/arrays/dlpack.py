@@ -10,21 +10,30 @@ from poolwright.core.errors import ValidationError
 
 class DLPackAdapter(Adapter):
     def view(self, array: Any, name: str) -> View:
-        try:
-            return np.from_dlpack(array)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise ValidationError(
-                f"{name} is a {type(array).__name__} that DLPack cannot share ({error}); "
-                "convert it to a NumPy array"
-            ) from error
+        return _shared(array, name)
 
     def writeable_view(self, array: Any) -> View:
-        return self.view(array, "out")
+        return _shared(array, "out", copy=False)  # by default a library may hand over a copy
 
     def finish(self, result: Any, like: Any) -> Any:
         if not hasattr(like, "__array_namespace__"):
             return result  # DLPack alone has no way to make an array
-        return like.__array_namespace__().from_dlpack(result)
+        try:
+            return like.__array_namespace__().from_dlpack(result)
+        except BufferError as error:
+            raise ValidationError(
+                f"DLPack cannot share a result of type {result.dtype}; pass another dtype"
+            ) from error
+
+
+def _shared(array: Any, name: str, **options: Any) -> View:
+    try:
+        return np.from_dlpack(array, **options)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ValidationError(
+            f"{name} is a {type(array).__name__} that DLPack cannot share ({error}); "
+            "convert it to a NumPy array"
+        ) from error
 
 
 class JaxAdapter(Adapter):

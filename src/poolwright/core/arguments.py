@@ -39,7 +39,7 @@ def as_integer(value: Any) -> int | None:
 
 def as_number(value: Any) -> int | float | None:
     """The value of a real Python or NumPy scalar, or None for anything else."""
-    if isinstance(value, np.generic | np.ndarray):
+    if isinstance(value, np.generic) or type(value) is np.ndarray:  # `numpy.ma.masked` is no 0
         value = value.item() if value.ndim == 0 and value.dtype.kind in "iufV" else None
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None

@@ -116,6 +116,9 @@ class Cells:
             scale = numbers.magnitude(taps)
             with np.errstate(all="ignore"):
                 quotient = (taps / scale[..., None]).sum(-1) / divisor * scale
+            whole = {"half_even": np.rint, "trunc": np.trunc, "floor": np.floor}.get(rounding)
+            if whole and not is_float(result):
+                quotient = whole(quotient)
             return numbers.from_float(quotient, result)
         total = numbers.exact_sum(taps) - (self.count * self.quant.zero_point if self.quant else 0)
         return numbers.from_quotient(total, divisor, result, rounding, self.quant, self.out_quant)

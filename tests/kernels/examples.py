@@ -1,0 +1,128 @@
+"""Calls that between them reach every registered CPU kernel, on every target.
+
+Which call reaches which kernel is found out, not written down, so that tuning may move a call
+from one kernel to another. A new kernel needs a call here that it is the first to fit.
+"""
+
+import dataclasses
+import functools
+from unittest import mock
+
+import poolwright as pw
+from poolwright.core.spec import dense_spec
+from poolwright.kernels import registry
+from tests.support import gradients
+from tests.support.arrays import DTYPES, FLOATS
+from tests.support.cases import Case
+
+KERNELS = [
+    kernel.name for kind in registry.TABLES for kernel in registry.table(kind, False).kernels
+]
+
+SAME = {"stride": 1, "padding": "same"}
+HALVING = {"stride": 2, "padding": 1}
+
+# Layout, shape, window, placing.
+LAYERS = [
+    ("CHW", [2, 9, 70], 3, HALVING),
+    ("HWC", [7, 9, 70], 3, HALVING),
+    ("HWC", [6, 70, 3], 2, {}),
+    ("CHW", [70, 4, 4], 2, {}),
+    ("CHW", [2, 5, 300], "global", {}),
+    ("CHW", [70, 2, 2], 2, {}),
+    ("HW", [30, 70], [9, 21], SAME),
+    ("HW", [20, 70], 9, {}),
+    ("CW", [70, 9], 40, {"stride": 7, "padding": 90, "dilation": 2}),
+    ("HWC", [6, 70, 2], 2, {}),
+    ("W", [600_000], "global", {}),
+]
+PATCHES = [
+    ("CHW", [2, 9, 70], 3, {"padding": 1}),
+    ("HWC", [6, 9, 70], 3, {"padding": 1}),
+    ("HWC", [6, 70, 3], 3, {"padding": 1}),
+    ("HWC", [6, 20, 40], 3, {"padding": 1, "patches": "columns"}),
+    ("CHW", [2, 5, 300], [2, 40], {"stride": [1, 3], "dilation": [1, 2]}),
+]
+# Each type meets each kernel under the next of these that the kernel takes.
+REDUCTIONS = [
+    ("max_pool", {}),
+    ("avg_pool", {"nodata": 1}),
+    ("lp_pool", {"p": 1.5}),
+    ("min_pool", {"return_indices": True}),
+    ("sum_pool", {}),
+    ("avg_pool", {}),
+    ("mode_pool", {}),
+]
+
+
+def calls(dtype):
+    def each(rows, name, **own):
+        for layout, shape, window, placing in rows:
+            yield Case(name, shape, dtype, window, {"layout": layout, **placing, **own})
+
+    turn = DTYPES.index(dtype) % (len(REDUCTIONS) - 1)
+    for name, options in [*REDUCTIONS[turn:-1], *REDUCTIONS[:turn], REDUCTIONS[-1]]:
+        yield from each(LAYERS, name, **options)
+    yield from each(PATCHES, "im2col")
+    yield from each(PATCHES, "col2im")
+    yield from each(LAYERS[:1], "max_unpool", return_indices=True)
+    if dtype in FLOATS:
+        for op in ("avg", "max", "lp"):
+            yield from each(LAYERS, "gradient", op=op)
+
+
+def example(name, dtype, target):
+    """The first call of this type that reaches the kernel `name`, or None."""
+    found, untried = _search(dtype, target)
+    while name not in found and (case := next(untried, None)):
+        if (program := program_of(case, target)) is not None:
+            found.setdefault(program.name, case)
+    return found.get(name)
+
+
+@functools.cache
+def _search(dtype, target):
+    return {}, calls(dtype)
+
+
+def resized(case, axis, size):
+    shape = list(case.shape)
+    shape[axis] = size
+    return dataclasses.replace(case, shape=shape)
+
+
+class _Selected(Exception):
+    pass
+
+
+def program_of(case, target):
+    """What the registry makes of a dense call, or None if it is refused. Nothing is compiled."""
+
+    def stop(problem, _):
+        raise _Selected(problem)
+
+    try:
+        operator, specs = _operator(case)
+        with mock.patch.object(registry, "select", stop):
+            operator.configure(specs)
+    except _Selected as selected:
+        return registry.select(selected.args[0], target)
+    except pw.ValidationError:
+        return None
+
+
+def _operator(case):
+    options = dict(case.options)
+    layout = options.pop("layout")
+    spec = pw.TensorSpec(case.shape, case.dtype, layout)
+    if case.name == "gradient":
+        return gradients.operator(spec, case.window, **options)
+    if case.name == "im2col":
+        return pw.Im2Col(case.window, **options), spec
+    if case.name == "col2im":
+        (cols,) = pw.Im2Col(case.window, **options).describe(spec).outputs
+        operator = pw.Col2Im(case.shape, case.window, layout=layout, **options)
+        return operator, dense_spec(cols.shape, cols.dtype)
+    if case.name == "max_unpool":
+        return pw.Unpool(case.shape), pw.Pool("max", case.window, **options).describe(spec).outputs
+    return pw.Pool.for_function(case.name, case.window, options), spec
