@@ -3,11 +3,13 @@
 Layout is only a matter of strides, so NCHW, NHWC, Fortran order and crops all end up here.
 """
 
+import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
+from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32, I64
 from poolwright.codegen.values import Int, ceil_div, maximum, minimum
 from poolwright.core.window import AxisWindow
@@ -172,6 +174,7 @@ class Arranged:
     # For the first stage of two: how many states it leaves unfinished, and the bounds of the whole.
     partials: int = 0
     fixed_bounds: Bounds | None = None
+    known: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def with_channels(self) -> tuple[Strided, ...]:
@@ -209,6 +212,22 @@ class Arranged:
             long_chains=long_chains,
             position_unit=self.position_unit,
         )
+
+
+Fact = TypeVar("Fact")
+
+
+def once(find: Callable[[Arranged, Target], Fact]) -> Callable[[Arranged, Target], Fact]:
+    """Keeps what several kernels ask about a problem, since each new shape pays for selection."""
+
+    @functools.wraps(find)
+    def found(problem: Arranged, target: Target) -> Fact:
+        known = problem.known.get(find)
+        if known is None or known[0] is not target:
+            known = problem.known[find] = target, find(problem, target)
+        return known[1]  # type: ignore[no-any-return]
+
+    return found
 
 
 def arrange(problem: PoolProblem) -> Arranged:

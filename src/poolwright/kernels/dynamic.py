@@ -6,12 +6,14 @@ its `repr` is a complete cache key, and problems that differ only in dynamic num
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from poolwright.codegen.values import Value
 
 Description = TypeVar("Description")
+
+_PLAIN = frozenset([int, bool, str, type(None)])
 
 
 class Dynamic(int):
@@ -23,15 +25,21 @@ class Dynamic(int):
 
 def parameters(description: object) -> tuple[int, ...]:
     """The dynamic numbers, in the order in which `bind` numbers them."""
-    if isinstance(description, Dynamic):
-        return (int(description),)
-    if isinstance(description, tuple):
-        parts: Any = description
-    elif hasattr(description, "__dataclass_fields__"):
-        parts = vars(description).values()
-    else:
-        return ()
-    return tuple([number for part in parts if type(part) is not int for number in parameters(part)])
+    numbers: list[int] = []
+    _collect([description], numbers)
+    return tuple(numbers)
+
+
+def _collect(parts: Iterable[Any], numbers: list[int]) -> None:
+    for part in parts:
+        if type(part) in _PLAIN:
+            continue
+        if isinstance(part, Dynamic):
+            numbers.append(int(part))
+        elif isinstance(part, tuple):
+            _collect(part, numbers)
+        elif hasattr(part, "__dataclass_fields__"):
+            _collect(vars(part).values(), numbers)
 
 
 def bind(description: Description, parameter: Callable[[int], Value]) -> Description:

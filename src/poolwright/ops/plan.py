@@ -1,5 +1,6 @@
 """A configured operator: one kernel for one set of specs, on any device."""
 
+import functools
 import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -117,7 +118,7 @@ class Plan:
         allocatable = all(min(spec.strides) >= 0 for spec in self.task.outputs)
         return self.executable if allocatable and self._results_fit_memory else None
 
-    @property
+    @functools.cached_property
     def _results_fit_memory(self) -> bool:
         return sum([spec.nbytes for spec in self.task.outputs]) <= memory_capacity()
 

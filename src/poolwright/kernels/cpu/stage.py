@@ -19,7 +19,7 @@ from poolwright.kernels.access import (
     Workspace,
     array_bytes,
 )
-from poolwright.kernels.axes import Arranged
+from poolwright.kernels.axes import Arranged, once
 from poolwright.kernels.cpu.frame import code
 from poolwright.kernels.dynamic import parameters
 from poolwright.kernels.problem import Reduction
@@ -69,6 +69,7 @@ class Pooling:
         return Workspace(k.buffer(output.next_buffer, U8)).states(careful, self.partials)
 
 
+@once
 def sketch(problem: Arranged, target: Target) -> Reducer:
     """The reducer that a kernel will have, near enough to plan its vectors by."""
     return _quickest(problem, problem.bounds(()), target)

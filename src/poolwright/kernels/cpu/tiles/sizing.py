@@ -10,7 +10,7 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64
 from poolwright.codegen.values import Int, ceil_div
 from poolwright.kernels.access import array_bytes
-from poolwright.kernels.axes import UNIT, Arranged, Axis, Strided
+from poolwright.kernels.axes import UNIT, Arranged, Axis, Strided, once
 from poolwright.kernels.cpu import stage
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.folds import chain
@@ -118,6 +118,7 @@ def _fewest_cells(row: Strided, windows: int) -> int:
     return max(1, min(w.size, reach(row, windows) - lost))
 
 
+@once
 def size_tiles(problem: Arranged, target: Target) -> Tiles:
     """Starts large, and shrinks whichever side loses least to the cells that neighbours share."""
     sizer = _Sizer(problem, stage.sketch(problem, target))
