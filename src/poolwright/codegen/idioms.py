@@ -125,14 +125,9 @@ def _multiply_high_doubled(a: Value, b: Value) -> Value:
     return _by_register(lambda a, b: a.k.intrinsic(name, U16, 8, a, b), a, b)
 
 
-def copies_signs(target: Target, type: Type) -> bool:
-    """Whether `with_sign` is one instruction."""
-    return target.isa == "avx2" and type.bits <= 32
-
-
 def with_sign(size: Value, model: Value) -> Value:
     """`size`, negated where `model` is negative. It must be 0 where `model` is."""
-    if not copies_signs(size.k.target, size.type):
+    if size.k.target.isa != "avx2" or size.type.bits > 32:
         return select(model < 0, -size, size)
 
     def instruction(a: Value, b: Value) -> Value:

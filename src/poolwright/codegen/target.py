@@ -41,6 +41,11 @@ class Target:
     def registers(self) -> int:
         return _REGISTER_FILES[self.isa][1]
 
+    def shortest_tail(self, lanes: int) -> int:
+        """A row ends in a vector that overlaps the one before, and is never masked. If it is to be
+        shuffled it has this many lanes at least, since LLVM takes narrower ones apart."""
+        return lanes if self.isa == "neon" else max(4, lanes // 4)
+
     @property
     def is_gpu(self) -> bool:
         return self.isa in ("ptx", "opencl")

@@ -57,13 +57,20 @@ class Source(Protocol):
 
 
 class Input:
-    """The input. With a `group`, each lane stands for that many neighbouring cells."""
+    """The input. With a `group`, each lane stands for that many neighbouring cells.
+
+    With a `pixel` of several channels, lanes are one channel of neighbouring pixels.
+    """
 
     def __init__(
-        self, reducer: Reducer, buffer: Callable[[int, Type], Pointer], group: int = 1
+        self,
+        reducer: Reducer,
+        buffer: Callable[[int, Type], Pointer],
+        group: int = 1,
+        pixel: int = 1,
     ) -> None:
         self.reducer = reducer
-        self.group = group
+        self.group, self.pixel = group, pixel
         self.cells = buffer(0, reducer.source)
         self.mask = buffer(1, U8) if reducer.reduction.masked else None
 
@@ -77,8 +84,13 @@ class Input:
 
     def read(self, at: Place, lanes: Sequence[Place]) -> Cells:
         reduction = self.reducer.reduction
-        offsets = [lane.offset + i for lane in lanes for i in range(self.group)]
-        value = gather(self.cells + at.offset, offsets)
+        offsets = [lane.offset + i * self.pixel for lane in lanes for i in range(self.group)]
+        if self.pixel > 1:
+            channel, length = int(offsets[0]) % self.pixel, len(offsets) * self.pixel
+            pixels = (self.cells + (at.offset + offsets[0] - channel)).load(length)
+            value = pixels.shuffle(range(channel, length, self.pixel))
+        else:
+            value = gather(self.cells + at.offset, offsets)
         if not reduction.source.isnative:
             value = value.byte_swapped()
         if reduction.source.kind == "b":

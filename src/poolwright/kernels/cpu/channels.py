@@ -87,7 +87,8 @@ def plan(problem: Arranged, target: Target) -> Program:
     lanes = stage.register_lanes(reducer) * stage.narrowing(reducer)
     registers = stage.registers_for(reducer, lanes)
     dense = abs(channel.source) == 1 and reducer.separable
-    width = _even_width(size, lanes, target.registers * 3 // 4 // registers if dense else 1)
+    spare = min(16, target.registers * 3 // 4) - 4 * (len(reducer.identity) > 1)
+    width = _even_width(size, lanes, spare // registers if dense else 1)
 
     regular = not any(axis.window.adaptive for axis in rest)
     interior = row.window.count - row.axis().leading - row.axis().trailing

@@ -48,13 +48,13 @@ class Pooling:
         return make_reducer(self.reduction, self.bounds, target, hasty)
 
     def open(
-        self, k: CpuKernel, hasty: bool, group: int = 1
+        self, k: CpuKernel, hasty: bool, group: int = 1, pixel: int = 1
     ) -> tuple[Reducer, Input, Output | PartialOutput]:
         reducer = self.reducer(k.target, hasty)
         output = Output(reducer, k.buffer)
         finishes = isinstance(self.partials, int) and self.partials == 0
         sink = output if finishes else PartialOutput(reducer, self.shared(k, output))
-        return reducer, Input(reducer, k.buffer, group), sink
+        return reducer, Input(reducer, k.buffer, group, pixel), sink
 
     def prefetch(self, k: CpuKernel, at: Place, cells: int, ahead: "Int | None" = None) -> None:
         """Asks for the memory that lies some cells `ahead` of those that are being read."""

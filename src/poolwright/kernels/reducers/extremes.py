@@ -24,15 +24,12 @@ class Extreme(Reducer):
         self.order = Order(source, self.largest, merge=self.reduction.index is not None)
         is_float16 = source.kind == "f" and source.itemsize == 2
         self.type = F16 if is_float16 and self.target.half_arithmetic else self.source
-        if not (self.type.is_float and self.compares_floats()):
+        if not self.type.is_float:
             self.type = self.order.type
             return ((self.type, self.order.opposite),)
         if self.hasty and self.target.is_x86:
             self.hazards = Hazard.INVALID
         return ((self.type, -math.inf if self.largest else math.inf),)
-
-    def compares_floats(self) -> bool:
-        return True
 
     def widen(self, cells: Cells) -> State:
         return (
@@ -52,16 +49,10 @@ class Extreme(Reducer):
 class IndexedExtreme(Extreme):
     """The state is the extreme and its position. The earlier position wins a tie."""
 
-    hands_over = False
-
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         # All ones stands for no position, since a comparison's mask is that already.
         self.position = self.bounds.position.unsigned
         return (*super().prepare(), (self.position, self.position.highest))
-
-    def compares_floats(self) -> bool:
-        # Float comparisons would need a case for NaN, which the flag spares a hasty kernel.
-        return self.hasty and self.target.is_x86
 
     def widen(self, cells: Cells) -> State:
         assert cells.position is not None
@@ -75,8 +66,13 @@ class IndexedExtreme(Extreme):
 
     def _first_of(self, states: Sequence[State]) -> State:
         best, _ = functools.reduce(lambda a, b: (*Extreme.combine(self, a, b), a[1]), states)
-        places = (select(key.differs(best), self.position.highest, at) for key, at in states)
+        places = (select(self._lost(key, best), self.position.highest, at) for key, at in states)
         return best, functools.reduce(minimum, places)
+
+    def _lost(self, key: Value, best: Value) -> Value:
+        """A NaN differs from itself, but wins; a hasty kernel leaves that to the careful one."""
+        may_be_nan = self.type.is_float and not self.hazards
+        return key.differs(best) & ~key.is_nan() if may_be_nan else key.differs(best)
 
     def finish(self, state: State, tally: Tally) -> State:
         assert self.reduction.index is not None

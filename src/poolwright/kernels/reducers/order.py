@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from poolwright.codegen.idioms import copies_signs, with_sign
+from poolwright.codegen.idioms import with_sign
 from poolwright.codegen.types import Type, storage
 from poolwright.codegen.values import Value, select
 from poolwright.kernels.reducers.results import integer_range, is_float
@@ -45,8 +45,11 @@ class Order:
             return cells
         bits = cells.bitcast(self.type)
         if not self.merge:
-            if copies_signs(bits.k.target, self.type):
-                return with_sign(bits & self._magnitude, bits) + (self._turn - self.nan_last)
+            turn, target = self._turn - self.nan_last, bits.k.target
+            if target.isa == "avx512":
+                return select(bits < 0, (int(self.type.lowest) + turn) - bits, bits + turn)
+            if target.isa == "avx2":
+                return with_sign(bits & self._magnitude, bits) + turn
             return self._fold(bits) + self._turn
         magnitude = bits & self._magnitude
         return select(magnitude > self._infinity, self.nan, select(bits < 0, -magnitude, magnitude))
@@ -56,7 +59,7 @@ class Order:
             return key
         if not self.merge:
             key -= self._turn
-            if not copies_signs(key.k.target, self.type):
+            if key.k.target.isa not in ("avx2", "avx512"):
                 return self._fold(key).bitcast(storage(self.dtype))
             key += int(self.nan_last)
         return (abs(key) | key & ~self._magnitude).bitcast(storage(self.dtype))

@@ -33,8 +33,7 @@ class Lattice(ABC):
 
     def __init__(self, k: Builder, reducer: Reducer, lanes: int, shape: Sequence[int]) -> None:
         self.k, self.reducer, self.lanes, self.shape = k, reducer, lanes, tuple(shape)
-        # LLVM takes a shuffle with a scalar in it apart, lane by lane.
-        self.pieces = cover(math.prod(shape), lanes, least=4)
+        self.pieces = cover(math.prod(shape), lanes, k.target.shortest_tail(lanes))
         self.vector = functools.cache(self.make)
 
     @abstractmethod

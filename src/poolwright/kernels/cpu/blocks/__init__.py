@@ -1,0 +1,134 @@
+"""Small windows over few or no channels: blocks of a row, or of small planes, done in registers.
+
+A block spans several windows of the axis `along`, and the whole of the axes inside it. Taps on
+the axes outside are combined first, on whole vectors; `lattice` does the rest.
+"""
+
+import math
+
+from poolwright.codegen.target import Target
+from poolwright.kernels.axes import Arranged
+from poolwright.kernels.cpu import stage
+from poolwright.kernels.cpu.blocks.rows import Blocks, emit
+from poolwright.kernels.cpu.blocks.shape import Shape, planes_shape, row_shape
+from poolwright.kernels.dynamic import Dynamic
+from poolwright.kernels.program import Program
+
+_MOST_OUTER_TAPS = 16
+_MOST_WORK = 400  # loads and shuffles of one block, roughly
+_WORK_PER_TURN = 32
+_SEGMENT_BYTES = 16384
+_BAND_BYTES = 1 << 16
+
+
+def _misfit(shape: Shape) -> str | None:
+    if any(axis.window.adaptive for axis in shape.outer) or shape.outer_taps > _MOST_OUTER_TAPS:
+        return "the window has too many rows, or a varying number, to unroll"
+    along, spanned = shape.along.axis(), [shape.along, *shape.inner]
+    windows = shape.along.window.count
+    if not along.adaptive:
+        windows = min(windows, along.leading + along.trailing + shape.fewest)
+    if shape.work(windows) > _MOST_WORK or max(axis.taps for axis in spanned) > 32:
+        return "a block would be too much code"
+    return None
+
+
+def rows_misfit(problem: Arranged, target: Target) -> str | None:
+    shape = row_shape(problem, target)
+    if shape.has_channels:
+        return "there are channels inside the rows"
+    return _misfit(shape)
+
+
+def pixels_misfit(problem: Arranged, target: Target) -> str | None:
+    shape = row_shape(problem, target)
+    return _misfit(shape) if shape.has_channels else "there are no channels inside the rows"
+
+
+def planes_misfit(problem: Arranged, target: Target) -> str | None:
+    shape = planes_shape(problem, target)
+    if len(shape.inner) == len(row_shape(problem, target).inner):
+        return "a row of results fills more than half a vector"
+    return _misfit(shape)
+
+
+def drawback(problem: Arranged, target: Target) -> str | None:
+    """Why tiles would do better."""
+    shape = row_shape(problem, target)
+    along, outer = shape.along, math.prod(axis.overlap for axis in shape.outer)
+    if shape.outputs >= 3 * shape.lanes or shape.outputs % shape.lanes == 0:
+        return "the channels fill whole vectors"
+    most = 16 if shape.outer_taps == 1 else 7
+    if along.overlap > (most * 3 // 4 if shape.inner else most) or outer > 9:
+        return "the windows overlap too much"
+    # Each tap of a vector of results is then gathered from that many vectors.
+    apart = min(along.window.size // along.window.count, along.window.size / shape.lanes)
+    if along.taps * apart > (48 if shape.lanes > 8 else 96) and not shape.inner:
+        return "the taps would take too many shuffles"
+    return None
+
+
+def plan_rows(problem: Arranged, target: Target) -> Program:
+    return _plan(problem, target, row_shape(problem, target))
+
+
+def plan_planes(problem: Arranged, target: Target) -> Program:
+    return _plan(problem, target, planes_shape(problem, target))
+
+
+def _plan(problem: Arranged, target: Target, shape: Shape) -> Program:
+    window, fewest, edges = shape.along.window, shape.fewest, shape.along.axis()
+    step = fewest
+    while step < 4 * fewest and shape.work(2 * step) <= _WORK_PER_TURN * max(
+        1, shape.along.overlap - 2
+    ):
+        step *= 2
+    head, tail = (math.ceil(count / fewest) * fewest for count in (edges.leading, edges.trailing))
+    whole = window.adaptive or window.count < head + tail + 2 * step
+    baked = whole or (window.size <= stage.LONGEST_BAKED and not shape.along.carried)
+    if whole or (baked and shape.work(window.count) <= _MOST_WORK / 2):
+        head, step, tail = window.count, 0, 0
+    elif baked:
+        tail = edges.trailing + (window.count - head - edges.trailing) % step
+        tail = tail and max(tail, fewest) if window.count - head - fewest >= step else tail
+    cells = math.prod(axis.window.size for axis in [*shape.inner, shape.planar]) * shape.group
+    step_bytes = step * window.stride * cells * problem.reduction.source.itemsize
+    segment_length = step * max(1, _SEGMENT_BYTES // max(1, step_bytes))
+    segments = 1 if baked else Dynamic(max(1, (window.count - head - tail) // segment_length))
+    near = abs(shape.along.source) <= 4 * cells
+    rows = _rows_together(shape, step or head)
+    row_bytes = window.size * cells * shape.outer_taps * problem.reduction.source.itemsize
+    band = rows * max(1, _BAND_BYTES // (rows * row_bytes))
+    bands = max(1, shape.down.window.count // band)
+    description = Blocks(
+        stage.pooling_of(problem, problem.bounds(()), streams=shape.along.source == cells),
+        tuple(axis.axis() for axis in shape.outer[:-1]),
+        shape.down.axis(strides=baked and shape.down.source == window.size * cells),
+        Dynamic(bands),
+        Dynamic(band),
+        rows,
+        shape.along.axis(size=baked, strides=near),
+        tuple(axis.axis(size=True, strides=True) for axis in shape.inner),
+        shape.planar.axis(size=True, strides=True),
+        shape.group,
+        shape.lanes,
+        shape.blocks(0, head),
+        step,
+        shape.blocks(-tail, 0),
+        segments,
+        segment_length,
+    )
+    count = segments * bands * math.prod(axis.window.count for axis in shape.outer[:-1])
+    results = (step or head) * shape.outputs
+    text = f"vectors of {shape.lanes} lanes; blocks of {rows} x {results} results"
+    effort = max(1, problem.overlap / 3)
+    return stage.program(emit, description, problem, target, count, text, effort=effort)
+
+
+def _rows_together(shape: Shape, windows: int) -> int:
+    down, edges = shape.down.window, shape.down.axis()
+    if shape.layers > 1 or down.dilation > 1 or down.kernel < 2 * down.stride:
+        return 1
+    is_short = windows == shape.along.window.count and windows * shape.outputs <= 4 * shape.lanes
+    rows = 4 if is_short and shape.work(windows) <= 64 else 2
+    return max(1, min(rows, down.count - edges.leading - edges.trailing))
