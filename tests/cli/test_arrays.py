@@ -164,3 +164,16 @@ def test_a_mask_stays_a_mask(command, volume):
     tifffile.imwrite("in.tif", mask)
     command("pool in.tif out.tif --op max --kernel 2")
     assert_conforms(tifffile.imread("out.tif"), "max_pool", mask, 2)
+
+
+def test_a_name_asks_for_ome_tiff(command, volume):
+    np.save("in.npy", volume)
+    command("pool in.npy out.ome.tif --kernel 2 --layout ZYX")
+    with tifffile.TiffFile("out.ome.tif") as file:
+        assert (file.is_ome, file.series[0].axes) == (True, "ZYX")
+
+
+def test_one_input_may_go_to_a_new_folder(command):
+    np.save("in.npy", np.ones((2, 2)))
+    command("pool in.npy small --kernel 2")
+    assert np.load("small/in.npy") == 1

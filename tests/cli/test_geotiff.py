@@ -1,5 +1,7 @@
 """Maps stay where they are on the Earth. GDAL writes the inputs and reads the results."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import rasterio
@@ -101,3 +103,64 @@ def test_nothing_is_dropped_unasked(command, heights):
 def test_a_sensor_model_is_refused(command, heights):
     tifffile.imwrite("in.tif", heights[0], extratags=[(50844, "d", 92, [1.0] * 92)])
     assert "orthorectify" in command.fails("pool in.tif out.tif --kernel 2")
+
+
+@pytest.mark.parametrize(("bands", "interleave"), [(1, "pixel"), (3, "pixel"), (3, "band")])
+def test_a_mask_becomes_alpha(command, rng, bands, interleave, either_way):
+    x = rng.integers(0, 256, (bands, 16, 32), "uint8")
+    hidden = rng.random(x.shape[1:]) < 0.7
+    save(x, interleave=interleave)
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open("in.tif", "r+") as file:
+        file.write_mask(~hidden)
+    command("pool in.tif out.tif --kernel 2")
+    with rasterio.open("out.tif") as file:
+        result = file.read(masked=True)[:bands]
+    masked = np.ma.MaskedArray(x, np.broadcast_to(hidden, x.shape))
+    assert_conforms(result, "avg_pool", masked, 2, layout="CHW")
+
+
+def test_tiles_that_were_never_written_are_absent(command, either_way):
+    lowest = np.finfo("float32").min
+    x = np.full((1, 32, 32), lowest)
+    x[:, :8, :8] = 5
+    tiles = {"tiled": True, "blockxsize": 16, "blockysize": 16, "sparse_ok": True}
+    save(x, nodata=lowest, compress="lzw", **tiles)
+    with tifffile.TiffFile("in.tif") as file:
+        assert 0 in file.pages[0].databytecounts
+    command("pool in.tif out.tif --kernel 16")
+    np.testing.assert_array_equal(tifffile.imread("out.tif"), [[5, lowest], [lowest, lowest]])
+
+
+def test_lerc_never_turns_nan_into_zero(command):
+    save(np.float32([[[1, np.nan], [3, 5]]]), compress="lerc")
+    assert "LERC" in command.fails("pool in.tif out.tif --kernel 2")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("in.tfw", "30\n0\n0\n-30\n15\n-15\n"),
+        ("in.TFW", "30\n0\n0\n-30\n15\n-15\n"),
+        ("in.tif.aux.xml", "<PAMDataset><GeoTransform>0,30,0,0,0,-30</GeoTransform></PAMDataset>"),
+        ("in.tif.aux.xml", "<PAMDataset><NoDataValue>0</NoDataValue></PAMDataset>"),
+        ("in.tif.msk", ""),
+    ],
+)
+def test_what_lies_in_a_sidecar_is_not_dropped_unasked(command, heights, name, text):
+    tifffile.imwrite("in.tif", heights[0])
+    Path(name).write_text(text)
+    assert name.lower() in command.fails("pool in.tif out.tif --kernel 2").lower()
+    command("pool in.tif out.tif --kernel 2 --drop-metadata")
+
+
+def test_sidecars_that_add_nothing_are_ignored(command, heights):
+    save(heights, tfw="yes")
+    assert Path("in.tfw").exists()
+    Path("in.tif.aux.xml").write_text("<PAMDataset><Histograms/></PAMDataset>")
+    command("pool in.tif out.tif --kernel 2")
+
+
+def test_a_negative_no_data_value_is_no_option(command):
+    np.save("in.npy", np.float32([[-3.4e38, 2], [4, -3.4e38]]))
+    command("pool in.npy out.npy --kernel 2 --nodata -3.4e38")
+    assert np.load("out.npy") == 3

@@ -6,7 +6,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 from poolwright import reference
 
@@ -158,3 +158,55 @@ def test_what_a_picture_cannot_hold_is_refused(command, line, mend):
 def test_an_animation_is_refused(command):
     Image.new("L", (4, 4)).save("in.png", save_all=True, append_images=[Image.new("L", (4, 4), 9)])
     assert "animated" in command.fails("pool in.png out.png --kernel 2")
+
+
+def test_a_scan_of_one_bit_becomes_grey(command):
+    Image.fromarray(np.array([[1, 1, 1, 0], [1, 1, 0, 0]], bool)).save(
+        "a.tif", compression="group4"
+    )
+    command("pool a.tif out.png --kernel 2")
+    np.testing.assert_array_equal(pixels("out.png"), [[255, 64]])
+
+
+def test_deep_colour_keeps_its_look_in_a_jpeg(command):
+    Path("a.png").write_bytes(imagecodecs.png_encode(np.full((8, 8, 3), 100 * 257, "uint16")))
+    command("pool a.png out.jpg --kernel 2")
+    np.testing.assert_array_equal(Image.open("out.jpg"), np.full((4, 4, 3), 100))
+
+
+def test_gamma_is_kept(command):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", (100_000).to_bytes(4))
+    Image.new("RGB", (4, 4)).save("a.png", pnginfo=chunks)
+    command("pool a.png out.png --kernel 2")
+    assert Image.open("out.png").info["gamma"] == 1
+
+
+def test_exif_is_kept_without_the_old_size(command):
+    exif, tags = Image.Exif(), ExifTags.Base
+    exif[ExifTags.IFD.Exif] = {tags.ExifImageWidth: 8, tags.DateTimeOriginal: "2020:01:01 10:00:00"}
+    Image.new("RGB", (8, 8)).save("a.jpg", exif=exif)
+    command("pool a.jpg out.jpg --kernel 2")
+    kept = Image.open("out.jpg").getexif().get_ifd(ExifTags.IFD.Exif)
+    assert kept == {tags.DateTimeOriginal: "2020:01:01 10:00:00"}
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_must_end_but_may_have_a_trailer(command, rng, progressive):
+    """Phones append a video, and put a thumbnail with an end of its own in front."""
+    picture = Image.fromarray(rng.integers(0, 256, (32, 32, 3), "uint8"))
+    picture.save("a.jpg", comment=b"\xff\xd9", progressive=progressive)
+    whole, expected = Path("a.jpg").read_bytes(), np.asarray(Image.open("a.jpg"))
+    Path("a.jpg").write_bytes(whole + b"ftypmp42" * 99)
+    command("pool a.jpg out.png --kernel 2")
+    np.testing.assert_allclose(pixels("out.png"), halved(expected), atol=1)
+    Path("a.jpg").write_bytes(whole[:-40])
+    assert "ends before" in command.fails("pool a.jpg cut.png --kernel 2")
+
+
+def test_a_stack_of_colour_pages_is_offered_layouts_that_fit(command):
+    page = Image.new("RGB", (4, 4))
+    page.save("a.tif", save_all=True, append_images=[page])
+    assert "NYXS" in command.fails("pool a.tif out.tif --kernel 2")
+    command("pool a.tif out.tif --kernel 2 --layout NYXS")
+    assert tifffile.imread("out.tif").shape == (2, 2, 2, 3)

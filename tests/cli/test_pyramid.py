@@ -120,3 +120,34 @@ def test_refusals(command, volume, line, mend):
     np.save("floats.npy", volume[0] / 2)
     assert mend in command.fails(f"pyramid in.npy {line}")
     assert not Path("out.zarr").exists()
+
+
+def test_version_0_6_is_read(command, volume):
+    group = zarr.create_group("in.zarr")
+    group.create_array("s0", data=volume)
+    steps = [{"type": "scale", "scale": [4, 1, 1]}, {"type": "translation", "translation": [9] * 3}]
+    sequence = {"type": "sequence", "output": {"name": "stage"}, "transformations": steps}
+    multiscale = {
+        "coordinateSystems": [{"name": "stage", "axes": [{"name": name} for name in "zyx"]}],
+        "datasets": [{"path": "s0", "coordinateTransformations": [sequence]}],
+    }
+    group.attrs["ome"] = {"version": "0.6", "multiscales": [multiscale]}
+    command("pyramid in.zarr out.zarr --levels 1")
+    _, _, scales, shifts = opened("out.zarr")
+    assert (scales[1], shifts[1]) == ([8, 2, 2], [11, 9.5, 9.5])
+
+
+def test_the_levels_of_a_mask_have_one_type(command, either_way):
+    np.save("in.npy", np.eye(2, dtype=bool))
+    command("pyramid in.npy out.zarr")
+    assert_same(opened("out.zarr")[1], [np.uint8([[255, 0], [0, 255]]), np.uint8([[128]])])
+
+
+def test_mode_keeps_palette_indices_and_their_colours(command, either_way):
+    picture = Picture.fromarray(np.uint8([[2, 2], [0, 1]]))
+    picture.putpalette([0, 0, 0, 9, 9, 9, 200, 100, 50])
+    picture.save("in.png")
+    command("pyramid in.png out.zarr --op mode")
+    assert_same(opened("out.zarr")[1][1], np.uint8([[2]]))
+    command("pool out.zarr/1 out.png --kernel 1")
+    assert Picture.open("out.png").getpixel((0, 0)) == (200, 100, 50)

@@ -192,6 +192,7 @@ def test_nothing_is_unpickled(command):
         ("pool in.npy out.npy --size 2 --stride 2", "--stride does not apply"),
         ("pool in.npy out.npy --kernel 2 --nodata -1", "uint8 can hold"),
         ("pool in.npy out.gif --kernel 2", ".tif"),
+        ("pool in.npy out.npy --kernel 2 --dtype bfloat16", "float32"),
         ("pool in.npy out.npy --kernel 2 --threads 0", "--threads"),
     ],
 )

@@ -11,6 +11,7 @@ from poolwright.cli import formats
 from poolwright.cli.errors import CommandError
 from poolwright.cli.image import Image, number
 from poolwright.cli.pooling import OPS, Pooling
+from poolwright.cli.sidecars import refuse_sidecars
 from poolwright.cli.streaming import Engine
 from poolwright.ops.indices import KINDS
 
@@ -102,7 +103,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
 def add_writing_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running").add_argument
     add("--force", action="store_true", help="replace an existing output")
-    add("--drop-metadata", action="store_true", help="let go of a georeference")
+    add("--drop-metadata", action="store_true", help="let go of what cannot be carried")
     add("--threads", type=positive_integer, help="blocks or pictures to work on at once")
     add("--scheduler", metavar="ADDRESS", help="a Dask cluster that sees the same files")
 
@@ -117,7 +118,10 @@ def read_input(path: Path, args: argparse.Namespace) -> Image:
     image = formats.read(path, args.series).with_layout(args.layout)
     if args.nodata is not None:
         image = replace(image, nodata=args.nodata)
-    return replace(image, georeference=None) if args.drop_metadata else image
+    if args.drop_metadata:
+        return replace(image, georeference=None)
+    refuse_sidecars(image)
+    return image
 
 
 def add_problem_options(parser: argparse.ArgumentParser) -> None:

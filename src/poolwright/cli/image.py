@@ -51,6 +51,7 @@ class Image:
     premultiplied: bool = False
     palette: np.ndarray[Any, Any] | None = None  # a row of RGB or RGBA for each index
     icc_profile: bytes | None = None
+    gamma: float | None = None
     exif: bytes | None = None
     georeference: Georeference | None = None
     imagej: bool = False
@@ -79,6 +80,9 @@ class Image:
                 3: "ZYX for a volume, NYX for separate planes, or YXC for channels",
                 4: "CZYX, TZYX or NYXC",
             }
+            if self.layout.count(UNKNOWN) == 1 and {"Y", "X"} <= set(self.layout):
+                fits = [self.layout.replace(UNKNOWN, a) for a in "ZTNC" if a not in self.layout]
+                examples[rank] = " or ".join(fits) + " (only Z, Y and X are pooled)"
             raise CommandError(
                 f"{self.path} has shape {self.data.shape} and does not say which axes are space:"
                 f" give --layout, such as {examples.get(rank, 'TCZYX')}"
@@ -135,6 +139,12 @@ class Image:
             axes[y], axes[x] = replace(axes[x], letter="Y"), replace(axes[y], letter="X")
         flipped = [(), (x,), (y, x), (y,)][(orientation - 1) % 4]
         return replace(self, data=np.flip(data, flipped), axes=tuple(axes))
+
+    def in_grey(self) -> Self:
+        """Makes bool cells 0 and 255, so that their mean has their type."""
+        if self.data.dtype != bool:
+            return self
+        return replace(self, data=self.data * np.uint8(255))
 
     def in_colour(self) -> Self:
         """Replaces palette indices by their colours. The no-data index becomes transparent."""

@@ -13,7 +13,7 @@ from poolwright.cli.formats import npy
 from poolwright.cli.formats.zarr import create
 from poolwright.cli.image import SPATIAL, Axis, Image
 from poolwright.cli.pooling import Pooling
-from poolwright.cli.streaming import BLOCK_BYTES, Engine, block_shape, in_blocks
+from poolwright.cli.streaming import BLOCK_BYTES, Engine, block_shape, in_blocks, in_memory
 
 _LARGEST_BLOCK_BYTES = 4 * BLOCK_BYTES
 _AXIS_TYPES = {"T": "time", "C": "channel", "S": "channel"} | dict.fromkeys(SPATIAL, "space")
@@ -32,7 +32,9 @@ class LevelWriter:
         """Writes the levels, with any of `axes` that the image lacks, and returns them."""
         zarr.create_group(path)
         first = self._in_blocks(image, self.factors[0] if self.factors else {})
-        pending = [_in_ome_order(first.in_colour(), axes)]
+        if op != "mode":
+            first = first.in_colour()
+        pending = [_in_ome_order(first.in_grey() if op == "avg" else first, axes)]
         levels: list[Image] = []
         for factor in self.factors:
             source = pending[0] if pending else self._in_blocks(levels[-1], factor)
@@ -50,6 +52,8 @@ class LevelWriter:
 
     def _in_blocks(self, image: Image, factor: dict[str, int]) -> Image:
         """Blocks that hold whole chunks of this level and, unless that is too much, the next."""
+        if not self.engine.streams(image.nbytes):
+            return replace(image, data=in_memory(image.data))
         data, chunks = image.data, self._chunks(image)
         unit = [n * factor.get(a, 1) for a, n in zip(image.layout, chunks, strict=True)]
         if _is_too_large(np.minimum(unit, data.shape), data):
@@ -65,9 +69,11 @@ class LevelWriter:
     def _store(self, levels: list[Image], path: Path, first: int) -> list[Image]:
         arrays, targets = [], []
         for index, level in enumerate(levels, first):
-            chunks = self._chunks(level)
-            whole = [-(-n // c) * c for n, c in zip(level.data.chunksize, chunks, strict=True)]
-            arrays.append(level.data.rechunk(whole))
+            data, chunks = level.data, self._chunks(level)
+            if not isinstance(data, np.ndarray):
+                sizes = zip(data.chunksize, chunks, strict=True)
+                data = data.rechunk([-(-size // chunk) * chunk for size, chunk in sizes])
+            arrays.append(data)
             targets.append(create(level, path / str(index), chunks))
         self.engine.store(arrays, targets, f"level {first + len(levels) - 1}")
         return [replace(level, data=target) for level, target in zip(levels, targets, strict=True)]

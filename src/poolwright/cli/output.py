@@ -51,7 +51,7 @@ def replacing(output: Path) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".poolwright-", dir=target.parent) as folder:
-            draft = Path(folder, "draft" + output.suffix)
+            draft = Path(folder, "draft" + "".join(output.suffixes[-2:]))
             yield draft
             _publish(draft, target)
     except OSError as error:

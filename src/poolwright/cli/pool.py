@@ -32,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     pooling, engine = arguments.pooling_from(args), arguments.engine_from(args)
+    if args.dtype == "bfloat16":
+        raise CommandError("no file format here holds bfloat16: give --dtype float16 or float32")
     if not pooling.adaptive:
         pooling.options.setdefault("ceil_mode", True)
     jobs = _jobs(args)
@@ -57,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     # Pictures spend their time in single-threaded codecs. Other files use all threads themselves.
-    pictures = all(formats.MODULES.get(source.suffix.lower()) == "picture" for source, _ in jobs)
+    pictures = all(formats.is_picture(source) for source, _ in jobs)
     pool = ThreadPoolExecutor(engine.threads)
     try:
         results = pool.map(attempt, jobs) if pictures else map(attempt, jobs)
@@ -71,9 +73,8 @@ def _jobs(args: argparse.Namespace) -> list[tuple[Path, Path]]:
     """Each input file and its output."""
     sources = [source for given in args.inputs for source in _files_in(given)]
     names_file = formats.suffix_of(args.output) in formats.MODULES
-    if sources == args.inputs and len(sources) == 1 and (names_file or not args.output.is_dir()):
-        if args.format and not names_file:
-            return [(sources[0], args.output / f"{sources[0].stem}.{args.format}")]
+    names_folder = args.format or args.output.is_dir() or not args.output.suffix
+    if sources == args.inputs and len(sources) == 1 and (names_file or not names_folder):
         return [(sources[0], args.output)]
     if names_file or args.output.is_file():
         raise CommandError(f"several inputs need a folder to go to, and {args.output} names a file")
@@ -95,6 +96,8 @@ def _pool_file(
     source: Path, output: Path, pooling: Pooling, engine: Engine, args: argparse.Namespace
 ) -> None:
     image = _loaded(arguments.read_input(source, args), pooling, engine)
+    if formats.is_picture(output) and args.op == "avg":
+        image = image.in_colour().in_grey()
     if args.indices:
         pooled, indices = pooling.with_indices(image, args.index_kind, args.index_dtype)
         results = {output: pooled, args.indices: Image(source, indices, pooled.axes)}

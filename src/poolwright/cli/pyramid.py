@@ -72,7 +72,8 @@ def _factors(image: Image, args: argparse.Namespace) -> list[dict[str, int]]:
     """The factors from each level to the next. An axis that is down to one cell is left alone."""
     sizes = {a: n for a, n in zip(image.layout, image.data.shape, strict=True) if a in SPATIAL}
     channels = [letter for letter in image.layout if letter in "NCS"]
-    if len(sizes) < 2 or len(channels) + (image.palette is not None) > 1 or not image.nbytes:
+    expanded = image.palette is not None and args.op != "mode"
+    if len(sizes) < 2 or len(channels) + expanded > 1 or not image.nbytes:
         raise CommandError(
             f"{image.path} has axes {image.layout} of shape {image.data.shape}, but OME-Zarr takes"
             " 2 or 3 of space, time, and one more, and none empty: name them with --layout"

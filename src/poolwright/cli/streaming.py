@@ -77,8 +77,8 @@ class Engine:
                 if array.size:
                     target[(slice(None),) * array.ndim] = array
             return
-        import dask
         import dask.array as da
+        from dask.base import compute
 
         job = da.store(list(arrays), list(targets), lock=False, compute=False)
         if self.scheduler:
@@ -89,7 +89,7 @@ class Engine:
         # Leaving the pool waits for running tasks, so none writes after a failure's clean-up.
         with ThreadPoolExecutor(self.threads) as pool:
             with TqdmCallback(desc=label, disable=None, leave=False):
-                dask.compute(job, scheduler="threads", pool=pool)
+                compute(job, scheduler="threads", pool=pool)
 
     def _on_cluster(self, job: Any) -> None:
         import distributed

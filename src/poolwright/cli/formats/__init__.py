@@ -1,6 +1,7 @@
 """File formats. Each module has `read` and `write`, and imports its library when first used."""
 
 import importlib
+import logging
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -17,6 +18,10 @@ MODULES = {
     ".jpeg": "picture",
     ".zarr": "zarr",
 }
+
+# Decoders log every harmless quirk of a file, which Python would print.
+for _library in ("imagecodecs", "tifffile"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 class Format(Protocol):
@@ -50,6 +55,10 @@ def read(path: Path, series: int | None = None) -> Image:
             " pooling needs an array of real numbers"
         )
     return image
+
+
+def is_picture(path: Path) -> bool:
+    return MODULES.get(suffix_of(path)) == "picture"
 
 
 def holds_geography(path: Path) -> bool:

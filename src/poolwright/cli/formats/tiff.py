@@ -17,7 +17,7 @@ from poolwright.cli.formats import tiff_axes
 from poolwright.cli.formats.flat import FlatFile
 from poolwright.cli.formats.npy import computed
 from poolwright.cli.georeference import SENSOR_MODEL, TAG_TYPES, Georeference
-from poolwright.cli.image import Image, Region, number
+from poolwright.cli.image import Axis, Image, Region, number
 from poolwright.cli.streaming import Engine
 from poolwright.core.dtypes import cast_scalar
 
@@ -40,12 +40,47 @@ class TiffSeries:
     def __getitem__(self, region: Region) -> Any:
         with reading(self.path), _opened(self.path) as tiff:
             series = tiff.series[self.index]
+            # What tiles that were never written hold. tifffile misreads the usual float value.
+            series.keyframe.nodata = _nodata(series.keyframe.tags, self.dtype) or 0
             if all(part == slice(None) for part in region):
                 return series.asarray()
             import zarr
 
             with series.aszarr(level=0) as store:
                 return zarr.open_array(store, mode="r")[region]
+
+
+@dataclass(frozen=True)
+class WithMask:
+    """An image with its mask, which GDAL stores as a page of its own, as a last sample: alpha."""
+
+    colours: Any
+    mask: Any
+    axis: int  # of the samples, which a grey image gains
+
+    @property
+    def dtype(self) -> Any:
+        return self.colours.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        samples = self.colours.shape[self.axis] if len(self.colours.shape) == 3 else 1
+        return self._with_samples(self.mask.shape, samples + 1)
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return self._with_samples(self.mask.chunks, self.shape[self.axis])
+
+    def _with_samples(self, plane: tuple[Any, ...], samples: Any) -> tuple[Any, ...]:
+        return (*plane[: self.axis], samples, *plane[self.axis :])
+
+    def __getitem__(self, region: Region) -> Any:
+        plane, whole = region[: self.axis] + region[self.axis + 1 :], slice(None)
+        colours = self.colours[self._with_samples(plane, whole)[: len(self.colours.shape)]]
+        alpha = (self.mask[plane] != 0) * self.dtype.type(np.iinfo(self.dtype).max)
+        samples = [np.atleast_3d(colours), np.expand_dims(alpha, self.axis)]
+        wanted = self._with_samples((whole, whole), region[self.axis])
+        return np.concatenate(samples, self.axis)[wanted]
 
 
 @contextmanager
@@ -80,7 +115,8 @@ def _refusing_damage() -> Iterator[None]:
 
 def read(path: Path, series: int | None) -> Image:
     with _refusing_damage(), _opened(path) as tiff:
-        count = len(tiff.series)
+        masked = len(tiff.series) > 1 and tiff.series[1].keyframe.is_mask
+        count = 1 if masked else len(tiff.series)
         if not count:
             raise ValueError("no image")
         if (series or 0) not in range(count) or (series is None and count > 1):
@@ -94,6 +130,15 @@ def read(path: Path, series: int | None) -> Image:
         data = _reader(path.resolve(), tiff, series or 0)
         image = Image(path, data, tiff_axes.read(tiff, series or 0), imagej=tiff.is_imagej)
         image = _with_geography(_with_colour(image, page), page.tags)
+        if page.compression == tifffile.COMPRESSION.LERC and (
+            image.alpha or data.dtype.kind == "f"
+        ):
+            raise CommandError(
+                f"{path} is compressed with LERC, whose absent cells would be read as 0:"
+                " convert it with gdal_translate -co COMPRESS=ZSTD"
+            )
+        if masked:
+            image = _with_mask(image, _reader(path.resolve(), tiff, 1))
         # Like GDAL, take a map's transform to describe the rows as they are stored.
         return image if image.georeference else image.upright(page.tags.valueof(_ORIENTATION, 1))
 
@@ -138,21 +183,35 @@ def _with_colour(image: Image, page: Any) -> Image:
     )
 
 
+def _with_mask(image: Image, mask: Any) -> Image:
+    plain = image.palette is None and not (image.alpha or image.premultiplied)
+    if not plain or image.data.dtype.name not in ("uint8", "uint16") or len(mask.shape) != 2:
+        raise CommandError(
+            f"{image.path} has a mask, which only plain 8- and 16-bit images can keep:"
+            " turn it into a no-data value with gdalwarp -dstnodata"
+        )
+    axes = image.axes if "S" in image.layout else (*image.axes, Axis("S"))
+    data = WithMask(image.data, mask, 0 if image.layout == "SYX" else 2)
+    return replace(image, data=data, axes=axes, alpha=True)
+
+
 def _with_geography(image: Image, tags: Any) -> Image:
     found = {code: tags[code].value for code in (*TAG_TYPES, SENSOR_MODEL) if code in tags}
     found = {code: v if isinstance(v, str) else np.ravel(v).tolist() for code, v in found.items()}
-    nodata, bands = tags.valueof(_GDAL_NODATA), tags.valueof(_GDAL_METADATA)
+    bands = tags.valueof(_GDAL_METADATA)
     return replace(
         image,
         georeference=Georeference(found) if found else None,
-        nodata=None if nodata is None else _nodata(nodata, image.data.dtype),
+        nodata=_nodata(tags, image.data.dtype),
         # Each band's scale, offset and unit stay true; its statistics do not.
         attributes={"GDAL_METADATA": _GDAL_STATISTICS.sub("", bands)} if bands else {},
     )
 
 
-def _nodata(text: str, dtype: np.dtype[Any]) -> int | float | None:
-    """None if no cell can have the value."""
+def _nodata(tags: Any, dtype: np.dtype[Any]) -> int | float | None:
+    """None if there is none, or no cell can have the value."""
+    if (text := tags.valueof(_GDAL_NODATA)) is None:
+        return None
     value, limit = number(text.replace(",", ".")), float(np.finfo(np.float32).max)
     if dtype.name == "float32" and math.isclose(abs(value), limit, rel_tol=1e-5):
         return math.copysign(limit, value)  # the usual choice, often printed with too few digits
@@ -163,7 +222,11 @@ def write(image: Image, path: Path, engine: Engine) -> None:
     if image.palette is not None and (image.palette.shape[1] == 4 or image.data.dtype.kind != "u"):
         image = image.in_colour()
     image = tiff_axes.in_page_order(image)
-    options = tiff_axes.write_options(image) | _colour_options(image)
+    if not image.nbytes:
+        raise CommandError(f"TIFF cannot hold the empty array of {image.path}: write .npy instead")
+    options = tiff_axes.write_options(image, ome=".ome." in path.name.lower()) | _colour_options(
+        image
+    )
     tifffile.imwrite(
         path,
         computed(image.data, path, engine),

@@ -92,8 +92,8 @@ def _as_samples(axis: Axis) -> Axis:
     return replace(axis, letter="S") if axis.letter == "C" else axis
 
 
-def write_options(image: Image) -> dict[str, Any]:
-    """ImageJ's form if the input had it, OME's if there are units, and else plain TIFF."""
+def write_options(image: Image, *, ome: bool) -> dict[str, Any]:
+    """ImageJ's form if the input had it, OME's if asked or if there are units, else plain TIFF."""
     x, y, dtype = image.axis("X"), image.axis("Y"), image.data.dtype
     # Without a unit only the shape of a pixel means anything.
     resolution = (1 / x.scale, 1 / y.scale) if x.unit or image.imagej else (1, x.scale / y.scale)
@@ -102,7 +102,8 @@ def write_options(image: Image) -> dict[str, Any]:
     options = {"resolution": resolution, "resolutionunit": unit, "metadata": metadata}
     measured = {axis.letter: axis for axis in image.axes if axis.unit in _SYMBOLS}
     in_imagej_order = "".join(a for a in "TZCYXS" if a in image.layout) == image.layout
-    if image.imagej and dtype.name in ("uint8", "uint16", "int16", "float32") and in_imagej_order:
+    has_imagej_type = dtype.name in ("uint8", "uint16", "int16", "float32")
+    if image.imagej and has_imagej_type and in_imagej_order and not ome:
         for axis in image.axes:
             keys = {"X": (None, "unit"), "Z": ("spacing", "zunit"), "T": ("finterval", "tunit")}
             scale_key, unit_key = keys.get(axis.letter, (None, None))
@@ -113,7 +114,8 @@ def write_options(image: Image) -> dict[str, Any]:
                 metadata[unit_key] = symbol.replace("µ", "u") if symbol != "Å" else axis.unit
         return options | {"imagej": True}
     has_ome_type = dtype.name not in ("int64", "uint64", "float16")
-    if has_ome_type and "N" not in image.layout and measured.keys() - set("XY" if unit > 1 else ""):
+    has_more_units = measured.keys() - set("XY" if unit > 1 else "")
+    if has_ome_type and "N" not in image.layout and (ome or has_more_units):
         for letter in measured.keys() & _OME_SIZES.keys():
             metadata[_OME_SIZES[letter]] = measured[letter].scale
             metadata[_OME_SIZES[letter] + "Unit"] = _SYMBOLS[measured[letter].unit or ""]

@@ -6,8 +6,9 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
+import numcodecs
 import numpy as np
 import zarr
 from zarr.codecs import BloscCodec
@@ -17,7 +18,9 @@ from poolwright.cli.georeference import Georeference
 from poolwright.cli.image import UNKNOWN, Axis, Image, Region
 from poolwright.cli.streaming import Engine
 
-CODEC = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
+_COMPRESSOR: Final = "zstd"
+_LEVEL = 1
+CODEC = BloscCodec(cname=_COMPRESSOR, clevel=_LEVEL, shuffle="shuffle")
 _NAMES = {
     "N": ["n"],
     "T": ["t", "time"],
@@ -46,15 +49,27 @@ class ZarrFile:
             return self.array[region]
 
     def __setitem__(self, region: Region, block: Any) -> None:
-        """A chunk at a time: of several, the rest would go on being written after one failed."""
+        """Writes whole chunks of an array from `create`.
+
+        Zarr's own writer copies every chunk twice on the one thread that all callers share, and
+        goes on writing after a failure.
+        """
+        chunk = np.empty(self.chunks, self.dtype.newbyteorder("<"))
+        blosc = numcodecs.Blosc(_COMPRESSOR, _LEVEL, numcodecs.Blosc.SHUFFLE)
         spans = [range(size)[part] for part, size in zip(region, self.shape, strict=True)]
         pieces = [
-            [(slice(at, at + n), slice(at - span.start, at - span.start + n)) for at in span[::n]]
+            [(at // n, slice(at - span.start, at - span.start + n)) for at in span[::n]]
             for span, n in zip(spans, self.chunks, strict=True)
         ]
         for piece in itertools.product(*pieces):
-            in_array, in_block = zip(*piece, strict=True)
-            self.array[in_array] = block[in_block]
+            place, in_block = zip(*piece, strict=True)
+            cells = block[in_block]
+            if cells.shape != chunk.shape:
+                chunk.fill(0)
+            chunk[tuple(map(slice, cells.shape))] = cells
+            file = self.path / self.array.metadata.encode_chunk_key(place)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(blosc.encode(chunk))
 
 
 def read(path: Path, series: int | None) -> Image:
@@ -68,12 +83,19 @@ def read(path: Path, series: int | None) -> Image:
     multiscale = ome["multiscales"][0]
     level = multiscale["datasets"][0]
     image = _read_array(path, node[level["path"]])
+    steps = level["coordinateTransformations"]
+    if "coordinateSystems" in multiscale:  # from version 0.6
+        systems = {system["name"]: system for system in multiscale["coordinateSystems"]}
+        described = systems[steps[0]["output"]["name"]]["axes"]
+        steps = steps[0].get("transformations", steps)
+    else:
+        described = multiscale["axes"]
+        steps = steps + (multiscale.get("coordinateTransformations") or [])
     axes = [
         Axis(_LETTERS.get(axis["name"].lower(), UNKNOWN), unit=axis.get("unit"), name=axis["name"])
-        for axis in multiscale["axes"]
+        for axis in described
     ]
-    shared = multiscale.get("coordinateTransformations") or []
-    for step in level["coordinateTransformations"] + shared:
+    for step in steps:
         scales = step.get("scale", [1] * len(axes))
         shifts = step.get("translation", [0] * len(axes))
         axes = [
@@ -111,6 +133,7 @@ def _read_array(path: Path, array: Any) -> Image:
         colour=own.get("colour", "minisblack"),
         alpha=own.get("alpha", False),
         premultiplied=own.get("premultiplied", False),
+        palette=np.array(own["palette"], own["palette_type"]) if "palette" in own else None,
         georeference=Georeference(tags) if tags else None,
         attributes=attributes,
     )
@@ -137,6 +160,8 @@ def create(image: Image, path: Path, chunks: Sequence[int] | str) -> ZarrFile:
         "alpha": image.alpha,
         "premultiplied": image.premultiplied,
     }
+    if image.palette is not None:
+        own |= {"palette": image.palette.tolist(), "palette_type": image.palette.dtype.name}
     if image.georeference:
         own["geotiff"] = {str(code): value for code, value in image.georeference.tags.items()}
     attributes = image.attributes | {_OWN: own}
@@ -153,7 +178,5 @@ def create(image: Image, path: Path, chunks: Sequence[int] | str) -> ZarrFile:
         compressors=CODEC,
         attributes=attributes,
         dimension_names=[axis.name or axis.letter.lower() for axis in image.axes],
-        # Looking for empty chunks costs more than compressing them.
-        config={"write_empty_chunks": True},
     )
     return ZarrFile(path, array)
