@@ -213,6 +213,22 @@ def test_chunks_are_pooled_on_one_thread(kernel, monkeypatch):
     assert limits == [1, 1]
 
 
+def test_a_result_is_an_ordinary_dask_array(rng):
+    x, window = rng.random((9, 11)), {"stride": 2, "return_indices": True}
+    _, expected = reference.max_pool(x, 3, **window)
+    _, lazy = pw.max_pool(da.from_array(x.T, 4).T, 3, **window)
+    assert_same(lazy[1:, ::-2].compute(), expected[1:, ::-2])
+    assert_same(lazy.persist().rechunk(3).compute(), expected)
+    assert_same(lazy.compute(optimize_graph=False), expected)
+
+
+def test_query_planning_is_refused():
+    x = da.ones(4)
+    with dask.config.set({"array.query-planning": True}):
+        with pytest.raises(pw.ValidationError, match="query-planning"):
+            pw.max_pool(x, 2)
+
+
 @pytest.mark.parametrize(
     ("call", "mend"),
     [

@@ -112,6 +112,16 @@ def test_a_dataset(field):
     assert result.attrs == x.attrs
 
 
+@pytest.mark.parametrize("decoded", [False, True])
+def test_cell_bounds_become_window_bounds(field, decoded):
+    x = field.to_dataset().assign(edges=(("lat", "side"), field.lat.values[:, None] + [0.5, -0.5]))
+    x.lat.attrs["bounds"] = "edges"
+    x = xr.decode_cf(x, decode_coords="all") if decoded else x
+    result = pw.max_pool(x, {"lat": 4}, ceil_mode=True)
+    np.testing.assert_array_equal(result.edges, [[50.5, 46.5], [46.5, 44.5]])
+    assert (result.lat.attrs | result.lat.encoding)["bounds"] == "edges"
+
+
 def test_more_dimensions_than_layouts_have_letters():
     x = xr.DataArray(np.arange(64.0).reshape((2,) * 6), dims=list("abcdef"))
     xr.testing.assert_equal(pw.max_pool(x, {"c": 2}), x.coarsen(c=2).max())

@@ -15,6 +15,7 @@ from poolwright.core.window import AxisWindow
 
 _BY_DIMENSION = {"stride": None, "padding": 0, "dilation": 1}
 _FILL_ATTRIBUTES = ("_FillValue", "missing_value")
+_LINKS = ("bounds", "grid_mapping")  # attributes that `decode_coords` moves to the encoding
 
 
 def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, Any]) -> Any:
@@ -23,14 +24,17 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
         raise refusal("out", type(options["out"]), "xarray results are new objects; drop out")
     windows = _windows(x, kernel, options, adaptive="stride" not in options)
     if isinstance(x, xr.DataArray):
-        layout = options["layout"]
-        results = _pool_variable(function, x.variable, windows, options | {"layout": layout})
+        results = _pool_variable(function, x.variable, windows, options)
         coords = _coordinates(x, windows)
         arrays = [xr.DataArray(variable, coords, name=x.name) for variable in results]
         return tuple(arrays) if len(arrays) > 1 else arrays[0]
-    values, indices = {}, {}
+    values: dict[Hashable, Any] = {}
+    indices: dict[Hashable, Any] = {}
+    bounds = _bounds(x, windows)
     for name, array in x.data_vars.items():
-        if is_supported(array.dtype) and windows.keys() & set(array.dims):
+        if name in bounds:
+            values[name] = bounds[name]
+        elif is_supported(array.dtype) and windows.keys() & set(array.dims):
             values[name], *found = _pool_variable(function, array.variable, windows, options)
             indices |= dict.fromkeys([name] * len(found), *found)
         else:
@@ -115,7 +119,7 @@ def _pool_variable(
         ):
             attrs[key] = values.dtype.type(attrs[key])
     return [
-        xr.Variable(variable.dims, values, attrs),
+        xr.Variable(variable.dims, values, attrs, _links(variable)),
         *(xr.Variable(variable.dims, i) for i in indices),
     ]
 
@@ -146,7 +150,28 @@ def _absent_cells(variable: Any, nodata: Any) -> tuple[Any, Any]:
 def _coordinates(x: Any, windows: dict[Hashable, AxisWindow]) -> Any:
     moved = {name: c.variable for name, c in x.coords.items() if windows.keys() & set(c.dims)}
     coords = x.drop_vars(list(moved)).coords.to_dataset()
-    return coords.assign_coords({k: _at_centres(v, windows) for k, v in moved.items()}).coords
+    bounds = _bounds(x, windows)
+    centred = {k: bounds[k] if k in bounds else _at_centres(v, windows) for k, v in moved.items()}
+    return coords.assign_coords(centred).coords
+
+
+def _bounds(x: Any, windows: dict[Hashable, AxisWindow]) -> dict[Hashable, Any]:
+    """CF's cell bounds of the pooled dimensions, widened to those of each window."""
+    result = {}
+    for dim, window in windows.items():
+        name = (x[dim].attrs | x[dim].encoding).get("bounds")
+        cells = x.variables.get(name) if isinstance(x, xr.Dataset) else None
+        if cells is not None and cells.dims[0] == dim and cells.shape[1:] == (2,):
+            ends = np.concatenate([cells.values[at] for at in _first_and_last(window)], axis=1)
+            edges = np.sort(ends)[:, [0, 3] if ends[0, 0] <= ends[0, 1] else [3, 0]]
+            result[name] = xr.Variable(cells.dims, edges, cells.attrs)
+    return result
+
+
+def _first_and_last(window: AxisWindow) -> Any:
+    """The outermost real cells of each window."""
+    bounds = np.array([window.bounds(index) for index in range(window.count)])
+    return (bounds - [0, 1]).clip(0, window.size - 1).T
 
 
 def _at_centres(variable: Any, windows: dict[Hashable, AxisWindow]) -> Any:
@@ -155,12 +180,17 @@ def _at_centres(variable: Any, windows: dict[Hashable, AxisWindow]) -> Any:
     for dim in variable.dims:
         if dim in windows:
             result = _along(result, dim, windows[dim])
-    return xr.Variable(variable.dims, result.transpose(*variable.dims).data, variable.attrs)
+    data = result.transpose(*variable.dims).data
+    return xr.Variable(variable.dims, data, variable.attrs, _links(variable))
+
+
+def _links(variable: Any) -> dict[str, Any]:
+    """The part of the encoding that stays true. Packing and chunks may not fit the result."""
+    return {key: variable.encoding[key] for key in _LINKS if key in variable.encoding}
 
 
 def _along(variable: Any, dim: Hashable, window: AxisWindow) -> Any:
-    bounds = np.array([window.bounds(index) for index in range(window.count)])
-    first, last = (bounds - [0, 1]).clip(0, window.size - 1).T
+    first, last = _first_and_last(window)
     centres = window.first_centre + window.step * np.arange(window.count)
     if np.array_equal(first, centres) and np.array_equal(last, centres):
         return variable.isel({dim: first})

@@ -30,6 +30,8 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
     """`function(x, kernel, **options)` as a Dask array, or a pair of them with indices."""
     if options["out"] is not None:
         raise refusal("out", type(options["out"]), "a Dask result is lazy; use dask.array.store")
+    if dask.config.get("array.query-planning", None):
+        raise ValidationError("Dask's experimental array.query-planning is on; turn it off")
     if any(math.isnan(size) for size in x.shape):
         raise ValidationError("x has chunks of unknown size; call x.compute_chunk_sizes() first")
     masked = np.ma.isMaskedArray(x._meta)
@@ -94,7 +96,7 @@ class _Graph:
 
     def add(self, step: str, place: Sequence[int], function: Any, *arguments: Any) -> TaskRef:
         # Dask joins the names of tasks that it fuses, so no step's name may end in another's.
-        key = (f"{step}-{self.token}" if step else self.name, *place)
+        key: Any = (f"{step}-{self.token}" if step else self.name, *place)
         self.tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 
@@ -105,7 +107,8 @@ class _Graph:
             parts = block[axis].in_chunks(self.edges[axis])
             return List([self.pieces(block, (*chosen, part)) for part in parts])
         place, region = zip(*chosen, strict=True)
-        chunk = TaskRef((self.x.name, *place))
+        key: Any = (self.x.name, *place)
+        chunk = TaskRef(key)
         if all(part == slice(None) for part in region):
             return chunk
         # A task of its own, so that only the halo is kept in memory or sent to another worker.

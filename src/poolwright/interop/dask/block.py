@@ -111,7 +111,7 @@ def _pool_irregular(
 
 def _empty_like(array: Any, shape: list[int]) -> Any:
     if np.ma.isMaskedArray(array):
-        return np.ma.masked_all(shape, array.dtype)
+        return np.ma.MaskedArray(np.empty(shape, array.dtype), True)
     return np.empty_like(array, shape=shape)
 
 
