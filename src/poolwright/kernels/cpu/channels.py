@@ -21,7 +21,7 @@ from poolwright.kernels.taps import Tap, folded, inside_of, is_inside, slot_of, 
 
 _MOST_UNROLLED = 32  # taps
 _LOADS_PER_TURN = 32  # of the interior loop
-_ROW_SEGMENT = 128  # windows
+_SEGMENT_BYTES = 1 << 16  # of a row, in one unit of work
 _ENOUGH_UNITS = 32
 _LONGEST_BAKED = 4096  # channels
 
@@ -33,6 +33,7 @@ class Channels:
     row: Axis
     channel: Axis
     row_segments: Int
+    row_length: Int  # of a segment, in windows
     channel_segments: Int
     segment_length: int  # in channels
     lanes: int
@@ -106,7 +107,9 @@ def plan(problem: Arranged, target: Target) -> Program:
         size, lanes, max(64 // (lanes * reducer.source.size), _LOADS_PER_TURN // loads)
     )
 
-    row_segments = max(1, row.window.count // _ROW_SEGMENT)
+    window_bytes = problem.taps / max(1, row.overlap) * size * problem.reduction.source.itemsize
+    row_length = max(1, 8 * tile, int(_SEGMENT_BYTES / window_bytes))
+    row_segments = max(1, row.window.count // row_length)
     rows = row_segments * math.prod(axis.window.count for axis in outer)
     segment_length = width if rows < _ENOUGH_UNITS and not tile else width * 16
     channel_segments = max(1, size // segment_length)
@@ -118,6 +121,7 @@ def plan(problem: Arranged, target: Target) -> Program:
         axes[-1],
         channel.axis(size=baked and size > 1 and dense, strides=abs(channel.source) <= 4),
         Dynamic(row_segments),
+        Dynamic(row_length),
         channel_segments if baked and dense else Dynamic(channel_segments),
         segment_length,
         lanes,
@@ -145,7 +149,7 @@ def emit(k: CpuKernel, d: Channels, hasty: bool) -> None:
     counts = [*(axis.count for axis in d.outer), d.channel_segments, d.row_segments]
     for *outer, channel_segment, row_segment in units(k, counts):
         channels = segment(channel_segment, d.channel_segments, d.segment_length, d.channel.size)
-        start, stop = segment(row_segment, d.row_segments, _ROW_SEGMENT, d.row.count)
+        start, stop = segment(row_segment, d.row_segments, d.row_length, d.row.count)
         row = _Row(k, d, hasty, outer, channels)
         if not d.tile:
             with k.loop(start, stop) as window:

@@ -17,7 +17,7 @@ from poolwright.kernels.folds import fold
 from poolwright.kernels.program import Program, Stage
 from poolwright.kernels.reducers.base import State
 
-_CHUNK_BYTES = 1 << 17
+_CHUNK_BYTES = 1 << 16
 _MOST_CHUNKS = 1024
 _MOST_STATES = 1 << 15
 _ENOUGH_WINDOWS = 32
@@ -44,7 +44,7 @@ def misfit(problem: Arranged, target: Target) -> str | None:
     if problem.taps == 1 or not all(axis.carried or axis.whole for axis in problem.axes):
         return "the pooling is not global"
     planes = problem.outputs // problem.with_channels[-1].window.size
-    if planes >= _ENOUGH_WINDOWS or _chunks(problem) < 4:
+    if planes >= _ENOUGH_WINDOWS or _chunks(problem) < 6:
         return "the windows are small, or many enough to share out whole"
     return None
 

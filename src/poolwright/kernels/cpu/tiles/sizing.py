@@ -18,7 +18,8 @@ from poolwright.kernels.reducers.base import LONGEST_CHAIN, Reducer
 
 MOST_BYTES = 64 << 20
 _PREFERRED_BYTES = 384 << 10  # about a second-level cache
-_ROW_BYTES = 4096
+_ROW_BYTES = 8 << 10
+_STREAMED_ROW_BYTES = 32 << 10  # where windows share little, long reads matter more than the cache
 _SMALL_PLANE_BYTES = 12 << 10
 _MOST_UNROLLED = 20  # taps
 _MOST_LOOPED = 32
@@ -26,6 +27,7 @@ _MOST_SHARING = 8  # on a long axis, running combinations are quicker than more 
 _BAND = 32
 _LONGEST_BAND = 100  # keeps a running sum's chain of additions short enough for float32
 _CHUNK_VECTORS = 8
+_FEW_PIXELS = 2048
 _PASS_CHAIN = 4  # additions that a cell passes through in one pass along a row
 
 # Unrolled: `step` windows at a time in registers. Looped: one window at a time.
@@ -149,7 +151,12 @@ class _Sizer:
         self.pooled = self.pooled or [self.carried.pop() if self.carried else UNIT]
         self.lanes = stage.register_lanes(reducer)
         self.vectors = max(1, _CHUNK_VECTORS // stage.registers_for(reducer, self.lanes))
-        self.chunk = min(self.channel.window.size, self.vectors * self.lanes)
+        channels, widest = self.channel.window.size, self.vectors * self.lanes
+        # Halves of a small image's channels are two units of work for threads to share.
+        halves = (
+            channels >= widest and problem.outputs // channels < _FEW_PIXELS and self.vectors > 1
+        )
+        self.chunk = widest // 2 if halves and channels < 2 * widest else min(channels, widest)
         w = self.row.window
         self.per_window = w.size / w.count if w.adaptive else w.stride
         self.sharing = 1 if w.adaptive else w.span / w.stride
@@ -160,7 +167,8 @@ class _Sizer:
         """The windows along a row that a tile has if there is room."""
         if self.per_window < 1:
             return self.row.window.count
-        filling = _ROW_BYTES / (self.chunk * self.reducer.state_bytes * self.per_window)
+        row_bytes = _ROW_BYTES if self.sharing > 1.5 else _STREAMED_ROW_BYTES
+        filling = row_bytes / (self.chunk * self.reducer.state_bytes * self.per_window)
         return math.ceil(max(filling, 8 * self.sharing, 8 * self.lanes / self.chunk))
 
     def describe(self, width: int, bands: Sequence[int]) -> Tiles:
