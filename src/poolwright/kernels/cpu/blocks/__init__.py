@@ -76,21 +76,28 @@ def plan_planes(problem: Arranged, target: Target) -> Program:
     return _plan(problem, target, planes_shape(problem, target))
 
 
-def _plan(problem: Arranged, target: Target, shape: Shape) -> Program:
+def _parts(shape: Shape) -> tuple[bool, int, int, int]:
+    """Whether a row's length is baked in, and its windows ahead of, in a turn of, and after the
+    loop. A short row has no loop."""
     window, fewest, edges = shape.along.window, shape.fewest, shape.along.axis()
-    step = fewest
-    while step < 4 * fewest and shape.work(2 * step) <= _WORK_PER_TURN * max(
-        1, shape.along.overlap - 2
-    ):
+    # Neighbouring turns load the same cells where they meet, so much overlap wants long turns.
+    step, most_work = fewest, _WORK_PER_TURN * max(1, shape.along.overlap - 2)
+    while step < 4 * fewest and shape.work(2 * step) <= most_work:
         step *= 2
     head, tail = (math.ceil(count / fewest) * fewest for count in (edges.leading, edges.trailing))
     whole = window.adaptive or window.count < head + tail + 2 * step
     baked = whole or (window.size <= stage.LONGEST_BAKED and not shape.along.carried)
     if whole or (baked and shape.work(window.count) <= _MOST_WORK / 2):
-        head, step, tail = window.count, 0, 0
-    elif baked:
+        return True, window.count, 0, 0
+    if baked:
         tail = edges.trailing + (window.count - head - edges.trailing) % step
-        tail = tail and max(tail, fewest) if window.count - head - fewest >= step else tail
+        if tail and window.count - head - fewest >= step:
+            tail = max(tail, fewest)
+    return baked, head, step, tail
+
+
+def _plan(problem: Arranged, target: Target, shape: Shape) -> Program:
+    window, (baked, head, step, tail) = shape.along.window, _parts(shape)
     cells = math.prod(axis.window.size for axis in [*shape.inner, shape.planar]) * shape.group
     step_bytes = step * window.stride * cells * problem.reduction.source.itemsize
     segment_length = step * max(1, _SEGMENT_BYTES // max(1, step_bytes))

@@ -1,11 +1,12 @@
 """Which axes a block spans, and how much code it takes."""
 
+import functools
 import math
 from dataclasses import replace
 
 from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
-from poolwright.kernels.axes import UNIT, Arranged, Strided
+from poolwright.kernels.axes import UNIT, Arranged, Strided, once
 from poolwright.kernels.cpu import stage
 from poolwright.kernels.reducers.base import Reducer
 
@@ -31,7 +32,7 @@ class Shape:
     def has_channels(self) -> bool:
         return bool(self.inner) or self.planar is not UNIT
 
-    @property
+    @functools.cached_property
     def fewest(self) -> int:
         """The fewest windows that fill their vectors well."""
         fills = range(1, max(2, 4 * self.lanes // self.outputs + 1))
@@ -89,12 +90,14 @@ def _grouped(axis: Strided, reducer: Reducer, pixel: int) -> tuple[int, Strided]
     return group, axis._replace(window=window, source=group * pixel)
 
 
+@once
 def row_shape(problem: Arranged, target: Target) -> Shape:
     """A block is a stretch of the innermost pooled axis, with any channels inside it."""
     has_channels = problem.axes[-1].carried and len(problem.axes) > 1
     return Shape(problem, stage.sketch(problem, target), 1 + has_channels)
 
 
+@once
 def planes_shape(problem: Arranged, target: Target) -> Shape:
     """A block takes in further axes until it fills a vector."""
     shape, reducer = row_shape(problem, target), stage.sketch(problem, target)

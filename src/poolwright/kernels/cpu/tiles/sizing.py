@@ -152,11 +152,10 @@ class _Sizer:
         self.lanes = stage.register_lanes(reducer)
         self.vectors = max(1, _CHUNK_VECTORS // stage.registers_for(reducer, self.lanes))
         channels, widest = self.channel.window.size, self.vectors * self.lanes
-        # Halves of a small image's channels are two units of work for threads to share.
-        halves = (
-            channels >= widest and problem.outputs // channels < _FEW_PIXELS and self.vectors > 1
-        )
-        self.chunk = widest // 2 if halves and channels < 2 * widest else min(channels, widest)
+        self.chunk = min(channels, widest)
+        is_small = problem.outputs // channels < _FEW_PIXELS
+        if is_small and self.lanes < widest <= channels < 2 * widest:
+            self.chunk //= 2  # two units of work, for two threads
         w = self.row.window
         self.per_window = w.size / w.count if w.adaptive else w.stride
         self.sharing = 1 if w.adaptive else w.span / w.stride
