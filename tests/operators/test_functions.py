@@ -4,6 +4,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -136,6 +137,10 @@ class Shared:
 
 def test_a_dlpack_array_gives_its_own_kind(x):
     assert_same(pw.max_pool(Shared(x), 2).array, reference.max_pool(x, 2))
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="imports are read-only")
+def test_a_dlpack_array_can_be_out(x):
     out = Shared(np.zeros((4, 5), "float32"))
     assert pw.max_pool(Shared(x), 2, out=out) is out
     assert_same(out.array, reference.max_pool(x, 2))
@@ -151,8 +156,15 @@ def test_a_dlpack_out_that_can_only_be_copied_is_refused(x):
     assert_same(pw.max_pool(Copied(x), 2).array, reference.max_pool(x, 2))
     with pytest.raises(pw.ValidationError, match="out is a Copied"):
         pw.max_pool(x, 2, out=Copied(np.zeros((4, 5), "float32")))
+
+
+def test_a_result_that_dlpack_cannot_share_is_refused(x):
+    class Choosy(Shared):
+        def __array_namespace__(self):
+            return mock.Mock(**{"from_dlpack.side_effect": BufferError})
+
     with pytest.raises(pw.ValidationError, match="bfloat16"):
-        pw.avg_pool(Shared(x), 2, dtype="bfloat16")
+        pw.avg_pool(Choosy(x), 2, dtype="bfloat16")
 
 
 def test_lists_and_subclasses_give_plain_arrays(x, tmp_path):
