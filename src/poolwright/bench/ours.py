@@ -18,19 +18,27 @@ _POOLINGS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def runs(case: Case, threads: int) -> Iterator[Run]:
-    x = case.input()
+def call_of(case: Case) -> tuple[str, dict[str, Any]]:
+    """The operation, and the keywords that are not at their defaults."""
     op, options = _POOLINGS.get(case.op, (case.op, {}))
     defaults = Case("", "", (), "", "", 1)
     for name in ("stride", "padding", "dilation", "ceil_mode", "count_include_pad"):
         if getattr(case, name) != getattr(defaults, name):
             options = {**options, name: getattr(case, name)}
+    return op, options
+
+
+def operator_of(case: Case) -> pw.Pool | pw.Im2Col:
+    op, options = call_of(case)
     if op == "im2col":
-        function, operator = pw.im2col, pw.Im2Col(case.kernel, **options)
-    else:
-        function, operator = getattr(pw, f"{op}_pool"), pw.Pool(op, case.kernel, **options)
-    plan = operator.configure(
-        pw.TensorSpec(x.shape, x.dtype, layout=case.layout, strides=x.strides)
-    )
+        return pw.Im2Col(case.kernel, **options)
+    return pw.Pool(op, case.kernel, **options)
+
+
+def runs(case: Case, threads: int) -> Iterator[Run]:
+    x, (op, options) = case.input(), call_of(case)
+    function = pw.im2col if op == "im2col" else getattr(pw, f"{op}_pool")
+    spec = pw.TensorSpec(x.shape, x.dtype, layout=case.layout, strides=x.strides)
+    plan = operator_of(case).configure(spec)
     call = partial(function, x, case.kernel, layout=case.layout, **options)
     yield Run(call, label=plan.name, held_bytes=plan.workspace_bytes)

@@ -23,6 +23,7 @@ _MOST_UNROLLED = 32  # taps
 _LOADS_PER_TURN = 32  # of the interior loop
 _SEGMENT_BYTES = 1 << 16  # of a row, in one unit of work
 _ENOUGH_UNITS = 32
+_CACHED_WINDOW_BYTES = 24 << 10
 _LONGEST_BAKED = 4096  # channels
 
 
@@ -74,6 +75,9 @@ def drawback(problem: Arranged, target: Target) -> str | None:
     is_line = all(axis.carried for axis in outer)
     if max(axis.overlap for axis in problem.axes) > (12 if is_line else 3.5):
         return "the windows overlap too much"
+    window_bytes = problem.taps * channel.window.size * problem.reduction.source.itemsize
+    if not is_line and problem.overlap > (2 if window_bytes > _CACHED_WINDOW_BYTES else 16):
+        return "the cells that windows share would not stay in the first-level cache"
     return None
 
 
@@ -89,6 +93,8 @@ def plan(problem: Arranged, target: Target) -> Program:
     registers = stage.registers_for(reducer, lanes)
     dense = abs(channel.source) == 1 and reducer.separable
     spare = min(16, target.registers * 3 // 4) - 4 * (len(reducer.identity) > 1)
+    if size * registers <= (spare + 2) * lanes:  # one pass is worth the last registers
+        spare += 2
     width = _even_width(size, lanes, spare // registers if dense else 1)
 
     regular = not any(axis.window.adaptive for axis in rest)

@@ -18,6 +18,7 @@ from poolwright.kernels.program import Program, Stage
 from poolwright.kernels.reducers.base import State
 
 _CHUNK_BYTES = 1 << 16
+_FEWEST_TAPS = 32  # in a chunk, or its states would be much to write
 _MOST_CHUNKS = 1024
 _MOST_STATES = 1 << 15
 _ENOUGH_WINDOWS = 32
@@ -37,7 +38,8 @@ def _chunks(problem: Arranged) -> int:
     size = next(axis for axis in problem.axes if not axis.carried).window.size
     total = problem.outputs * problem.taps * problem.reduction.source.itemsize
     planes = problem.outputs // problem.with_channels[-1].window.size
-    return min(size, total // planes // _CHUNK_BYTES, _MOST_CHUNKS, _MOST_STATES // problem.outputs)
+    most = min(size, problem.taps // _FEWEST_TAPS, _MOST_CHUNKS, _MOST_STATES // problem.outputs)
+    return min(most, total // planes // _CHUNK_BYTES)
 
 
 def misfit(problem: Arranged, target: Target) -> str | None:

@@ -27,7 +27,7 @@ _MOST_SHARING = 8  # on a long axis, running combinations are quicker than more 
 _BAND = 32
 _LONGEST_BAND = 100  # keeps a running sum's chain of additions short enough for float32
 _CHUNK_VECTORS = 8
-_FEW_PIXELS = 2048
+_FEW_PIXELS, _NARROW_CHUNK_BYTES = 2048, 128
 _PASS_CHAIN = 4  # additions that a cell passes through in one pass along a row
 
 # Unrolled: `step` windows at a time in registers. Looped: one window at a time.
@@ -151,11 +151,10 @@ class _Sizer:
         self.pooled = self.pooled or [self.carried.pop() if self.carried else UNIT]
         self.lanes = stage.register_lanes(reducer)
         self.vectors = max(1, _CHUNK_VECTORS // stage.registers_for(reducer, self.lanes))
-        channels, widest = self.channel.window.size, self.vectors * self.lanes
-        self.chunk = min(channels, widest)
-        is_small = problem.outputs // channels < _FEW_PIXELS
-        if is_small and self.lanes < widest <= channels < 2 * widest:
-            self.chunk //= 2  # two units of work, for two threads
+        channels, vectors = self.channel.window.size, self.vectors
+        if problem.outputs // channels < _FEW_PIXELS:  # the channels must give threads their work
+            vectors = min(vectors, _NARROW_CHUNK_BYTES // reducer.target.vector_bytes)
+        self.chunk = min(channels, vectors * self.lanes)
         w = self.row.window
         self.per_window = w.size / w.count if w.adaptive else w.stride
         self.sharing = 1 if w.adaptive else w.span / w.stride
@@ -227,11 +226,12 @@ class _Sizer:
 
 
 def _method(axis: Strided) -> Method:
-    if axis.window.size > stage.LONGEST_BAKED and axis.overlap > _MOST_SHARING:
+    sharing = axis.overlap if axis.window.dilation == 1 else 1
+    if axis.window.size > stage.LONGEST_BAKED and sharing > _MOST_SHARING:
         return "running"
-    if axis.axis().regular and axis.taps <= (_MOST_UNROLLED if axis.overlap > 1.5 else 8):
+    if axis.axis().regular and axis.taps <= (_MOST_UNROLLED if sharing > 1.5 else 8):
         return "unrolled"
-    return "looped" if axis.taps <= _MOST_LOOPED and axis.overlap < 4 else "running"
+    return "looped" if axis.taps <= _MOST_LOOPED and sharing < 4 else "running"
 
 
 def _band(axis: Strided) -> int:
