@@ -58,9 +58,9 @@ def draw(kind, seed):
         counting = {"count_include_pad": rng.random() < 0.5}
         return Call(name, x, (kernel,), window | ceil | divisor | counting)
     if kind == "lp_pool":
-        p = rng.choice([1, 2, 2, 4, 3, 1.5, -2, torch.inf])
+        p = rng.choice([1, 2, 2, 4, 3, 1.5, -2, 6])
         arguments = (p, kernel[0] if rank == 1 else kernel, stride)
-        return Call(name, x if p in (2, 4, torch.inf) else x.abs() + 0.1, arguments, ceil)
+        return Call(name, x if p in (2, 4, 6) else x.abs() + 0.1, arguments, ceil)
     if kind.startswith("adaptive"):
         size = [rng.choice([1, 2, 3, 7, n // 2, n + 2]) for n in sizes]
         return Call(name, x, (size,), indices if "max" in kind else {})

@@ -142,8 +142,10 @@ def test_an_integer_mean_is_truncated(place):
         assert_close(ours.avg_pool2d(x.to(place, dtype), 3, 2, 1).cpu(), wanted.to(dtype))
 
 
-def test_lp_takes_no_absolute_value():
+def test_lp_takes_an_absolute_value_only_at_infinity():
     x = cells(2, 3, 8)
+    assert_close(ours.lp_pool1d(x, torch.inf, 8), x.abs().amax(-1, True))
+    assert_close(ours.lp_pool1d(x, -torch.inf, 8), x.abs().amin(-1, True))
     for p in (1, 3):
         assert_close(ours.lp_pool1d(x, p, 2), theirs.lp_pool1d(x, p, 2), equal_nan=True)
 

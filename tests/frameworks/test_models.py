@@ -163,22 +163,43 @@ def test_a_subclass_stays_one():
     assert_close(actual, outcome(nn.MaxPool2d(2), x))
 
 
-WORKERS = """
-import sys, poolwright
+THREADS_AND_FORKS = """
+import os, sys, poolwright as pw
 assert "torch" not in sys.modules
-import torch, poolwright.torch as ours
-torch.set_num_threads(2)
+import torch
+
+def thread_count():
+    return len(os.listdir("/proc/self/task"))
+
+def in_a_child(work):
+    if (child := os.fork()) == 0:
+        work()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+torch.set_num_threads(3)
 images = torch.randn(4, 16, 256, 256)
-wanted = ours.max_pool2d(images, 2)
+wanted = torch.nn.functional.max_pool2d(images, 2)
+in_a_child(lambda: [pw.max_pool(images, 2, layout="NCHW") for _ in range(2)])
+
+import poolwright.torch as ours
+before = thread_count()
+assert torch.equal(ours.max_pool2d(images, 2), wanted)
+assert thread_count() == before, "PyTorch's threads are to do the work"
+in_a_child(lambda: ours.max_pool2d(images, 2))
+
 def pool(batch):
-    return ours.max_pool2d(batch[0], 2), ours.max_pool2d(batch[0], 4, 2, 1).shape
+    before, pooled = thread_count(), ours.max_pool2d(batch[0], 2)
+    assert thread_count() == before, "a worker is to keep to one thread"
+    return pooled
+
 loader = torch.utils.data.DataLoader(
-    images, collate_fn=pool, num_workers=2, multiprocessing_context="fork", timeout=200
+    images, collate_fn=pool, num_workers=2, multiprocessing_context="fork"
 )
-assert torch.equal(torch.stack([pooled for pooled, _ in loader]), wanted)
+assert torch.equal(torch.stack(list(loader)), wanted)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-def test_forked_workers_after_a_threaded_call():
-    subprocess.run([sys.executable, "-c", WORKERS], check=True, timeout=300)
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
+def test_pytorchs_threads_do_the_work_and_forked_children_do_without_them():
+    subprocess.run([sys.executable, "-c", THREADS_AND_FORKS], check=True, timeout=300)

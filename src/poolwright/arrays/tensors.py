@@ -1,7 +1,9 @@
 """PyTorch tensors. This module is imported only once one has been seen."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,14 +17,29 @@ from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import byte_bounds
 from poolwright.devices import cpu, cuda
+from poolwright.runtime.threads import get_num_threads, use_openmp
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _LARGE_BYTES = 1 << 20
+_MOST_SEEN, MOST_ALIKE = 1024, 32
+_FORKED_WITHOUT_EXEC = 0x40  # one of Linux's flags for a process
 
 _unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 # What compiled graphs allocate with: `torch.empty_strided` without its parser and dispatcher.
 _empty_on_host: Callable[..., torch.Tensor] = torch._C._dynamo.guards._empty_strided_cpu
+
+
+def _is_forked() -> bool:
+    """In a child of `fork`, GNU OpenMP would wait for ever for its parent's threads."""
+    with contextlib.suppress(OSError):
+        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+        return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+    return False
+
+
+if not _is_forked():
+    use_openmp(torch._C.__file__)
 
 
 @functools.cache
@@ -52,6 +69,14 @@ def has_plain_memory(tensor: torch.Tensor) -> bool:
     )
 
 
+def checker(*tensors: torch.Tensor) -> Callable[..., bool]:
+    """Tells, in C++, whether others have the same class, type, device, shape, strides and flags."""
+    guards = torch._C._dynamo.guards.TensorGuards(
+        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    )
+    return guards.check
+
+
 def require_storage(tensor: torch.Tensor, name: str) -> None:
     reach = byte_bounds(tensor.shape, tensor.stride(), 1)[1] + int(tensor.storage_offset())
     if tensor.numel() and reach * tensor.element_size() > tensor.untyped_storage().nbytes():
@@ -74,6 +99,12 @@ def host_allocator(spec: TensorSpec) -> Callable[[], torch.Tensor]:
     return allocate_large
 
 
+def _team() -> int:
+    """For a launch: PyTorch's threads if it has as many as we are to use, and otherwise ours."""
+    threads = get_num_threads()
+    return -threads if threads <= torch.get_num_threads() else 0
+
+
 class _Memory:
     """Shows NumPy a tensor's cells. `Tensor.numpy` would forbid resizing its storage for good."""
 
@@ -90,6 +121,10 @@ class _Memory:
 
 
 class TorchAdapter(Adapter):
+    def __init__(self) -> None:
+        # A tensor's signature is its checker. They are filed by the size of its storage.
+        self._seen: dict[int, tuple[Callable[..., bool], ...]] = {}
+
     def tracks(self, array: torch.Tensor) -> bool:
         return wants_derivatives(array) or _is_transformed(array)
 
@@ -128,12 +163,24 @@ class TorchAdapter(Adapter):
         return tensor, self.view(tensor, "the result")
 
     def signature(self, array: torch.Tensor) -> Hashable | None:
-        if type(array) not in _PLAIN_TYPES or wants_derivatives(array) or array.is_neg():
+        if (array.requires_grad or forward_ad._current_level >= 0) and wants_derivatives(array):
             return None
-        if not has_plain_memory(array):
+        if type(array) not in _PLAIN_TYPES:
             return None
-        freed = not array.untyped_storage().nbytes()
-        return array.shape, array.stride(), array.dtype, array.device, freed
+        try:
+            size = array.untyped_storage().nbytes()
+        except RuntimeError:  # it is sparse, or transformed
+            return None
+        for fits in self._seen.get(size, ()):
+            if fits(array):
+                return fits
+        if array.is_neg() or not has_plain_memory(array):
+            return None
+        if len(self._seen) > _MOST_SEEN:
+            self._seen.clear()
+        fits = checker(array)
+        self._seen[size] = (fits, *self._seen.get(size, ())[:MOST_ALIKE])
+        return fits
 
     def shortcut(
         self, executable: Any, outputs: Sequence[TensorSpec], like: torch.Tensor
@@ -147,12 +194,12 @@ class TorchAdapter(Adapter):
 
         def run_for_one(tensor: torch.Tensor) -> torch.Tensor:
             result = allocate()
-            launch(0, tensor.data_ptr(), result.data_ptr())
+            launch(_team(), tensor.data_ptr(), result.data_ptr())
             return result
 
         def run(tensor: torch.Tensor) -> Any:
             results = tuple([allocate() for allocate in allocators])
-            launch(0, tensor.data_ptr(), *map(torch.Tensor.data_ptr, results))
+            launch(_team(), tensor.data_ptr(), *map(torch.Tensor.data_ptr, results))
             return results
 
         return run_for_one if len(outputs) == 1 else run

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from poolwright.arrays.tensors import wants_derivatives
 from poolwright.core.arguments import as_integer, refusal
-from poolwright.torch.launch import launcher
+from poolwright.torch.launch import Launcher, launcher
 from poolwright.torch.step import Request, Step, Tensors
 from poolwright.torch.steps import build
 
@@ -31,12 +31,14 @@ def run(request: Request, *tensors: Tensor) -> Tensors:
     plain = type(x) in _PLAIN and type(tensors[-1]) in _PLAIN
     if not plain or _dispatch_modes() or _is_tracing():
         return _dispatch(request, _checked(tensors))
-    step, launch = launcher(request, tensors)
-    if (x.requires_grad or forward_ad._current_level >= 0) and wants_derivatives(x):
-        if step.recording is None:
-            return _apply(step, launch, *tensors)
-        return _apply(*launcher(step.recording, tensors), *tensors)[:1]
-    return launch(*tensors)
+    found = launcher(request, tensors)
+    if not (x.requires_grad or forward_ad._current_level >= 0) or not wants_derivatives(x):
+        return found.launch(*tensors)
+    if found.step.recording is None:
+        return _apply(found, *tensors)
+    if found.recording is None:
+        found.recording = Launcher(build(found.step.recording, tensors), tensors)
+    return _apply(found.recording, *tensors)[:1]
 
 
 def _checked(tensors: Tensors) -> Tensors:
@@ -53,17 +55,17 @@ def _record(apply: Callable[..., Any], request: Request, step: Step, tensors: Te
     wanted = len(step.results)
     if step.recording is not None:
         request, step = step.recording, build(step.recording, tensors)
-    results: Tensors = apply(step, _Below(request), *tensors)
+    results: Tensors = apply(_Below(step, request), *tensors)
     return results[:wanted]
 
 
 class _Below:
     """Runs a request once its derivatives are taken care of."""
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, step: Step, request: Request) -> None:
+        self.step, self.request = step, request
 
-    def __call__(self, *tensors: Tensor) -> Tensors:
+    def launch(self, *tensors: Tensor) -> Tensors:
         with torch._C._AutoDispatchBelowAutograd():
             return tuple(_dispatch(self.request, tensors))
 
@@ -71,32 +73,31 @@ class _Below:
 def _save(ctx: Any, step: Step, inputs: Tensors, results: Tensors) -> None:
     if step.derivatives is None:
         return
-    ctx.derivatives, ctx.inputs, ctx.results = step.derivatives, len(inputs), len(results)
+    ctx.step = step
     ctx.set_materialize_grads(False)
-    saved = step.derivatives.saved(inputs, results)
-    ctx.save_for_backward(*saved)
-    if forward_ad._current_level >= 0:
-        ctx.save_for_forward(*saved)
+    if saved := step.derivatives.saved(inputs, results):
+        ctx.save_for_backward(*saved)
+        if forward_ad._current_level >= 0:
+            ctx.save_for_forward(*saved)
 
 
 class _Recorded(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, step: Step, launch: Callable[..., Tensors], *inputs: Tensor) -> Tensors:
-        results = launch(*inputs)
-        _save(ctx, step, inputs, results)
+    def forward(ctx: Any, below: Launcher | _Below, *inputs: Tensor) -> Tensors:
+        results = below.launch(*inputs)
+        _save(ctx, below.step, inputs, results)
         return results
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None, *_: Any) -> Any:
         if gradient is not None:
-            gradient = ctx.derivatives.backward(run, gradient, *ctx.saved_tensors)
-        return None, None, gradient, *[None] * (ctx.inputs - 1)
+            gradient = ctx.step.derivatives.backward(run, gradient, *ctx.saved_tensors)
+        return (None, gradient, None)[: len(ctx.needs_input_grad)]
 
     @staticmethod
-    def jvp(ctx: Any, _step: None, _launch: None, tangent: Tensor, *_: Any) -> Any:
-        return ctx.derivatives.tangent(run, tangent, *ctx.saved_tensors), *[None] * (
-            ctx.results - 1
-        )
+    def jvp(ctx: Any, _: None, tangent: Tensor, *_indices: Any) -> Any:
+        tangent = ctx.step.derivatives.tangent(run, tangent, *ctx.saved_tensors)
+        return (tangent, None)[: len(ctx.step.results)]
 
 
 # `Function.apply` spends microseconds on finding that no transform is active.
@@ -110,22 +111,24 @@ class _Transformed(torch.autograd.Function):
     jvp = staticmethod(_Recorded.jvp)
 
     @staticmethod
-    def forward(step: Step, launch: _Below, *inputs: Tensor) -> Tensors:
-        return launch(*inputs)
+    def forward(below: _Below, *inputs: Tensor) -> Tensors:
+        return below.launch(*inputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
-        _save(ctx, inputs[0], inputs[2:], output)
+        _save(ctx, inputs[0].step, inputs[1:], output)
 
     @staticmethod
-    def vmap(info: Any, axes: Sequence[Any], step: Step, launch: _Below, *inputs: Tensor) -> Any:
+    def vmap(info: Any, axes: Sequence[Any], below: _Below, *inputs: Tensor) -> Any:
         columns = [
             [tensor] * info.batch_size if axis is None else tensor.unbind(axis)
-            for tensor, axis in zip(inputs, axes[2:], strict=True)
+            for tensor, axis in zip(inputs, axes[1:], strict=True)
         ]
-        each = [run(launch.request, *row) for row in zip(*columns, strict=True)]
+        each = [run(below.request, *row) for row in zip(*columns, strict=True)]
         if not each:
-            return tuple(inputs[0].new_empty((0, *f.shape), dtype=f.dtype) for f in step.results), 0
+            return tuple(
+                inputs[0].new_empty((0, *f.shape), dtype=f.dtype) for f in below.step.results
+            ), 0
         return tuple(map(torch.stack, zip(*each, strict=True))), 0
 
 

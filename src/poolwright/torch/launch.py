@@ -1,15 +1,16 @@
 """From a request and real tensors to a kernel that is ready to run."""
 
+import functools
 import marshal
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from poolwright.arrays import cuda_tensors
-from poolwright.arrays.tensors import TorchAdapter, form_of, host_allocator
+from poolwright.arrays.tensors import MOST_ALIKE, TorchAdapter, checker, form_of, host_allocator
 from poolwright.core.arguments import refusal
 from poolwright.core.dtypes import as_dtype
 from poolwright.core.errors import ValidationError
@@ -25,56 +26,49 @@ from poolwright.torch.steps import build
 Launch: TypeAlias = Callable[..., Tensors]
 
 _CODES = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
-_ADAPTER = TorchAdapter()
+_CHANNELS_LAST = {(0, 2, 3, 1): torch.channels_last, (0, 2, 3, 4, 1): torch.channels_last_3d}
 
 
-class Launcher(NamedTuple):
-    """`launch(*tensors)` gives new results, and knows nothing of derivatives."""
+class Launcher:
+    """`launch(*tensors)` gives new results for tensors that it `fits`, with no derivatives."""
 
-    step: Step
-    launch: Launch
+    def __init__(self, step: Step, tensors: Sequence[Tensor]) -> None:
+        self.step = step
+        self.launch: Launch = self._first_launch
+        self.fits = checker(*tensors)
+        self.recording: Launcher | None = None  # for the step's request of that name
+
+    def _first_launch(self, *tensors: Tensor) -> Tensors:
+        self.launch = (_quantised if tensors[0].is_quantized else _prepare)(self.step, tensors)
+        return self.launch(*tensors)
 
 
-_launchers: dict[Hashable, Launcher] = {}
+_launchers: dict[Hashable, tuple[Launcher, ...]] = {}
 
 
 def launcher(request: Request, tensors: Sequence[Tensor]) -> Launcher:
-    key: list[Any]
+    name: object
     try:
-        key = [marshal.dumps(request, 2)]  # quicker than `typed_key`, but for built-in types only
+        name = marshal.dumps(request, 2)  # quicker than `typed_key`, but for built-in types only
     except ValueError:
-        key = [typed_key(request) or object()]
+        name = typed_key(request) or object()
     try:
-        for x in tensors:
-            storage = x.untyped_storage().nbytes()
-            key += x.shape, x.stride(), x.dtype, x.device, x.is_neg(), storage
+        key = name, tensors[0].untyped_storage().nbytes(), tensors[-1].untyped_storage().nbytes()
     except (AttributeError, RuntimeError) as error:
         raise ValidationError(
             "an input is sparse, nested or batched by the old vmap, or is no tensor; "
             "pass a dense tensor, and use torch.func for batches of gradients"
         ) from error
-    found = _launchers.get(known := tuple(key))
-    if found is None:
-        step = build(request, tensors)
-        found = Launcher(step, _lazily(step))
-        remember(_launchers, known, found)
-    return found
+    alike = _launchers.get(key, ())
+    for known in alike:
+        if known.fits(*tensors):
+            return known
+    made = Launcher(build(request, tensors), tensors)
+    remember(_launchers, key, (made, *alike[:MOST_ALIKE]))
+    return made
 
 
-def _lazily(step: Step) -> Launch:
-    """Compiles at the first call, which never comes if the step's `recording` is run instead."""
-    launch: Launch | None = None
-
-    def run(*tensors: Tensor) -> Tensors:
-        nonlocal launch
-        if launch is None:
-            launch = _quantised(step) if tensors[0].is_quantized else _prepare(step, tensors)
-        return launch(*tensors)
-
-    return run
-
-
-def _prepare(step: Step, tensors: Tensors, quant: Quant | None = None) -> Launch:
+def _prepare(step: Step, tensors: Tensors) -> Launch:
     x = tensors[0]
     for other in tensors[1:]:
         if other.device != x.device:
@@ -82,19 +76,13 @@ def _prepare(step: Step, tensors: Tensors, quant: Quant | None = None) -> Launch
     if x.is_meta:
         return lambda like, *_: tuple([form.empty(like) for form in step.results])
     if not all(_is_usable(tensor, step.order) for tensor in tensors):
-        launch = _prepare(step, _usable(tensors, step.order), quant)
+        launch = _prepare(step, _usable(tensors, step.order))
         return lambda *given: launch(*_usable(given, step.order))
-
-    names = ("input", "indices", "result")
-    views = [_ADAPTER.view(t.detach(), name) for t, name in zip(tensors, names, strict=False)]
-    specs = [TensorSpec(v.shape, v.dtype, strides=v.strides) for v in views]
-    specs[0] = TensorSpec(x.shape, views[0].dtype, step.layout, quant, views[0].strides)
-    outputs = [dense_spec(f.shape, as_dtype(f.dtype), order=f.order) for f in step.results]
-    plan = step.operator().configure(specs, outputs, device=views[0].device)
+    plan = _plan(step, tensors)
     if x.is_cpu and plan.executable is not None:
-        return _on_host(plan, len(tensors))
+        return _on_host(plan)
     if isinstance(plan.executable, cuda.Executable):
-        return cuda_tensors.launcher(plan.executable, list(map(form_of, outputs)), x)
+        return cuda_tensors.launcher(plan.executable, list(map(form_of, plan.task.outputs)), x)
 
     def through_plan(*given: Tensor) -> Tensors:
         results = plan.run(*[tensor.detach() for tensor in given])
@@ -103,22 +91,37 @@ def _prepare(step: Step, tensors: Tensors, quant: Quant | None = None) -> Launch
     return through_plan
 
 
-def _on_host(plan: Plan, inputs: int) -> Launch:
+def _plan(step: Step, tensors: Tensors, quant: Quant | None = None) -> Plan:
+    named = zip(tensors, ("input", "indices", "result"), strict=False)
+    first, *rest = [TorchAdapter().view(tensor.detach(), name) for tensor, name in named]
+    specs = [TensorSpec(first.shape, first.dtype, step.layout, quant, first.strides)]
+    specs += [TensorSpec(view.shape, view.dtype, strides=view.strides) for view in rest]
+    outputs = [dense_spec(f.shape, as_dtype(f.dtype), order=f.order) for f in step.results]
+    return step.operator().configure(specs, outputs, device=first.device)
+
+
+def _on_host(plan: Plan) -> Launch:
+    """A negative count of threads asks for PyTorch's own."""
     launch = plan.executable.launch_raw  # type: ignore[union-attr]
-    allocators = list(map(host_allocator, plan.task.outputs))
-    allocate, threads, address = allocators[0], torch.get_num_threads, Tensor.data_ptr
+    allocate, *others = map(host_allocator, plan.task.outputs)
+    threads, address = torch.get_num_threads, Tensor.data_ptr
 
     def one_to_one(x: Tensor) -> Tensors:
         result = allocate()
-        launch(threads(), x.data_ptr(), result.data_ptr())
+        launch(-threads(), x.data_ptr(), result.data_ptr())
         return (result,)
 
-    def many_to_many(*tensors: Tensor) -> Tensors:
-        results = tuple([allocate() for allocate in allocators])
-        launch(threads(), *map(address, tensors + results))
-        return results
+    def many_to_one(*tensors: Tensor) -> Tensors:
+        result = allocate()
+        launch(-threads(), *map(address, tensors), result.data_ptr())
+        return (result,)
 
-    return one_to_one if inputs == len(allocators) == 1 else many_to_many
+    def one_to_two(x: Tensor) -> Tensors:
+        result, indices = allocate(), others[0]()
+        launch(-threads(), x.data_ptr(), result.data_ptr(), indices.data_ptr())
+        return result, indices
+
+    return one_to_two if others else one_to_one if len(plan.task.inputs) == 1 else many_to_one
 
 
 def _is_usable(tensor: Tensor, order: Sequence[int] | None) -> bool:
@@ -136,29 +139,37 @@ def _usable(tensors: Tensors, order: Sequence[int] | None) -> Tensors:
     return tuple([x if _is_usable(x, order) else copied(x.detach()) for x in tensors])
 
 
-def _quantised(step: Step) -> Launch:
+def _quantised(step: Step, tensors: Tensors) -> Launch:
     """The result has the input's scale and zero point, so a kernel needs only the zero point."""
     first, *others = step.results
-    code = _CODES.get(first.dtype)
-    if code is None:
-        raise refusal("input.dtype", first.dtype, "it must be quint8, qint8 or qint32")
-    on_codes = replace(step, results=(first._replace(dtype=code), *others))
-    launches: dict[int, Launch] = {}
-    strides = first.strides
+    if first.dtype not in _CODES or len(tensors) > 1:
+        rule = "only pooling and unfold take quantised tensors: quint8, qint8 or qint32"
+        raise refusal("input.dtype", first.dtype, rule)
+    on_codes = replace(step, results=(first._replace(dtype=_CODES[first.dtype]), *others))
+    allocate = functools.partial(
+        torch._empty_affine_quantized,
+        first.shape,
+        dtype=first.dtype,
+        device=tensors[0].device,
+        memory_format=_CHANNELS_LAST.get(tuple(first.order)),  # type: ignore[arg-type]
+    )
+    is_direct = tensors[0].is_cpu and tensors[0].numel() and not others
+    plans: dict[int, Any] = {}
 
-    def run(x: Tensor, *rest: Tensor) -> Tensors:
+    def run(x: Tensor) -> Tensors:
         if x.qscheme() != torch.per_tensor_affine:
             raise refusal("input.qscheme()", x.qscheme(), "it must be torch.per_tensor_affine")
         zero_point = x.q_zero_point()
-        if (launch := launches.get(zero_point)) is None:
+        if (plan := plans.get(zero_point)) is None:
             quant = Quant(1.0, zero_point) if zero_point and step.needs_zero_point else None
-            launch = launches[zero_point] = _prepare(on_codes, (_codes(x), *rest), quant)
-        # The usual launch takes nothing but the address.
-        codes, *indices = launch(x if x.is_cpu and x.numel() else _codes(x), *rest)
-        result = torch._empty_affine_quantized(
-            (0,), scale=x.q_scale(), zero_point=zero_point, dtype=x.dtype, device=x.device
-        )
-        return result.set_(codes.untyped_storage(), 0, first.shape, strides), *indices
+            plan = plans[zero_point] = _plan(on_codes, (_codes(x),), quant)
+        result = allocate(scale=x.q_scale(), zero_point=zero_point)
+        if is_direct:
+            plan.executable.launch_raw(-torch.get_num_threads(), x.data_ptr(), result.data_ptr())
+            return (result,)
+        indices = [form.empty(_codes(x)) for form in others]
+        plan.run(_codes(x), out=(_codes(result), *indices))
+        return result, *indices
 
     return run
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import Type, is_half
+from poolwright.codegen.types import Type
 from poolwright.kernels.axes import Arranged, arrange
 from poolwright.kernels.cpu import gradient_rows, indexed
 from poolwright.kernels.cpu.frame import code, overlapping, units
@@ -22,8 +22,8 @@ from poolwright.kernels.registry import Kernel, Table
 
 _VECTORS = 8  # sums that are kept in registers at once
 _LONGEST_BAKED = 4096
-# Where cells lie in more windows than this, visiting the windows once is less work.
-_MOST_OVERLAP = 6
+# A window that has more taps than this for each lane is less work to visit once.
+_MOST_TAPS_PER_LANE = 1.5
 # Beyond this a plane is too much work for one thread.
 _LARGEST_PLANE = 1 << 20
 
@@ -68,14 +68,17 @@ def _emit(k: CpuKernel, lines: Lines, run: str) -> None:
 def _program(problem: Arranged, target: Target, run: str) -> Program:
     *outer, last = problem.axes
     inner: Reach | gradient_rows.Row
-    if run == "rows":
-        inner = gradient_rows.Row.of(last, _lanes(problem.reduction, target))
+    channels = 1
+    if run == "narrow_rows":
+        channels, last = last.window.size, outer.pop()
+    if run.endswith("rows"):
+        inner = gradient_rows.Row.of(last, _lanes(problem.reduction, target), channels)
     else:
         inner = Reach.of(last, size=last.window.size <= _LONGEST_BAKED, strides=True)
     lines = Lines(tuple(map(Reach.of, outer)), inner, problem.reduction, position_type(problem))
     count = math.prod(axis.window.size for axis in outer)
     cell_bytes = problem.reduction.source.itemsize * (1 + max(1, _overlap(problem)))
-    cost = int(count * last.window.size * cell_bytes)
+    cost = int(count * last.window.size * channels * cell_bytes)
     return Program((Stage(code(_emit, lines, target, run), parameters(lines), count, cost),))
 
 
@@ -91,21 +94,39 @@ def _is_carried(problem: Arranged) -> bool:
     return problem.axes[-1].carried and problem.axes[-1].result == 1
 
 
+def _not_narrow(problem: Arranged, target: Target) -> str | None:
+    lanes, channels = _lanes(problem.reduction, target), problem.axes[-1].window.size
+    if not _is_carried(problem) or len(problem.axes) < 2 or channels >= 2 * lanes:
+        return "no few channels lie innermost"
+    if problem.axes[-1].weight:
+        return "indices count the innermost axis"
+    if channels % lanes == 0:
+        return "the channels fill a vector"
+    return gradient_rows.misfit(problem.axes[-2], lanes, channels)
+
+
 def _not_scatter(problem: Arranged, target: Target) -> str | None:
-    reduction, windows = problem.reduction, [axis.window for axis in problem.axes]
-    if reduction.index is None:
+    if problem.reduction.index is None:
         return "there are no indices"
-    if is_half(reduction.source) and any(w.adaptive or w.span > w.stride for w in windows):
+    if not indexed.adds_exactly(_as_indexed(problem)):
         return "16-bit sums would be rounded at every step"
-    if _overlap(problem) > _MOST_OVERLAP:
+    last, lanes, overlap = problem.axes[-1], _lanes(problem.reduction, target), _overlap(problem)
+    if overlap > _MOST_TAPS_PER_LANE * lanes:
         return None
-    if _is_carried(problem):
-        return "whole vectors of channels are quicker"
-    plane = math.prod(axis.window.size for axis in problem.axes if axis.weight)
-    return "a plane is too large for one thread" if plane > _LARGEST_PLANE else None
+    if math.prod(axis.window.size for axis in problem.axes if axis.weight) > _LARGEST_PLANE:
+        return "a plane is too large for one thread"
+    taps = math.prod(axis.taps for axis in problem.axes)
+    if _is_carried(problem) and last.window.size >= lanes:
+        is_quicker = taps <= _MOST_TAPS_PER_LANE * lanes
+    elif _is_carried(problem):
+        is_quicker = overlap <= 1 and taps <= lanes and not _not_narrow(problem, target)
+    else:
+        is_long = last.window.size >= 4 * lanes and not gradient_rows.misfit(last, lanes)
+        is_quicker = overlap <= 1 and taps <= lanes and is_long
+    return "windows are so small that whole vectors are quicker" if is_quicker else None
 
 
-def _scatter(problem: Arranged, target: Target) -> Program:
+def _as_indexed(problem: Arranged) -> IndexedProblem:
     reduction = problem.reduction
     assert reduction.index is not None
     axes = [
@@ -114,14 +135,23 @@ def _scatter(problem: Arranged, target: Target) -> Program:
             problem.axes, key=lambda a: (-a.weight, -a.window.size)
         )
     ]
-    return indexed.program(
-        IndexedProblem("add", tuple(axes), reduction.source, reduction.index), target
-    )
+    return IndexedProblem("add", tuple(axes), reduction.source, reduction.index)
 
 
 TABLE = Table(
     (
-        Kernel("scatter", "adds each window's gradient at its index", _not_scatter, _scatter),
+        Kernel(
+            "scatter",
+            "adds each window's gradient at its index",
+            _not_scatter,
+            lambda problem, target: indexed.program(_as_indexed(problem), target),
+        ),
+        Kernel(
+            "gather_narrow",
+            "vectors along a row of few channels take their shares by constant shuffles",
+            _not_narrow,
+            _gathering("narrow_rows"),
+        ),
         Kernel(
             "gather_channels",
             "vectors of channels sum their shares from the windows that hold them",

@@ -1,7 +1,8 @@
 """The gradient along a pooled innermost axis, where it is known which window holds which lane.
 
 A long row is a head, a stretch that repeats, and a tail. The kernel is built for a model row that
-has the stretch once, so rows of many lengths share it.
+has the stretch once, so rows of many lengths share it. A few channels may lie within each
+cell of the row; a vector then holds those of several cells.
 """
 
 import functools
@@ -27,69 +28,69 @@ class Row:
     """The `period` cells that follow the `head` of the `model` come `repeats` times."""
 
     model: Reach
+    channels: int
     head: int = 0
     period: int = 0
     repeats: Int = 1
 
     @classmethod
-    def of(cls, strided: Strided, lanes: int) -> "Row":
-        w = strided.window
-        head = -(-w.span // lanes) * lanes
-        period = math.lcm(w.stride, lanes)
-        period *= max(1, 4 * lanes // period)
+    def of(cls, strided: Strided, lanes: int, channels: int) -> "Row":
+        w, whole_vectors = strided.window, lanes // math.gcd(lanes, channels)
+        head = -(-w.span // whole_vectors) * whole_vectors
+        period = math.lcm(w.stride, whole_vectors)
+        period *= max(1, 4 * lanes // (period * channels))
         tail = w.span + max(0, -w.overhang)
         repeats = (w.size - head - tail) // period
         if w.adaptive or repeats < 2:
-            return cls(Reach.of(strided, size=True, strides=True))
+            return cls(Reach.of(strided, size=True, strides=True), channels)
         dropped = (repeats - 1) * period
         model = replace(w, size=w.size - dropped, count=w.count - dropped // w.stride)
         reach = Reach.of(strided._replace(window=model), size=True, strides=True)
-        return cls(reach, head, period, Dynamic(repeats))
+        return cls(reach, channels, head, period, Dynamic(repeats))
 
 
-def misfit(strided: Strided, lanes: int) -> str | None:
+def misfit(strided: Strided, lanes: int, channels: int = 1) -> str | None:
     if strided.whole:
         return "one window holds the whole row"
     w = strided.window
     layers = -(-w.count // w.size) + 1 if w.adaptive else -(-w.kernel // w.stride) * w.dilation
-    vectors = -(-cast(int, Row.of(strided, lanes).model.axis.size) // lanes)
+    vectors = -(-cast(int, Row.of(strided, lanes, channels).model.axis.size) * channels // lanes)
     return "the code would be too long" if vectors * layers > _MOST_TERMS else None
 
 
 def emit(line: Line, row: Row, lanes: int) -> None:
-    k, model = line.shares.k, row.model
     if row.period:
-        _stretch(line, model, range(row.head), 0, lanes)
-        with k.loop(0, row.repeats) as turn:
-            _stretch(line, model, range(row.head, row.head + row.period), turn, lanes, row.period)
-    tail = range(row.head + row.period, cast(int, model.axis.size))
-    _stretch(line, model, tail, row.repeats - 1, lanes, row.period)
+        _stretch(line, row, range(row.head), 0, lanes)
+        with line.shares.k.loop(0, row.repeats) as turn:
+            _stretch(line, row, range(row.head, row.head + row.period), turn, lanes)
+    tail = range(row.head + row.period, cast(int, row.model.axis.size))
+    _stretch(line, row, tail, row.repeats - 1, lanes)
 
 
-def _stretch(
-    line: Line, model: Reach, cells: range, turns: Int, lanes: int, period: int = 0
-) -> None:
+def _stretch(line: Line, row: Row, cells: range, turns: Int, lanes: int) -> None:
     """These cells of the model row, which lie `turns` periods further on in the real one."""
-    shares, axis = line.shares, model.axis
-    pieces = [cells[piece.start : piece.stop] for piece in cover(len(cells), lanes)]
+    shares, axis, period, channels = line.shares, row.model.axis, row.period, row.channels
+    elements = range(cells.start * channels, cells.stop * channels)
+    pieces = [elements[piece.start : piece.stop] for piece in cover(len(elements), lanes)]
     for first in range(0, len(pieces), _VECTORS):
         block = pieces[first : first + _VECTORS]
-        for sums in line.sums(axis, turns * period, block):
+        for sums in line.sums(axis, turns * period, block, channels):
             for offset, divisor in line.windows():
                 at = offset + turns * (period // axis.stride * axis.result)
                 scale = shares.scale(divisor)
                 for to, piece in zip(sums, block, strict=True):
-                    for layer in _layers(model, piece):
+                    own = [element % channels for element in piece]
+                    for layer in _layers(row.model, [element // channels for element in piece]):
                         held = [window is not None for window in layer]
                         shares.add(
                             to,
-                            functools.partial(_read, axis, at, layer),
+                            functools.partial(_read, axis, at, layer, own),
                             _scales(line, axis, layer, scale),
                             None if all(held) else shares.k.constant(held, BOOL),
                         )
 
 
-def _layers(model: Reach, cells: range) -> list[list[int | None]]:
+def _layers(model: Reach, cells: Sequence[int]) -> list[list[int | None]]:
     """The windows that hold the cells, as vectors that have one or none in each lane."""
     axis, windows = model.axis, model.windows
     if windows is None or windows.tiled:
@@ -108,15 +109,18 @@ def _layers(model: Reach, cells: range) -> list[list[int | None]]:
     return [layer for layer in layers if layer.count(None) < len(layer)]
 
 
-def _read(axis: Axis, offset: Int, layer: Sequence[int | None], array: Pointer) -> Value:
-    windows = [window for window in layer if window is not None]
-    count, step = cast(int, axis.count), cast(int, axis.result)
-    low = min(windows)
-    width = ceil_power(max(windows) - low + 1)
-    if step != 1 or width > min(count, len(layer)):
-        return gather(array + offset, [(low if w is None else w) * step for w in layer])
-    low = min(low, count - width)
-    return (array + offset + low).load(width).shuffle([w and w - low for w in layer])
+def _read(
+    axis: Axis, offset: Int, layer: Sequence[int | None], channels: Sequence[int], array: Pointer
+) -> Value:
+    step = cast(int, axis.result)
+    places = [w if w is None else w * step + c for w, c in zip(layer, channels, strict=True)]
+    known = [place for place in places if place is not None]
+    low, length = min(known), (cast(int, axis.count) - 1) * step + max(channels) + 1
+    width = ceil_power(max(known) - low + 1)
+    if width > min(length, 2 * len(layer) if step > 1 else len(layer)):
+        return gather(array + offset, [low if place is None else place for place in places])
+    low = min(low, length - width)
+    return (array + offset + low).load(width).shuffle([place and place - low for place in places])
 
 
 def _scales(line: Line, axis: Axis, layer: Sequence[int | None], outer: Operand) -> Operand:

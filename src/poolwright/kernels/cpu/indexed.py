@@ -1,4 +1,4 @@
-"""The CPU kernel that follows indices. One thread does a plane, in order, so duplicates are settled.
+"""The CPU kernel that follows indices. One thread does a plane in order, which settles duplicates.
 
 Zeros are written just ahead of the indices, so each cell of the result leaves the cache once.
 """
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.halves import from_float, to_float
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import F32, F64, I32, I64, U64, storage
+from poolwright.codegen.types import F32, F64, I32, I64, U32, U64, is_half, storage
 from poolwright.codegen.values import Int, Pointer, Value, minimum
 from poolwright.kernels.cpu.frame import code, overlapping, units
 from poolwright.kernels.dynamic import Dynamic, parameters
@@ -23,6 +23,7 @@ _ZEROED_AHEAD = 8 << 10  # bytes
 # With fewer planes than this, threads share out the channels too, in blocks of these many bytes.
 _ENOUGH_PLANES, _CHANNEL_BLOCK = 4, 512
 _INDEX_COST = 16
+_MOST_WIDENED = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Planes:
     blocks: Int
     dense: bool
     ahead: Int  # steps along the first pooled axis
+    cells: int  # in a unit
+
+    @property
+    def widened(self) -> bool:
+        return self.op == "add" and is_half(self.plane.dtype)
 
     @property
     def has_channels(self) -> bool:
@@ -47,13 +53,28 @@ class Planes:
 
 
 def program(problem: IndexedProblem, target: Target) -> Program:
+    planes, count, cost = _arranged(problem)
+    emitted, scratch = code(_emit, planes, target), 4 * planes.cells if planes.widened else 0
+    return Program((Stage(emitted, parameters(planes), count, cost, scratch_bytes=scratch),))
+
+
+def adds_exactly(problem: IndexedProblem) -> bool:
+    """16-bit floats are summed in scratch memory, so a plane must be dense and not too large."""
+    if not is_half(problem.dtype):
+        return True
+    planes = _arranged(problem)[0]
+    return planes.dense and planes.cells <= _MOST_WIDENED
+
+
+def _arranged(problem: IndexedProblem) -> tuple[Planes, int, int]:
+    """With the number of units, and their cost."""
     outer, pooled = merged(problem)
     nearest = min(abs(axis.full) for axis in pooled)
     has_channels = bool(outer) and abs(outer[-1].full) < nearest
     channels = outer.pop() if has_channels else IndexedAxis(1, 1, 1, 0, 0, 0, False)
     planes, itemsize = math.prod(axis.size for axis in outer), problem.dtype.itemsize
     block = channels.size
-    if planes < _ENOUGH_PLANES:
+    if planes < _ENOUGH_PLANES and not (problem.op == "add" and is_half(problem.dtype)):
         block = min(block, _CHANNEL_BLOCK // itemsize)
     blocks = -(-channels.size // block)
     cells, dense = block, channels.full == 1
@@ -70,11 +91,11 @@ def program(problem: IndexedProblem, target: Target) -> Program:
         Dynamic(blocks) if has_channels else 1,
         dense,
         Dynamic(ahead),
+        Dynamic(cells),
     )
     values = block * math.prod(axis.count for axis in pooled)
     cost = planes * blocks * (cells * itemsize + values * _INDEX_COST)
-    stage = Stage(code(_emit, description, target), parameters(description), planes * blocks, cost)
-    return Program((stage,))
+    return description, planes * blocks, cost
 
 
 def _emit(k: CpuKernel, planes: Planes) -> None:
@@ -86,6 +107,8 @@ def _emit(k: CpuKernel, planes: Planes) -> None:
         count = minimum(planes.block, planes.channels.size - first)
         channels = replace(planes.channels, size=count, count=count)
         (_take if planes.op == "take" else _put)(k, planes, at, channels)
+        if planes.widened:
+            _narrow(k, planes, k.buffer(2, storage(planes.plane.dtype)) + at.full)
 
 
 def _spots(k: CpuKernel, at: Spot, axes: Sequence[Axis]) -> Iterator[Spot]:
@@ -111,6 +134,8 @@ def _take(k: CpuKernel, planes: Planes, start: Spot, channels: Axis) -> None:
 def _put(k: CpuKernel, planes: Planes, start: Spot, channels: Axis) -> None:
     plane, leading = planes.plane, planes.plane.axes[0]
     values, indices, full = plane.buffers(k.buffer)
+    if planes.widened:
+        full, start = k.scratch.cast(U32), start._replace(full=0)
     zeroed = k.variable(k.constant(0, U64))
 
     def zero_up_to(stop: Int) -> None:
@@ -153,10 +178,20 @@ def _put(k: CpuKernel, planes: Planes, start: Spot, channels: Axis) -> None:
     zero_up_to(leading.size)
 
 
-def _sum(plane: Plane, a: Value, b: Value) -> Value:
-    held = storage(plane.dtype)
-    x, y = (to_float(v.bitcast(held), plane.dtype, F64 if held == F64 else F32) for v in (a, b))
-    return from_float(x + y, plane.dtype).bitcast(a.type)
+def _sum(plane: Plane, total: Value, value: Value) -> Value:
+    wide = F64 if total.type.bits == 64 else F32
+    share = to_float(value.bitcast(storage(plane.dtype)), plane.dtype, wide)
+    return (total.bitcast(wide) + share).bitcast(total.type)
+
+
+def _narrow(k: CpuKernel, planes: Planes, first: Pointer) -> None:
+    """Rounds the sums in scratch memory into the result."""
+    lanes = k.target.vector_bytes // F32.size
+    whole = planes.cells - planes.cells % lanes
+    for start, stop, step in ((0, whole, lanes), (whole, planes.cells, 1)):
+        with k.loop(start, stop, step) as cell:
+            sums = (k.scratch.cast(F32) + cell).load(step)
+            (first + cell).store(from_float(sums, planes.plane.dtype))
 
 
 def _zero(k: CpuKernel, first: Pointer, axes: Sequence[tuple[Int, Int]]) -> None:

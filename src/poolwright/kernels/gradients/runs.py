@@ -31,10 +31,16 @@ class Line:
                 divisor *= self.shares.divisor(axis, window)
             yield offset, divisor
 
-    def sums(self, axis: Axis, start: Int, pieces: Sequence[range]) -> Iterator[list[Sum]]:
-        """Gives a sum for each piece, whose cells count from `start`, and then stores them."""
-        at = self._place.along(axis, start)
-        sums = [self.shares.start(at.along(axis, p.start), len(p), axis.weight) for p in pieces]
+    def sums(
+        self, axis: Axis, start: Int, pieces: Sequence[range], channels: int = 1
+    ) -> Iterator[list[Sum]]:
+        """Gives a sum for each piece, and then stores them. Pieces count from step `start` of an
+        axis that has `channels` cells to a step."""
+        at, sums = self._place.along(axis, start), []
+        for piece in pieces:
+            steps, skip = divmod(piece.start, channels)
+            first = at.along(axis, steps)
+            sums.append(self.shares.start(first, len(piece), axis.weight, channels, skip))
         yield sums
         for done in sums:
             self.shares.finish(done)

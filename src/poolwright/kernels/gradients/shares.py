@@ -74,11 +74,14 @@ class Shares:
         # A window that holds no cell has no share to scale.
         return 1 / (max(divisor, 1) * (self.reduction.divisor or 1))
 
-    def start(self, at: Place, lanes: int, weight: Int) -> Sum:
-        """For the cells from `at` on, whose positions are `weight` apart."""
+    def start(self, at: Place, lanes: int, weight: Int, channels: int = 1, skip: int = 0) -> Sum:
+        """For the cells from `skip` after `at` on. Each run of `channels` has one position, and
+        those of two runs are `weight` apart."""
         k, position, cells = self.k, None, None
+        at = at.plus(Place(skip)) if skip else at
         if self.reduction.index is not None:
-            steps = vector_of(k, [lane * weight for lane in range(lanes)], self.position)
+            runs = [(skip + lane) // channels for lane in range(lanes)]
+            steps = vector_of(k, [run * weight for run in runs], self.position)
             position = steps + k.value(at.position, self.position)
         elif self.reduction.op == "lp":
             loaded = self.load(self._saved[0] + at.offset, lanes)

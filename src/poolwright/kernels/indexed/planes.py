@@ -57,7 +57,7 @@ def _merge(axes: Sequence[IndexedAxis[int]]) -> list[IndexedAxis[int]]:
 
 
 def dynamic(axis: IndexedAxis[int]) -> Axis:
-    """For a kernel's description. Steps of 0 and 1 are baked in, and so are weights to divide by."""
+    """For a kernel's description. Steps of 0 and 1, and weights to divide by, are baked in."""
     size, count = Dynamic(axis.size), Dynamic(axis.count)
     full, values, indices, weight = (
         step if step in (0, 1) else Dynamic(step)
@@ -95,7 +95,7 @@ class Plane:
         return _native(pointer.load(1, pointer.type.size), self.index)
 
     def find(self, k: Builder, index: Value, at: Spot) -> Found:
-        """The cell in the plane of `at`. A negative distance wraps round to one that is too large."""
+        """The cell in the plane of `at`. A negative distance wraps round to a large one."""
         type = U64 if 64 in (k.index.bits, index.type.bits) else U32
         rest = index.to(type.signed).to(type) - k.value(at.base, type)
         exact: Value | bool = True
