@@ -41,6 +41,7 @@ PATCHES = [
     ("HWC", [6, 9, 70], 3, {"padding": 1}),
     ("HWC", [6, 70, 3], 3, {"padding": 1}),
     ("HWC", [6, 20, 40], 3, {"padding": 1, "patches": "columns"}),
+    ("CHW", [2, 7, 70], [2, 16], {"stride": [2, 12]}),
     ("CHW", [2, 5, 300], [2, 40], {"stride": [1, 3], "dilation": [1, 2]}),
 ]
 # Each type meets each kernel under the next of these that the kernel takes.

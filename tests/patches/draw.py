@@ -20,7 +20,8 @@ def geometry(rng, layouts=LAYOUTS):
     """A shape, a kernel, and keywords under which at least one window fits."""
     layout = pick(rng, layouts)
     rank = sum(letter in "DHWZYX" for letter in layout)
-    same = rng.random() < 0.25
+    placing = pick(rng, ("same", "valid", None, None))
+    same = placing == "same"
     shape, axes = [], []
     for letter in layout:
         if letter in "NTC":
@@ -32,11 +33,12 @@ def geometry(rng, layouts=LAYOUTS):
         dilation = pick(rng, (1, 1, 1, 1, 1, 2, 3))
         span = dilation * (kernel - 1) + 1
         pads = pick(rng, [(0, 0), (span // 2,) * 2, tuple(rng.integers(0, span + 2, 2).tolist())])
+        pads = (0, 0) if placing == "valid" else pads
         longest = pick(rng, {1: (9, 200, 3000), 2: (9, 40, 150), 3: (9, 40)}[rank]) if last else 7
         shape.append(max(1, span - sum(pads)) + int(rng.integers(longest)))
         axes.append((kernel, stride, dilation, pads))
     kernel, stride, dilation, padding = zip(*axes, strict=True)
-    padding = "same" if same else padding
+    padding = placing or padding
     options = {"stride": stride, "dilation": dilation, "padding": padding, "layout": layout}
     return tuple(shape), kernel, options
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from poolwright.codegen.values import Value, concatenate
 
 SHUFFLE_BYTES = 16  # wider vectors are shuffled fastest within parts of this size
+LEAST_SIDE = 4  # of a tile that is worth transposing
 
 
 def transpose(vectors: Sequence[Value]) -> list[Value]:

@@ -17,6 +17,8 @@ from poolwright.ops.pool import Pool
 from poolwright.runtime.memory import join_group
 
 _MOST_KEPT = 1024  # tiles whose geometry is worked out once
+_LONG_RUN = 256  # cells, enough for one of NumPy's inner loops
+_BIAS_COPIES = 64
 
 Array = NDArray[Any]
 
@@ -63,13 +65,19 @@ class TiledProducts:
         result = result.reshape(groups, -1, *result.shape[1:])
         with np.errstate(all="ignore"), self._group.borrow(self.workspace_bytes) as block:
             weights = np.ascontiguousarray(weights, dtype).reshape(groups, result.shape[1], -1)
-            offsets = np.asarray(bias[0], dtype).reshape(groups, -1, 1) if bias else None
+            offsets = self._repeated(np.asarray(bias[0], dtype)) if bias else None
+            np.setbufsize(_LONG_RUN)  # until the `errstate` ends; NumPy copies shorter runs
             buffers, start = [], 0
             for kind, cells in self._buffers:
                 buffers.append(np.ndarray(cells, kind, block, start))
                 start += -(-cells * kind.itemsize // 64) * 64
             for tile in self._kept or self._tiles():
                 self._multiply(tile, image, weights, offsets, result, buffers)
+
+    def _repeated(self, bias: Array) -> Array:
+        """As (groups, outputs, 1, windows). A few channels side by side are slow to add to."""
+        copies = 1 if self._patches.channels_first or bias.size >= _LONG_RUN else _BIAS_COPIES
+        return np.tile(bias, (copies, 1)).T.reshape(self._groups, -1, 1, copies)
 
     def _multiply(
         self,
@@ -91,7 +99,9 @@ class TiledProducts:
             if number:
                 total += product
         if bias is not None:
-            total += bias[channels]
+            copies = math.gcd(shape[2], bias.shape[3])
+            runs = total.reshape(*shape[:2], -1, copies)
+            runs += bias[channels][..., :copies]
         if not direct:
             np.copyto(target, total.reshape(target.shape), casting="unsafe")
 

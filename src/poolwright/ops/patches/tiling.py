@@ -16,9 +16,9 @@ from poolwright.kernels.patches.problem import Im2ColProblem
 from poolwright.kernels.program import Program
 from poolwright.ops.patches.geometry import Patches
 
-_CACHED_BYTES = 256 << 10  # a tile is at least this large, if there is that much to do
+_CACHED_BYTES = 2 << 20  # a tile is at least this large, if there is that much to do
 # BLAS rearranges the weights for every product, which this many patches make up for.
-_ENOUGH_PATCHES = 768
+_ENOUGH_PATCHES = 1024
 # With a tile of 16-bit cells beside the first, and two of the second, these come to 15 MB.
 _MOST_TILE_BYTES = 6_000_000
 _MOST_RESULT_BYTES = 3_000_000

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from poolwright.codegen.cpu import CpuKernel
@@ -63,12 +63,6 @@ class Rows:
         results = g.cells([*covered, (axis, axis.covering(cell), self.overlap.most[-1])], vectors)
         for vector, result in zip(lanes, results, strict=True):
             scatter(row + cell * axis.image, [i * axis.image for i in vector], result)
-
-
-def along(problem: Col2ImProblem, position: int) -> Col2ImProblem:
-    """The problem with this axis as its row."""
-    axes = list(problem.axes)
-    return replace(problem, axes=(*axes[:position], *axes[position + 1 :], axes[position]))
 
 
 def sum_lanes(problem: Col2ImProblem, target: Target) -> int:

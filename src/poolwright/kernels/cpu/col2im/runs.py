@@ -19,7 +19,9 @@ from poolwright.kernels.program import Program
 from poolwright.kernels.reducers.base import State
 
 _MOST_LOADS = 64
-_SCATTERED_LANES = 4
+_SCATTERED_LANES = 8
+_SCATTERED_VECTORS = 4
+_NEAR = 64  # a step up to this is baked in
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,15 @@ def program(problem: Col2ImProblem, target: Target) -> Program:
     row, lanes = problem.axes[-1], shared.sum_lanes(problem, target)
     vectors, dense = shared.most_vectors(problem, target), _step(row) in (0, 1)
     if not dense:
-        lanes, vectors = min(lanes, _SCATTERED_LANES), 2
+        lanes, vectors = min(lanes, _SCATTERED_LANES), min(vectors, _SCATTERED_VECTORS)
     strides = _strides(row, lanes, vectors) if dense else None
     most, blocks = lanes * vectors, {1}
     for length in _lengths(row):
         even = -(-length // -(-length // most))
         blocks.add(most if length > 4 * most else min(length, even + -even % lanes))
-    baked = ["image", "weight"] + ["patch" if is_carried(row) else "tap"] * dense
+    baked = ["image", "weight"] + ["patch" if is_carried(row) else "tap"] * (
+        abs(_step(row)) <= _NEAR
+    )
     runs = Runs(Rows.of(problem, baked), tuple(sorted(blocks, reverse=True)), lanes, strides)
     return shared.program(emit, runs, problem, target)
 

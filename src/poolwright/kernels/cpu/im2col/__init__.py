@@ -9,7 +9,7 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import Type
 from poolwright.codegen.values import Int
 from poolwright.kernels.cpu.frame import code, units
-from poolwright.kernels.cpu.im2col import lines, transposed, unrolled
+from poolwright.kernels.cpu.im2col import lines, listed, transposed, unrolled
 from poolwright.kernels.cpu.im2col.nest import Nest
 from poolwright.kernels.dynamic import Dynamic, parameters
 from poolwright.kernels.program import Program, Stage
@@ -51,6 +51,12 @@ def _with_bias(stage: Callable[[Nest, Target], Stage]) -> Callable[[Nest, Target
 
 TABLE = Table(
     (
+        Kernel(
+            "im2col_listed",
+            "joins short rows of windows through a list of offsets, and transposes in registers",
+            listed.misfit,
+            _with_bias(listed.stage),
+        ),
         Kernel(
             "im2col_transposed",
             "loads runs of the image, and transposes them in registers",

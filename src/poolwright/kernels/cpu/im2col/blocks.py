@@ -192,42 +192,43 @@ class Writer:
         k, lanes, (depth, height, width) = self.k, sweep.lanes, extents
         steps = [self.matrix_step(loop) for loop in self._loops]
 
-        def store(*at: Int, lanes: int = lanes) -> None:
-            offsets = [lane * steps[2] for lane in range(lanes)]
-            scatter(self.matrix + (target + _dot(at, steps)), offsets, cells(at, lanes))
+        def store(points: Sequence[Sequence[Int]], lanes: int = lanes) -> None:
+            # All loads come first, since an in-order core would wait for each at its store.
+            for at, vector in [(at, cells(at, lanes)) for at in points]:
+                offsets = [lane * steps[2] for lane in range(lanes)]
+                scatter(self.matrix + (target + _dot(at, steps)), offsets, vector)
 
         def by_columns(group: int) -> None:
             tall = self.blocks.tall
             with k.loop(0, width) as column, k.loop(0, depth if tall else height) as outer:
                 for inner in _grouped(k, 0, height if tall else depth, 1, group):
-                    store(*((outer, inner) if tall else (inner, outer)), column, lanes=1)
+                    store([(outer, i, column) if tall else (i, outer, column) for i in inner], 1)
 
         if lanes == 1:
             by_columns(_GROUP)
             return
         with k.when(width >= lanes), k.loop(0, depth) as layer, k.loop(0, height) as row:
-            store(layer, row, 0)
-            for vector in range(1, sweep.vectors):
-                store(layer, row, minimum(vector * lanes, width - lanes))
+            later = [minimum(i * lanes, width - lanes) for i in range(1, sweep.vectors)]
+            store([(layer, row, column) for column in (0, *later)])
             if not sweep.vectors:
                 # If the matrix is aligned, so are the stores in these loops.
                 first = lanes - (target + _dot((layer, row, 0), steps) & lanes - 1)
-                for column in _grouped(k, first, width - lanes, lanes, sweep.group):
-                    store(layer, row, column)
-                store(layer, row, width - lanes)
+                for columns in _grouped(k, first, width - lanes, lanes, sweep.group):
+                    store([(layer, row, column) for column in columns])
+                store([(layer, row, width - lanes)])
         with k.when(width < lanes):
             by_columns(1)
 
 
-def _grouped(k: CpuKernel, start: Int, stop: Int, step: int, group: int) -> Iterator[Int]:
+def _grouped(k: CpuKernel, start: Int, stop: Int, step: int, group: int) -> Iterator[list[Int]]:
     """Loops over a range, `group` steps at a time while that many are left."""
     if group > 1:
         middle = start + (select(stop > start, stop - start, 0) & -step * group)
         with k.loop(start, middle, step * group) as first:
-            yield from (first + i * step for i in range(group))
+            yield [first + i * step for i in range(group)]
         start = middle
     with k.loop(start, stop, step) as position:
-        yield position
+        yield [position]
 
 
 def _dot(turns: Sequence[Int], steps: Sequence[Int]) -> Int:

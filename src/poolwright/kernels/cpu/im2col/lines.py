@@ -40,8 +40,7 @@ def _layers(nest: Nest, taken: tuple[Loop | None, ...]) -> Loop | None:
     """A loop whose turns can share the work of finding the borders."""
     axes = [loop.axis for loop in taken if loop is not None]
     for loop in reversed(nest.loops):
-        window = nest.axes[loop.axis].window
-        if loop.axis not in axes and window.before == 0 >= window.overhang:
+        if loop.axis not in axes and not nest.is_clipped(loop.axis):
             return loop
     return None
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TypeAlias, cast
 
@@ -64,6 +65,22 @@ class Nest:
         return sorted(turning, key=lambda loop: -abs(self.matrix_step(loop)))
 
     @property
+    def dense_loops(self) -> list[Loop]:
+        """The innermost loops, as far as they count through neighbours in the matrix."""
+        loops, size = self.loops, 1
+        for number in reversed(range(len(loops))):
+            if self.matrix_step(loops[number]) != size:
+                return loops[number + 1 :]
+            size *= self.turns(loops[number])
+        return loops
+
+    @property
+    def across(self) -> Loop | None:
+        """The longest loop over neighbours in the image, apart from the innermost."""
+        neighbours = [loop for loop in self.loops[:-1] if self.image_step(loop) == 1]
+        return max(neighbours, key=self.turns, default=None)
+
+    @property
     def cost(self) -> int:
         return self.bytes(self.loops)
 
@@ -81,6 +98,11 @@ class Nest:
     def image_step(self, loop: Loop) -> int:
         axis = self.axes[loop.axis]
         return axis.image * (axis.window.dilation if loop.taps else axis.window.stride)
+
+    def is_clipped(self, axis: int) -> bool:
+        """Whether some tap along the axis lies outside the image."""
+        window = self.axes[axis].window
+        return window.before > 0 or window.overhang > 0
 
     def fewest_real(self, loop: Loop) -> int:
         """How many of its turns lie in the image, in the worse of its partner's end turns."""
@@ -127,6 +149,12 @@ def pieces(
             stop = whole if uncut else minimum(start + tile.length, whole)
             spans[tile.loop] = Span(start, stop)
         yield spans
+
+
+def nested(k: CpuKernel, axes: Sequence[Windows], loops: Sequence[Loop]) -> Iterator[Point]:
+    """Loops over all turns of these loops."""
+    with ExitStack() as stack:
+        yield {loop: stack.enter_context(k.loop(0, turns(axes, loop))) for loop in loops}
 
 
 def starts(spans: Mapping[Loop, Span]) -> dict[Loop, Int]:

@@ -20,12 +20,11 @@ from poolwright.kernels.cpu.im2col.nest import (
     turns,
 )
 from poolwright.kernels.cpu.spans import margins
-from poolwright.kernels.cpu.transposition import SHUFFLE_BYTES, transpose
+from poolwright.kernels.cpu.transposition import LEAST_SIDE, SHUFFLE_BYTES, transpose
 from poolwright.kernels.dynamic import Dynamic, parameters
 from poolwright.kernels.program import Stage
 
 _MOST_STREAMS = 16  # rows of the matrix that are written at once
-_LEAST_SIDE = 4
 
 
 @dataclass(frozen=True)
@@ -39,29 +38,24 @@ class Transposed:
     width: int
 
 
-def _across(nest: Nest) -> Loop | None:
-    neighbours = [loop for loop in nest.loops[:-1] if nest.image_step(loop) == 1]
-    return max(neighbours, key=nest.turns, default=None)
-
-
 def misfit(nest: Nest, target: Target) -> str | None:
-    line, across = nest.loops[-1], _across(nest)
-    if abs(nest.image_step(line)) < _LEAST_SIDE:
+    line, across = nest.loops[-1], nest.across
+    if abs(nest.image_step(line)) < LEAST_SIDE:
         return "neighbours in the matrix are near each other in the image"
     if across is None or nest.matrix_step(line) != 1:
         return "the image or the matrix has no run of neighbours"
-    if min(nest.turns(line), nest.turns(across)) < _LEAST_SIDE:
-        return f"a tile would have a side under {_LEAST_SIDE}"
+    if min(nest.turns(line), nest.turns(across)) < LEAST_SIDE:
+        return f"a tile would have a side under {LEAST_SIDE}"
     return None
 
 
 def stage(nest: Nest, target: Target) -> Stage:
-    (*outer, line), across, itemsize = nest.loops, _across(nest), nest.problem.itemsize
+    (*outer, line), across, itemsize = nest.loops, nest.across, nest.problem.itemsize
     assert across is not None
     height = min(_MOST_STREAMS, 64 // itemsize, floor_power(nest.turns(across)))
     window = nest.axes[line.axis].window
     lost = -(-window.before // window.stride) + max(0, -(-window.overhang // window.stride))
-    inner = max(_LEAST_SIDE, nest.turns(line) - (0 if line.taps else lost))
+    inner = max(LEAST_SIDE, nest.turns(line) - (0 if line.taps else lost))
     width = min(target.vector_bytes // itemsize, floor_power(inner))
     free = outer[-1] != across and outer[-1].axis not in (line.axis, across.axis)
     blocks = Blocks.of(nest, target, {}, outer[-1] if free else None)

@@ -2,14 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import ceil_power, cover
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int, select
+from poolwright.codegen.values import Int, Pointer, Value, select
 from poolwright.kernels.cpu.frame import code
 from poolwright.kernels.cpu.im2col.blocks import Blocks, Writer
 from poolwright.kernels.cpu.im2col.nest import (
@@ -18,6 +17,7 @@ from poolwright.kernels.cpu.im2col.nest import (
     Nest,
     Point,
     Tiled,
+    nested,
     pieces,
     starts,
     turns,
@@ -28,6 +28,7 @@ from poolwright.kernels.program import Stage
 
 _LONGEST_RUN = 32  # vectors
 _MOST_MOVES = 48
+_LOADS_AHEAD = 4  # of their stores, for cores that run in order
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,12 @@ def stage(nest: Nest, target: Target) -> Stage:
         real = range(min(window.before, length), min(window.before + window.size, length))
 
     unrolled: list[Loop] = []
-    moves, size, dense = len(cover(length, lanes)) if neighbours else length, length, True
+    moves = len(cover(length, lanes)) if neighbours else length
     while looped and moves * nest.turns(looped[-1]) <= _MOST_MOVES:
-        unrolled.insert(0, loop := looped.pop())
-        dense &= nest.matrix_step(loop) == size
-        moves, size = moves * nest.turns(loop), size * nest.turns(loop)
-    spills = dense and neighbours and unrolled and run == row.partner and length < lanes
+        unrolled.insert(0, looped.pop())
+        moves *= nest.turns(unrolled[0])
+    dense = nest.dense_loops[-len(taps) - 1 :] == [row, *taps]
+    spills = dense and neighbours and run == row.partner and length < lanes
     spill = ceil_power(length) - length if spills else 0
 
     baked = {loop.axis: ["kernel", "tap"] for loop in (*unrolled, run)}
@@ -89,19 +90,14 @@ def emit(k: CpuKernel, d: Unrolled) -> None:
         point, whole = starts(spans), spans[row]
         inner = _inner_windows(writer, d, point, whole)
         with k.loop(*inner) as window:
-            for turn in _nested(k, writer, d.looped):
+            for turn in nested(k, axes, d.looped):
                 _move(writer, d, {**point, row: window, **turn})
         if d.spill or any(axis.clipped for axis in axes):
             block = writer.block({loop: Span(0, turns(axes, loop)) for loop in taps})
             for side in margins(k, whole, inner):
                 with k.loop(*side) as window:
-                    for turn in _nested(k, writer, [t for t in taps[:-1] if t != blocks.rows]):
+                    for turn in nested(k, axes, [t for t in taps[:-1] if t != blocks.rows]):
                         writer.write({**point, row: window, **turn}, block)
-
-
-def _nested(k: CpuKernel, writer: Writer, loops: Sequence[Loop]) -> Iterator[Point]:
-    with ExitStack() as stack:
-        yield {loop: stack.enter_context(k.loop(0, turns(writer.axes, loop))) for loop in loops}
 
 
 def _inner_windows(writer: Writer, d: Unrolled, point: Point, whole: Span) -> Span:
@@ -113,6 +109,8 @@ def _inner_windows(writer: Writer, d: Unrolled, point: Point, whole: Span) -> Sp
     else:
         inner = writer.real(row, point, inner)
     if d.spill:
+        # Nor may they write past the unit, so its last window is left out.
+        inner = within(inner, 0, whole.stop - 1)
         reach = axis.size + axis.before - axis.kernel - d.spill
         inner = within(inner, 0, select(reach < 0, 0, reach // axis.stride + 1))
     first: dict[Loop, Int] = {run: d.real.start}
@@ -123,21 +121,28 @@ def _inner_windows(writer: Writer, d: Unrolled, point: Point, whole: Span) -> Sp
 
 
 def _move(writer: Writer, d: Unrolled, point: Point) -> None:
+    moves = _moves(writer, d, point)
+    while batch := list(itertools.islice(moves, _LOADS_AHEAD)):
+        for place, vector in batch:
+            place.store(vector)
+
+
+def _moves(writer: Writer, d: Unrolled, point: Point) -> Iterator[tuple[Pointer, Value]]:
+    """Loads each vector as it is asked for. They must be stored in this order."""
     run, step = d.blocks.line, writer.image_step(d.blocks.line)
     lanes = writer.k.target.vector_bytes // d.blocks.type.size
     sizes = [turns(writer.axes, loop) for loop in (*d.unrolled, run)]
     *counts, length = (size for size in sizes if isinstance(size, int))
     source, target = writer.source(point), writer.matrix + writer.target(point)
-    runs = list(itertools.product(*map(range, counts)))
-    for number, taps in enumerate(runs):
+    for taps in itertools.product(*map(range, counts)):
         turn = dict(zip(d.unrolled, taps, strict=True))
         start = source + sum(tap * writer.image_step(loop) for loop, tap in turn.items())
         at = target + writer.target(turn)
         if len(d.real) < length:
             for piece in cover(length, lanes):
-                (at + piece.start).store(writer.filler(len(piece)))
+                yield at + piece.start, writer.filler(len(piece))
         # What spills over is overwritten by the next run.
-        cells = range(length + d.spill) if d.spill and number + 1 < len(runs) else d.real
+        cells = range(length + d.spill) if d.spill else d.real
         for piece in cover(len(cells), lanes) if cells else ():
             offsets = [cells[lane] * step for lane in piece]
-            (at + cells[piece.start]).store(writer.load(start, offsets))
+            yield at + cells[piece.start], writer.load(start, offsets)

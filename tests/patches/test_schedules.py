@@ -1,0 +1,74 @@
+"""Each CPU kernel at every row length near its edges, against unreadable pages.
+
+`tests/kernels/test_edges.py` finds the edges of every kernel from one call. Here are the forms
+that a kernel takes for other windows.
+"""
+
+import numpy as np
+import pytest
+
+import poolwright as pw
+from poolwright import reference
+from poolwright.kernels import registry
+from tests.support.arrays import values
+from tests.support.compare import check
+from tests.support.memory import SIDES, guarded
+from tests.support.probes import forget_plans, kernels_selected, launches_repeated
+
+ROWS, COLUMNS = {"patches": "rows"}, {"patches": "columns"}
+# The kernel, type, layout, channels, height, window and keywords. Then the first width.
+FORMS = [
+    ("im2col_lines", "uint8", "CHW", 2, 4, 3, {"padding": 1}, 30),
+    ("im2col_lines", "float32", "CHW", 2, 5, 4, {"stride": 2, "padding": 3}, 60),
+    ("im2col_unrolled", "uint8", "HWC", 3, 4, 3, {}, 4),
+    ("im2col_unrolled", "int16", "CHW", 20, 4, 3, {"padding": 1, **ROWS}, 4),
+    ("im2col_transposed", "float32", "HWC", 19, 4, 3, {"padding": 1, **COLUMNS}, 10),
+    ("im2col_listed", "uint8", "CHW", 2, 10, (2, 17), {"stride": (2, 5)}, 46),
+    ("im2col_listed", "float64", "HWC", 5, 4, 2, COLUMNS, 3),
+    ("col2im_unrolled", "float32", "CHW", 2, 4, 3, {"stride": 2, "padding": 1}, 200),
+    ("col2im_runs", "float32", "HWC", 3, 4, 3, {"padding": 1}, 32),
+    ("col2im_runs", "float16", "CHW", 1, 5, (3, 70), {"stride": (2, 50), "ceil_mode": True}, 95),
+    ("col2im_phases", "float32", "CHW", 2, 3, (2, 19), {"padding": (0, 4)}, 24),
+    ("col2im_phases", "uint8", "CHW", 1, 3, (2, 21), {"stride": (1, 2), "ceil_mode": True}, 56),
+    ("col2im_phases", "float32", "HWC", 1, 3, (2, 40), {}, 42),
+]
+
+
+@pytest.mark.parametrize("form", FORMS, ids=lambda form: "-".join(form[:3]))
+def test_rows_of_consecutive_lengths(rng, form):
+    name, dtype, layout, channels, height, kernel, options, first = form
+    options = {**options, "layout": layout}
+    forget_plans()
+    with kernels_selected() as kernels:
+        for width in range(first, first + 10):
+            shape = (channels, height, width) if layout == "CHW" else (height, width, channels)
+            x, side = values(rng, shape, dtype), SIDES[width % 2]
+            with launches_repeated(side):
+                if name.startswith("im2col"):
+                    check("im2col", guarded(x, side), kernel, **options)
+                    continue
+                cols = values(rng, reference.im2col(x, kernel, **options).shape, dtype)
+                overlap = "mean" if dtype == "uint8" else "sum"
+                check("col2im", guarded(cols, side), shape, kernel, overlap=overlap, **options)
+    assert name in kernels.values()
+
+
+def test_every_kernel_has_a_form():
+    tables = [registry.table(kind, gpu=False) for kind in ("Im2ColProblem", "Col2ImProblem")]
+    assert {k.name for table in tables for k in table.kernels} == {form[0] for form in FORMS}
+
+
+@pytest.mark.parametrize("overlap", ["sum", "mean"])
+def test_what_lies_between_the_rows_of_a_view_is_never_added(rng, overlap):
+    room = np.full((19, 40), np.nan, "float32")
+    cols = room[:, 10:22]
+    cols[...] = values(rng, cols.shape, "float32")
+    assert np.isfinite(check("col2im", cols, (30,), 19, overlap=overlap, **COLUMNS)).all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_cells_are_copied_bit_for_bit(rng, device, dtype):
+    bits = values(rng, (5, 9, 40), f"uint{8 * np.dtype(dtype).itemsize}")
+    bits[::2] |= np.array(np.inf, dtype).view(bits.dtype)  # NaN, quiet and signalling
+    y = pw.im2col(bits.view(dtype), 3, padding=1, layout="CHW", device=device)
+    assert y.tobytes() == reference.im2col(bits, 3, padding=1, layout="CHW").tobytes()
