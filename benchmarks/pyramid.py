@@ -42,22 +42,14 @@ def ours(source, output):
 
 
 def ngff(source, output, method):
-    import dask.array as da
     import ngff_zarr
-    import numpy as np
 
+    from poolwright.cli import formats, streaming
     from poolwright.cli.formats.zarr import CODEC
 
-    mapped = np.load(source, mmap_mode="r")
-    # `from_array` would copy the whole map into memory.
-    volume = da.map_blocks(
-        lambda block_info: np.array(
-            mapped[tuple(slice(*ends) for ends in block_info[None]["array-location"])]
-        ),
-        chunks=da.core.normalize_chunks(CHUNK, mapped.shape),
-        meta=np.empty((0, 0, 0), mapped.dtype),
-        name="volume",
-    )
+    # With our reader, since the pages of one memory map would all count as its memory.
+    file = formats.read(source).data
+    volume = streaming.in_blocks(file, streaming.block_shape(file, [CHUNK] * 3))
     factors = [2**level for level in range(1, LEVELS + 1)]
     image = ngff_zarr.to_ngff_image(volume, dims="zyx")
     levels = ngff_zarr.to_multiscales(image, factors, ngff_zarr.Methods(method), CHUNK, cache=False)
@@ -101,6 +93,9 @@ def main():
             write_volume(source, planes)
         print(f"{source.stat().st_size / 1e9:.2f} GB, {os.cpu_count()} cores")
         for contender in options.contenders:
+            with source.open("rb") as file:  # into the page cache, for each alike
+                while file.read(1 << 20):
+                    pass
             start = perf_counter()
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 peak = process.submit(build, contender, source, output).result()

@@ -31,13 +31,14 @@ class LevelWriter:
     def write(self, image: Image, path: Path, op: str, axes: Sequence[Axis] = ()) -> list[Image]:
         """Writes the levels, with any of `axes` that the image lacks, and returns them."""
         zarr.create_group(path)
-        first = self._in_blocks(image, self.factors[0] if self.factors else {})
+        load = self._in_blocks if self.engine.streams(image.nbytes) else _in_memory
+        first = load(image, self.factors[0] if self.factors else {})
         if op != "mode":
             first = first.in_colour()
         pending = [_in_ome_order(first.in_grey() if op == "avg" else first, axes)]
         levels: list[Image] = []
         for factor in self.factors:
-            source = pending[0] if pending else self._in_blocks(levels[-1], factor)
+            source = pending[0] if pending else load(levels[-1], factor)
             kernel = [factor[letter] for letter in source.layout if letter in SPATIAL]
             options = {"ceil_mode": True} | ({"rounding": "half_even"} if op == "avg" else {})
             pending.append(Pooling(op, kernel, options)(source))
@@ -51,11 +52,9 @@ class LevelWriter:
         return [min(n, self.chunk.get(a, n if a == "S" else 1)) for a, n in sizes]
 
     def _in_blocks(self, image: Image, factor: dict[str, int]) -> Image:
-        """Blocks that hold whole chunks of this level and, unless that is too much, the next."""
-        if not self.engine.streams(image.nbytes):
-            return replace(image, data=in_memory(image.data))
+        """Blocks that hold whole chunks and, unless that is too much, whole windows."""
         data, chunks = image.data, self._chunks(image)
-        unit = [n * factor.get(a, 1) for a, n in zip(image.layout, chunks, strict=True)]
+        unit = [math.lcm(n, factor.get(a, 1)) for a, n in zip(image.layout, chunks, strict=True)]
         if _is_too_large(np.minimum(unit, data.shape), data):
             unit = chunks
         block = block_shape(data, unit)
@@ -77,6 +76,10 @@ class LevelWriter:
             targets.append(create(level, path / str(index), chunks))
         self.engine.store(arrays, targets, f"level {first + len(levels) - 1}")
         return [replace(level, data=target) for level, target in zip(levels, targets, strict=True)]
+
+
+def _in_memory(image: Image, factor: dict[str, int]) -> Image:
+    return replace(image, data=in_memory(image.data))
 
 
 def _is_too_large(block: Any, data: Any) -> bool:
