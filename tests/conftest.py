@@ -17,7 +17,7 @@ KINDS = ("cpu", "opencl", "cuda")
 # Compiling for OpenCL on a CPU takes about ten times as long as our own compiling does.
 SAMPLE_ON_CPU_OPENCL = 0.05
 # An emulator is some twelve times slower.
-SAMPLE_EMULATED = 0.04
+SAMPLE_EMULATED = 0.03
 # Whether each CPU model that qemu is asked for has arithmetic on halves.
 EMULATED = {"cortex-a53": False, "neoverse-n1": True}
 

@@ -89,3 +89,11 @@ def test_a_tensor_whose_storage_was_shrunk_is_refused(x):
         x.untyped_storage().resize_(nbytes)
         with pytest.raises(pw.ValidationError, match="storage"):
             run(x)
+
+
+def test_numpy_numbers_with_the_same_bytes_are_different_options():
+    x = torch.tensor([-1, 255, 1], dtype=torch.int16)
+    for _ in range(2):
+        assert pw.sum_pool(x, 3, nodata=np.int8(-1)).item() == 256
+        assert pw.sum_pool(x, 3, nodata=np.uint8(255)).item() == 0
+        assert pw.sum_pool(x, 3, nodata=1).item() == 254

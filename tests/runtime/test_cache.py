@@ -172,6 +172,7 @@ assert (squarer(x, HEAVY).entry(None)(x) == 9).all()
 
 
 @posix_only
+@pytest.mark.unemulated
 def test_a_kill_in_mid_write_and_a_full_disk_leave_a_cache_that_works(folder):
     limit = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n"
     die = "signal.signal(signal.SIGXFSZ, lambda *_: os._exit(9))\n"

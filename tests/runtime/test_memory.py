@@ -117,6 +117,7 @@ def test_a_run_with_out_allocates_nothing():
     assert traced_growth(lambda _: exe.run(log), 10)[1] < 1000
 
 
+@pytest.mark.unemulated
 def test_memory_is_flat_over_many_calls():
     x, calls = np.ones(8, np.float32), CallCache()
     exe = squarer(x)
@@ -125,6 +126,7 @@ def test_memory_is_flat_over_many_calls():
     assert traced_growth(lambda _: (run(x), calls.call(x, None, "max")), 10_000)[0] < 1000
 
 
+@pytest.mark.unemulated
 def test_memory_is_flat_over_many_shapes_and_groups():
     calls = CallCache(limit=8)
 

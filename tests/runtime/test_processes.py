@@ -12,6 +12,9 @@ from poolwright.runtime.cores import default_thread_count, quota_cores
 from tests.runtime.child import linux_only, posix_only, run_child
 from tests.runtime.programs import threads_seen, visitor
 
+# qemu 7.2 aborts when a forked child starts a thread.
+pytestmark = pytest.mark.unemulated
+
 FORK = """
 def fork_and_check():
     if (pid := os.fork()) == 0:

@@ -71,6 +71,7 @@ def test_code_that_imports_a_symbol_is_not_loaded():
 
 @pytest.mark.parametrize(("cpu", "system"), PLATFORMS)
 @pytest.mark.parametrize("library", bridge.LIBRARIES)
+@pytest.mark.unemulated
 def test_the_runtime_compiles_everywhere_and_imports_nothing(library, cpu, system):
     target = named_target(cpu, system)
     code = llvm.object_code(bridge.library_text(library, target), target, plain=True)

@@ -1,6 +1,7 @@
 """Running an operator on arrays: the specs come from the arrays, and the plan from a cache."""
 
 import importlib
+import marshal
 import pickle
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -76,21 +77,29 @@ def apply(
 
 def shortcut_for(x: Any, out: Any, options: tuple[Any, ...]) -> Callable[[Any], Any] | None:
     """What `calls` is to NumPy's arrays, for other kinds: the quick way to repeat a call."""
-    return _shortcuts.get(_call_key(x, out, options))
-
-
-def _call_key(x: Any, out: Any, options: tuple[Any, ...]) -> Hashable | None:
-    signature = adapter_for(x).signature(x) if out is None else None
-    arguments = None if signature is None else typed_key(options)
-    return None if arguments is None else (signature, arguments)
+    if out is not None or (signature := adapter_for(x).signature(x)) is None:
+        return None
+    try:
+        return _shortcuts[signature, marshal.dumps(options, 2)]
+    except (KeyError, ValueError):
+        return _shortcuts.get((signature, typed_key(options)))
 
 
 def _remember_call(plan: Plan, x: Any, out: Any, options: tuple[Any, ...]) -> None:
     if type(x) is np.ndarray:
         if executable := plan.native_executable:
             calls.remember(executable, options)
-    elif (key := _call_key(x, out, options)) and (shortcut := plan.shortcut(x)):
-        remember(_shortcuts, key, shortcut)
+    elif out is None and (signature := adapter_for(x).signature(x)) is not None:
+        key = marshal.dumps(options, 2) if _is_plain(options) else typed_key(options)
+        if key is not None and (shortcut := plan.shortcut(x)):
+            remember(_shortcuts, (signature, key), shortcut)
+
+
+def _is_plain(value: object) -> bool:
+    """`marshal` is quicker than `pickle`, but spells a NumPy number without its type."""
+    if type(value) is tuple or type(value) is list:
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
 
 
 def typed_key(*arguments: Any) -> bytes | None:

@@ -225,7 +225,7 @@ def once(find: Callable[[Arranged, Target], Fact]) -> Callable[[Arranged, Target
         known = problem.known.get(find)
         if known is None or known[0] is not target:
             known = problem.known[find] = target, find(problem, target)
-        return known[1]  # type: ignore[no-any-return]
+        return known[1]
 
     return found
 

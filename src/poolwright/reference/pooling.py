@@ -173,6 +173,7 @@ def max_unpool(
     moved = np.nonzero((target != own).any(1))[0]
     if layout is not None and not set(moved) <= set(pooled_axes(layout, len(shape))):
         raise ValidationError("an index is outside its own plane")
-    cells, from_end = np.unique(np.ravel_multi_index(target, shape)[::-1], return_index=True)
+    flat = np.asarray(np.ravel_multi_index(target, shape))
+    cells, from_end = np.unique(flat[::-1], return_index=True)
     result.reshape(-1)[cells] = values[used][::-1][from_end]
     return result

@@ -30,7 +30,7 @@ _X86_LEVELS: dict[str, tuple[Isa, str, set[str]]] = {
     "baseline": ("sse2", "x86-64", set()),
 }
 _NEON_ONLY = "+neon,+fp-armv8,-sve,-sme"
-# LLVM shuffles with AMD's `insertq`, which has no AVX form and stalls for 30 ns among those that do.
+# LLVM shuffles with AMD's `insertq`, which has no AVX form and stalls for 30 ns in AVX code.
 _NO_SSE4A = "-sse4a"
 
 _AT_HWCAP = 16
