@@ -1,5 +1,6 @@
 """PyTorch tensors in host memory."""
 
+import numpy as np
 import pytest
 
 import poolwright as pw
