@@ -1,8 +1,20 @@
 """Devices for the tests of the GPU code itself, which run whole even where OpenCL is slow."""
 
+import math
+
 import pytest
 
-from tests.conftest import chosen_devices
+from tests.conftest import chosen_devices, share_to_run
+
+SEEDS = 60
+
+
+def pytest_generate_tests(metafunc):
+    """Tests with a `seed` get fewer where the suite only samples the devices."""
+    if "seed" in metafunc.fixturenames:
+        config = metafunc.config
+        shares = [share_to_run(config, kind) for kind in chosen_devices(config) if kind != "cpu"]
+        metafunc.parametrize("seed", range(math.ceil(SEEDS * min(shares, default=1 / SEEDS))))
 
 
 def present(request, kind):

@@ -76,6 +76,7 @@ def last(**options):
 
 STEM = {"stride": 2, "padding": 1}
 SAME = {"stride": 1, "padding": "same"}
+TAPS = {"stride": [1] * 3, "return_indices": "window"}
 CALLS = {
     "max rows": Case("max_pool", [2, 3, 9, 32], "float16", 3, first(**STEM), flavour="special"),
     "max channels": Case("max_pool", [2, 9, 7, 16], "float16", 5, last(**SAME), flavour="special"),
@@ -87,6 +88,11 @@ CALLS = {
     "mean channels": Case("avg_pool", [2, 7, 7, 8], "float32", 3, last(**SAME), flavour="extreme"),
     "mean photo": Case("avg_pool", [1, 30, 50, 3], "uint8", 2, last()),
     "mean masked": Case("avg_pool", [35, 37], "float64", 2, {"ceil_mode": True}, masked=True),
+    "passes": Case("avg_pool", [1, 20, 24, 2], "float32", 11, last(**SAME), masked=True),
+    "passes with indices": Case(
+        "max_pool", [9, 9, 12], "int32", [5] * 3, SAME | TAPS, flavour="ties"
+    ),
+    "passes of loops": Case("avg_pool", [420, 8], "uint8", [411, 3], SAME),
     "global planes": Case("avg_pool", [3, 50, 7, 7], "float16", "global", first()),
     "global teams": Case("max_pool", [2, 3, 20, 24], "int8", "global", first(return_indices=True)),
     "global in parts": Case("sum_pool", [200, 150], "float32", "global"),
@@ -111,5 +117,6 @@ CALLS = {
     "mean gradient planes": Gradient("avg", (2, 3, 7, 7), "float32", 3, first(**SAME)),
     "lp gradient": Gradient("lp", (2, 3, 7, 9), "float32", 2, first(ceil_mode=True)),
     "global gradient": Gradient("avg", (2, 9, 7, 7), "float16", "global", first()),
+    "adaptive gradient planes": Gradient("adaptive_avg", (2, 4, 7, 11), "float32", 3, first()),
     "adaptive gradient": Gradient("adaptive_max", (2, 10, 7, 8), "float32", 3, last()),
 }

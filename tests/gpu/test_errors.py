@@ -47,7 +47,7 @@ def test_a_missing_extra(kind, module):
 
 def test_no_opencl_driver(tmp_path):
     pytest.importorskip("pyopencl")
-    nowhere = {"OCL_ICD_VENDORS": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    nowhere = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": str(tmp_path / "none")}
     names, message = printed(REPORT.format("opencl"), **nowhere).splitlines()
     assert "opencl" not in names
     assert "install your GPU's OpenCL driver" in message

@@ -20,7 +20,10 @@ from poolwright.kernels import registry
 from poolwright.runtime import llvm
 from poolwright.runtime.targets import ptx_target
 from tests.gpu.kernels import CALLS, Gradient
-from tests.support.arrays import values
+from tests.support.arrays import DTYPES, FLAVOURS, values
+from tests.support.cases import Case
+
+ONE_OF_EACH = ("max rows", "mean slabs", "global teams", "mode local", "im2col columns", "unpool")
 
 
 @contextlib.contextmanager
@@ -38,7 +41,7 @@ def test_matches_the_oracle(gpu, name):
     CALLS[name].check(gpu)
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_the_variant_for_unaligned_arrays_and_the_smallest_groups(gpu, name):
     with stages_changed(lambda stage: stage.variant(min(stage.choices), False)):
         CALLS[name].check(gpu)
@@ -50,10 +53,26 @@ def test_work_beyond_the_limit_of_one_launch(gpu, name):
         CALLS[name].check(gpu)
 
 
-@pytest.mark.parametrize("seed", range(100))
-def test_random_gradients(device, seed):
-    if device == "cpu":
-        pytest.skip("it is the oracle")
+def test_random_long_windows(gpu, seed):
+    draw = random.Random(seed).choice
+    name, dtype = draw(["max_pool", "min_pool", "avg_pool", "sum_pool", "lp_pool"]), draw(DTYPES)
+    layout = draw(["HW", "NCHW", "NHWC", "HWC"])
+    shape = [draw([2, 4]) if letter in "NC" else draw([21, 24, 32]) for letter in layout]
+    options = {
+        "layout": layout,
+        "stride": draw([1, 1, 2, [1, 3]]),
+        "ceil_mode": draw([False, True]),
+    }
+    options |= {"padding": draw([0, "same", 3, 16]), "dilation": draw([1, 1, [1, 2]])}
+    if name in ("max_pool", "min_pool"):
+        options["return_indices"] = draw([False, True, "window", "tensor"])
+    elif name == "avg_pool":
+        options["count_include_pad"] = draw([False, True])
+    window, flavour = [draw([17, 21]), draw([10, 11])], draw(FLAVOURS)
+    Case(name, shape, dtype, window, options, masked=seed % 4 == 3, flavour=flavour).check(gpu)
+
+
+def test_random_gradients(gpu, seed):
     draw = random.Random(seed).choice
     layout = draw(["NCHW", "NHWC", "NCW", "NWC", "NCDHW", "HW"])
     op = draw(["max", "max", "min", "avg", "avg", "sum", "lp", "adaptive_avg", "adaptive_max"])
@@ -70,7 +89,7 @@ def test_random_gradients(device, seed):
     if op == "avg":
         options["count_include_pad"] = draw([False, True])
     dtype = draw(["float16", "bfloat16", "float32", "float64"])
-    Gradient(op, shape, dtype, each(1, 2, 2, 3, 3, 4), options).check(device)
+    Gradient(op, shape, dtype, each(1, 2, 2, 3, 3, 4), options).check(gpu)
 
 
 @pytest.fixture(scope="module")

@@ -53,9 +53,9 @@ def test_no_size_of_group_changes_a_long_sum(gpu, rng):
 
 def test_a_tuning_serves_only_its_device_driver_and_problem(gpu, file):
     default = threads(plan := configured(gpu))
-    with fastest_with(64):
+    with fastest_with(32):
         tuning = plan.tune()
-    assert threads(plan) == threads(configured(gpu)) == tuning.threads == (64,) != default
+    assert threads(plan) == threads(configured(gpu)) == tuning.threads == (32,) != default
     assert threads(configured(gpu, pw.TensorSpec((3, 5, 13, 13), "float32", "NCHW"))) == default
     for change in ({"device": "other"}, {"driver": "other"}, {"threads": (7777,)}):
         file.unlink()

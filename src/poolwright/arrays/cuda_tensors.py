@@ -27,22 +27,18 @@ def shortcut(
     executable: cuda.Executable, forms: Sequence[Form], like: torch.Tensor
 ) -> Callable[[torch.Tensor], Any]:
     """From one tensor to its result, or to a tuple if there are several."""
-    shape, strides, dtype = forms[0]
-    if len(forms) > 1 or executable.workspace_bytes or dtype is not like.dtype:
+    if len(forms) > 1 or executable.workspace_bytes:
         run = launcher(executable, forms, like)
         return run if len(forms) > 1 else lambda tensor: run(tensor)[0]
     launch, index = executable.launch_raw, like.get_device()
-    current_stream = torch._C._cuda_getCurrentRawStream
+    allocate, current_stream = _allocator(forms[0], index), torch._C._cuda_getCurrentRawStream
 
-    def run_alike(tensor: torch.Tensor) -> torch.Tensor:
-        try:
-            result = tensor.new_empty_strided(shape, strides)
-        except torch.OutOfMemoryError as error:
-            raise out_of_memory(error) from error
+    def run_for_one(tensor: torch.Tensor) -> torch.Tensor:
+        result = allocate(tensor)
         launch(current_stream(index), tensor.data_ptr(), result.data_ptr())
         return result
 
-    return run_alike
+    return run_for_one
 
 
 def launcher(
@@ -53,13 +49,28 @@ def launcher(
     current_stream, address = torch._C._cuda_getCurrentRawStream, torch.Tensor.data_ptr
     if executable.workspace_bytes:
         forms = [*forms, ((executable.workspace_bytes,), (1,), torch.uint8)]
+    allocators = [_allocator(form, index) for form in forms]
 
     def run(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        made = tuple([empty(tensors[0], form) for form in forms])
+        made = tuple([allocate(tensors[0]) for allocate in allocators])
         launch(current_stream(index), *map(address, tensors + made))
         return made[:results]
 
     return run
+
+
+def _allocator(form: Form, index: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    """`empty`, but on the current device by the quicker way that compiled graphs take."""
+    quick, current_device = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+    shape, strides, dtype = tuple(form[0]), tuple(form[1]), form[2]
+
+    def allocate(like: torch.Tensor) -> Any:
+        try:
+            return quick(shape, strides, dtype) if current_device() == index else empty(like, form)
+        except torch.OutOfMemoryError as error:
+            raise out_of_memory(error) from error
+
+    return allocate
 
 
 def empty(like: torch.Tensor, form: Form) -> torch.Tensor:

@@ -28,7 +28,7 @@ class CupyAdapter(Adapter):
         return array, self.view(array, "the result")
 
     def signature(self, array: Any) -> Hashable | None:
-        return array.shape, array.strides, array.dtype, _index(array), array.data.ptr % 8
+        return array.shape, array.strides, array.dtype, array.data.device_id, array.data.ptr % 8
 
     def shortcut(
         self, executable: Any, outputs: Sequence[TensorSpec], like: Any
@@ -38,12 +38,17 @@ class CupyAdapter(Adapter):
         index, forms = _index(like), [(spec, *spec.byte_bounds) for spec in outputs]
         launch, current_stream = executable.launch_raw, cupy.cuda.get_current_stream
 
-        def run(array: Any) -> Any:
-            results = [_empty(index, *form) for form in forms]
-            launch(current_stream(index).ptr, array.data.ptr, *[part.data.ptr for part in results])
-            return results[0] if len(results) == 1 else tuple(results)
+        def run_for_one(array: Any) -> Any:
+            result = _empty(index, *forms[0])
+            launch(current_stream(index).ptr, array.data.ptr, result.data.ptr)
+            return result
 
-        return run
+        def run(array: Any) -> Any:
+            results = tuple([_empty(index, *form) for form in forms])
+            launch(current_stream(index).ptr, array.data.ptr, *[part.data.ptr for part in results])
+            return results
+
+        return run_for_one if len(forms) == 1 else run
 
 
 def _index(array: Any) -> int:
@@ -51,16 +56,20 @@ def _index(array: Any) -> int:
 
 
 def _empty(index: int, spec: TensorSpec, low: int, high: int) -> Any:
-    memory = _allocate(index, high - low).memory
+    memory = _memory(index, high - low)
     return cupy.ndarray(spec.shape, spec.dtype, memory - low if low else memory, spec.strides)
 
 
 def _allocate(index: int, size: int) -> Block:
+    memory = _memory(index, size)
+    return Block(memory.ptr, memory)
+
+
+def _memory(index: int, size: int) -> Any:
     if cupy.cuda.runtime.getDevice() != index:
         with cupy.cuda.Device(index):
-            return _allocate(index, size)
+            return _memory(index, size)
     try:
-        memory = cupy.cuda.alloc(size)
+        return cupy.cuda.alloc(size)
     except cupy.cuda.memory.OutOfMemoryError as error:
         raise out_of_memory(error) from error
-    return Block(memory.ptr, memory)

@@ -25,27 +25,35 @@ class OpenClAdapter(Adapter):
     def empty(self, spec: TensorSpec, like: Any) -> tuple[Any, View]:
         if spec.size and spec.byte_bounds != (0, spec.nbytes):
             raise ValidationError(f"PyOpenCL cannot allocate the strides {spec.strides}; pass out=")
-        array = _empty(spec, like)
+        with opencl.reported("allocating the result"):
+            array = _array(spec, like.queue, like.allocator)
         return array, self.view(array, "the result")
 
     def signature(self, array: Any) -> Hashable | None:
         if array.queue is None:
             return None
-        return array.shape, array.strides, array.dtype, array.queue.device
+        return array.shape, array.strides, array.dtype, array.context, array.queue.device
 
     def shortcut(
         self, executable: Any, outputs: Sequence[TensorSpec], like: Any
     ) -> Callable[[Any], Any] | None:
+        # It is far quicker to make an array like another. These have no memory.
+        models = [_array(spec, like.context, lambda size: None) for spec in outputs]
+        for model in models:
+            model.allocator = None
+
         def run(array: Any) -> Any:
-            results = [_empty(spec, array) for spec in outputs]
+            with opencl.reported("allocating the result"):
+                results = [
+                    pyopencl.array.empty_like(m, array.queue, array.allocator) for m in models
+                ]
             executable.run(*[self.view(each, "x") for each in (array, *results)])
             return results[0] if len(results) == 1 else tuple(results)
 
         return run
 
 
-def _empty(spec: TensorSpec, like: Any) -> Any:
-    with opencl.reported("allocating the result"):
-        return pyopencl.array.Array(
-            like.queue, spec.shape, spec.dtype, allocator=like.allocator, strides=spec.strides
-        )
+def _array(spec: TensorSpec, owner: Any, allocator: Any) -> Any:
+    return pyopencl.array.Array(
+        owner, spec.shape, spec.dtype, allocator=allocator, strides=spec.strides
+    )

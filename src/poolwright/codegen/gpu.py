@@ -43,6 +43,8 @@ class GpuKernel(Builder):
         printer = PtxPrinter(target) if target.isa == "ptx" else OpenClPrinter(target)
         super().__init__(target, printer, index)
         self.threads = threads
+        # Whether to spend registers on loads that are under way at once, even if fewer threads fit.
+        self.greedy = False
         self._aligned = aligned
         self._parameters = 1 + parameters
         self._written: dict[int, bool] = {}
@@ -86,4 +88,5 @@ class GpuKernel(Builder):
 
     def text(self) -> str:
         read_only = [not self._written.get(i) for i in range(max(self._written) + 1)]
-        return self.printer.kernel([self.index] * self._parameters, read_only, self.threads)
+        parameters = [self.index] * self._parameters
+        return self.printer.kernel(parameters, read_only, self.threads, self.greedy)

@@ -44,7 +44,9 @@ class OpenClPrinter:
         # The expressions that each open block has named already.
         self._scopes: list[dict[tuple[str, str], str]] = [{}]
 
-    def kernel(self, parameters: Sequence[Type], buffers: Sequence[bool], threads: int) -> str:
+    def kernel(
+        self, parameters: Sequence[Type], buffers: Sequence[bool], threads: int, greedy: bool
+    ) -> str:
         """The program. `buffers` says which are read-only; each comes with a byte offset."""
         arguments = [f"{self._spell(type)} n{i}" for i, type in enumerate(parameters)]
         starts = []

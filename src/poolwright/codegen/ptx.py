@@ -13,17 +13,18 @@ class PtxPrinter(LlvmPrinter):
 
     GLOBAL, LOCAL = "1", "3"
 
-    def kernel(self, parameters: Sequence[Type], buffers: Sequence[bool], threads: int) -> str:
+    def kernel(
+        self, parameters: Sequence[Type], buffers: Sequence[bool], threads: int, greedy: bool
+    ) -> str:
         """The module. `buffers` says which are read-only."""
         arguments = [f"{spell(type)} %n{i}" for i, type in enumerate(parameters)]
         for i, read_only in enumerate(buffers):
             arguments.append(f"ptr addrspace(1) noalias {'readonly ' * read_only}%b{i}")
         signature = f'ptx_kernel void @kernel_main({", ".join(arguments)}) nounwind "no-builtins"'
-        # The bound makes the driver leave registers for that many threads.
-        bound = (
-            f'!nvvm.annotations = !{{!0}}\n!0 = !{{ptr @kernel_main, !"maxntidx", i32 {threads}}}'
-        )
-        return self.module(self.function(signature), bound)
+        # The driver leaves registers for that many threads, and for more groups unless told not to.
+        bounds = f'!"maxntidx", i32 {threads}' + ', !"minctasm", i32 1' * greedy
+        note = f"!nvvm.annotations = !{{!0}}\n!0 = !{{ptr @kernel_main, {bounds}}}"
+        return self.module(self.function(signature), note)
 
     def parameter(self, number: int) -> str:
         return f"%n{number}"

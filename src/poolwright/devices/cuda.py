@@ -1,10 +1,11 @@
 """NVIDIA GPUs, through the driver alone: it compiles the PTX that LLVM prints."""
 
-import ctypes
 import functools
+import struct
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from ctypes import CFUNCTYPE, Structure, addressof, byref, c_int, c_int64, c_uint, c_void_p
 from typing import Any, cast
 
 from poolwright.core.errors import DeviceError
@@ -19,13 +20,28 @@ from poolwright.runtime.targets import ptx_target
 # PTX for one of these runs on every later GPU.
 _ARCHITECTURES = (90, 80, 70, 60, 50)
 _PER_THREAD_STREAM = 2
+_OLDEST_DRIVER = 12000
 _MOST_BUFFERS = 8
+_PACKERS = [struct.Struct(f"{count}Q").pack_into for count in range(_MOST_BUFFERS + 1)]
 
 _MENDS = {
     "CUDA_ERROR_OUT_OF_MEMORY": accelerator.OUT_OF_MEMORY,
     "CUDA_ERROR_NO_DEVICE": "no GPU is visible; check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
     "CUDA_ERROR_NOT_INITIALIZED": "if this process was forked, start it with 'spawn' instead",
 }
+
+
+# Takes a stream, and the addresses of the buffers.
+Launcher = Callable[[int, Sequence[int]], None]
+
+
+class _LaunchConfig(Structure):
+    _fields_ = (
+        *((name, c_uint) for name in ("groups", "rows", "layers", "threads", "y", "z", "local")),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_uint),
+    )
 
 
 class CudaStream(Stream):
@@ -89,7 +105,7 @@ class Executable(accelerator.Executable):
             launch(stream, addresses)
 
     @functools.cached_property
-    def _unaligned_launchers(self) -> list[Callable[[int, Sequence[int]], None]]:
+    def _unaligned_launchers(self) -> list[Launcher]:
         return [_launcher(self.device, stage) for stage in self.unaligned_stages]
 
 
@@ -103,6 +119,8 @@ class Cuda(Accelerator):
         self.name = f"cuda:{index}"
         self.model = _call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
         self.driver = "CUDA {}.{}".format(*divmod(_call("cuDriverGetVersion") // 10, 100))
+        if _call("cuDriverGetVersion") < _OLDEST_DRIVER:
+            raise DeviceError(f"NVIDIA's driver is for {self.driver}; update it to 12.0 or later")
         if major < 5:
             raise DeviceError(f"{self.model} is older than Maxwell; try device='opencl'")
         architecture = next(number for number in _ARCHITECTURES if number <= 10 * major + minor)
@@ -189,37 +207,49 @@ def _count() -> int:
     return int(_call("cuDeviceGetCount"))
 
 
-def _launcher(device: Cuda, stage: GpuStage) -> Callable[[int, Sequence[int]], None]:
-    """A function of a stream and the buffers' addresses. It is much of a small call's time."""
-    function, threads, parts = device.prepare(stage), stage.threads, list(launches(stage))
-    launch_kernel, current_context = _driver().cuLaunchKernel, _driver().cuCtxGetCurrent
-    context, buffers = int(device.context), 1 + len(stage.parameters)
-    count = buffers + _MOST_BUFFERS
-    idle: list[tuple[Any, int]] = []  # threads that launch at once each need arguments of their own
+def _launcher(device: Cuda, stage: GpuStage) -> Launcher:
+    """This is much of a small call's time, so it goes round the bindings' conversions."""
+    function, parts = c_void_p(int(device.prepare(stage))), list(launches(stage))
+    launch_kernel, get_context = _entry("cuLaunchKernelEx"), _entry("cuCtxGetCurrent")
+    push_context, pop_context = _entry("cuCtxPushCurrent"), _entry("cuCtxPopCurrent")
+    context, first = int(device.context), 1 + len(stage.parameters)
+    count = first + _MOST_BUFFERS
+    idle: list[tuple[Any, ...]] = []  # threads that launch at once each need arguments of their own
 
-    def arguments() -> tuple[Any, int]:
-        """The values, followed by the table of their addresses that the driver wants."""
-        values = (ctypes.c_int64 * (2 * count))(0, *stage.parameters)
-        start = ctypes.addressof(values)
-        values[count:] = list(range(start, start + 8 * count, 8))
-        return values, start + 8 * count
+    def arguments() -> tuple[Any, ...]:
+        values = (c_int64 * count)(0, *stage.parameters)
+        table = (c_void_p * count)(*range(addressof(values), addressof(values) + 8 * count, 8))
+        shape, current = _LaunchConfig(0, 1, 1, stage.threads, 1, 1), c_void_p()
+        return values, table, shape, byref(shape), current, byref(current)
 
     def launch(stream: int, addresses: Sequence[int]) -> None:
-        if int(current_context()[1] or 0) != context:
-            with device.current():
-                return launch(stream, addresses)
         try:
-            values, table = taken = idle.pop()
+            taken = idle.pop()
         except IndexError:
-            values, table = taken = arguments()
-        values[buffers : buffers + len(addresses)] = addresses
-        for values[0], groups in parts:
-            (status,) = launch_kernel(function, groups, 1, 1, threads, 1, 1, 0, stream, table, 0)
-            if status:
-                raise _failure("cuLaunchKernel", status)
-        return idle.append(taken)
+            taken = arguments()
+        values, table, shape, to_shape, current, to_current = taken
+        _PACKERS[len(addresses)](values, 8 * first, *addresses)
+        shape.stream = stream
+        # Autograd's threads have no context, and the caller's may be another GPU's.
+        is_foreign = get_context(to_current) or current.value != context
+        if is_foreign and (status := push_context(c_void_p(context))):
+            raise _failure("cuCtxPushCurrent", _driver().CUresult(status))
+        try:
+            for values[0], shape.groups in parts:
+                if status := launch_kernel(to_shape, function, table, None):
+                    raise _failure("cuLaunchKernelEx", _driver().CUresult(status))
+        finally:
+            if is_foreign:
+                pop_context(to_current)
+        idle.append(taken)
 
     return launch
+
+
+@functools.cache
+def _entry(name: str) -> Any:
+    """A function of the driver, whose arguments nothing checks or converts."""
+    return CFUNCTYPE(c_int)(int(_call("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, 0)))
 
 
 @functools.cache

@@ -66,21 +66,18 @@ class Queue(Stream):
             self._then(fill, block.memory, np.uint8(0), block.address, size)
 
     def launch(self, stage: GpuStage, blocks: Sequence[Block]) -> None:
-        cl, queue = _library(), self.queue
+        queue, numbers = self.queue, (f"i{stage.parameter_bytes}",) * (1 + len(stage.parameters))
         with _LOCK, reported("launching a kernel"):
-            kernel, count, most_threads = _kernel(queue.context, queue.device, stage.code)
+            kernel, buffers, most_threads = _kernel(
+                queue.context, queue.device, stage.code, numbers
+            )
             if stage.threads <= most_threads:
-                number = np.dtype(f"i{stage.parameter_bytes}").type
-                arguments: list[Any] = list(map(number, stage.parameters))
-                for address, memory in blocks:
-                    arguments += [memory, np.int64(address)]
-                # A kernel has no arguments for the last buffers if it does not use them.
-                for i in range(1, count):
-                    kernel.set_arg(i, arguments[i - 1])
+                arguments = list(stage.parameters)
+                for address, memory in blocks[:buffers]:
+                    arguments += [memory, address]
                 for first, groups in launches(stage):
-                    kernel.set_arg(0, number(first))
                     sizes = (groups * stage.threads,), (stage.threads,)
-                    self._then(cl.enqueue_nd_range_kernel, kernel, *sizes)
+                    self._then(kernel, *sizes, first, *arguments)
                 return
         # A kernel with many registers may not fit as many threads as the device's limit says.
         if not (smaller := [choice for choice in stage.choices if choice <= most_threads]):
@@ -215,8 +212,10 @@ def _source(code: Code) -> str:
 
 
 @functools.lru_cache(maxsize=_MOST_KERNELS)
-def _kernel(context: Any, device: Any, code: Code) -> tuple[Any, int, int]:
-    """The built kernel, its number of arguments, and the most threads in a group of it."""
+def _kernel(
+    context: Any, device: Any, code: Code, numbers: tuple[str, ...]
+) -> tuple[Any, int, int]:
+    """The built kernel, how many buffers it takes, and the most threads in a group of it."""
     cl, options = _library(), ["-cl-std=CL1.2", "-w"]
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -225,4 +224,7 @@ def _kernel(context: Any, device: Any, code: Code) -> tuple[Any, int, int]:
         program = cl.Program(context, _source(code)).build(options, devices=[device])
         kernel = cl.Kernel(program, "kernel_main")
     most_threads = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-    return kernel, kernel.num_args, most_threads
+    buffers = (kernel.num_args - len(numbers)) // 2
+    # Without their types, PyOpenCL takes ten times as long to pass numbers.
+    kernel.set_scalar_arg_dtypes([*map(np.dtype, numbers), *[None, np.dtype("i8")] * buffers])
+    return kernel, buffers, most_threads

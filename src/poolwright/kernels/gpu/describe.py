@@ -6,7 +6,7 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64
 from poolwright.kernels.axes import Arranged, Axis, Strided
 from poolwright.kernels.gpu.frame import widest_run
-from poolwright.kernels.gpu.reducers import reducer_for
+from poolwright.kernels.gpu.reducers import PackedExtreme, reducer_for
 from poolwright.kernels.reducers.base import Reducer
 
 # Dividing by a number that is baked in is cheap. Longer axes share a kernel whatever their size.
@@ -34,7 +34,12 @@ def described(axes: Sequence[Strided]) -> tuple[Axis, ...]:
 
 def sketch(problem: Arranged, target: Target) -> Reducer:
     """The reducer that a kernel will have, near enough to plan by."""
-    return reducer_for(problem.reduction, problem.bounds(()), target)
+    return reducer_for(problem.reduction, problem.bounds(()), target, short_positions(problem))
+
+
+def short_positions(problem: Arranged) -> bool:
+    last = sum((axis.window.size - 1) * axis.weight for axis in problem.axes)
+    return last < PackedExtreme.NOWHERE and problem.fixed_bounds is None
 
 
 def reach(problem: Arranged) -> int:

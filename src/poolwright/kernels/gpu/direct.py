@@ -26,5 +26,6 @@ def explanation(tiling: Tiling) -> str:
 
 
 def emit(k: GpuKernel, tiling: Tiling) -> None:
+    k.greedy = True
     with item(k, [footprint.tiles for footprint in tiling.footprints]) as coordinates:
         Tile(k, tiling, coordinates, k.source, k.buffer).pool()

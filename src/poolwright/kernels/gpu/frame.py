@@ -8,7 +8,7 @@ from typing import Any
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32, I64
-from poolwright.codegen.values import Int
+from poolwright.codegen.values import Int, minimum
 from poolwright.kernels.dynamic import bind, parameters
 from poolwright.kernels.program import Code, GpuStage
 
@@ -91,6 +91,17 @@ def item(k: GpuKernel, counts: Sequence[Int]) -> Iterator[list[Int]]:
     """This thread's coordinates in a `flat_stage`. Neighbouring threads differ in the last."""
     with within(k, k.group * k.threads + k.thread, counts or [1]) as coordinates:
         yield coordinates[: len(counts)]
+
+
+def items(k: GpuKernel, counts: Sequence[Int], turns: int) -> Iterator[list[Int]]:
+    """The coordinates of this thread's items, in a `flat_stage` of one thread for every `turns`.
+
+    A turn past the end repeats the last item, so that no branch lies between the turns' loads.
+    """
+    first, last = k.group * (k.threads * turns) + k.thread, math.prod(counts) - 1
+    with k.when(first <= last):
+        for turn in range(turns):
+            yield unravel(minimum(first + turn * k.threads, last), counts)
 
 
 def widest_run(itemsize: int, *numbers: int) -> int:

@@ -102,7 +102,7 @@ def _fits(problem: Arranged, strides: Sequence[int]) -> bool:
 
 
 def _best(problem: Arranged) -> list[int]:
-    """One wide store along the innermost axis, and several rows where windows overlap."""
+    """One store along the innermost axis, and more rows where it is narrow or they overlap."""
     w, strides = problem.axes[-1].window, [1] * len(problem.axes)
     run = describe.source_run(problem, w.size)
     while run > 1 and not _fits(problem, [*strides[:-1], run // math.gcd(run, w.stride)]):
@@ -110,9 +110,11 @@ def _best(problem: Arranged) -> list[int]:
     strides[-1] = run // math.gcd(run, w.stride)
     pooled = [i for i, axis in enumerate(problem.axes[:-1]) if not axis.carried]
     for i in pooled[-2:][:1]:
-        w = problem.axes[i].window
-        wanted = max(w.kernel // w.stride + 1 if w.span > w.stride else 1, 8 // run)
-        for number in range(2, min(wanted, w.count) + 1):
+        cells = math.prod(n * a.window.stride for n, a in zip(strides, problem.axes, strict=True))
+        w, enough = problem.axes[i].window, 16 // (cells * problem.reduction.source.itemsize)
+        # Indices double the registers that a window takes.
+        shared = (w.kernel - 1) // w.stride * (2 if problem.reduction.index is None else 1)
+        for number in range(2, min(max(enough, shared), w.count) + 1):
             if _fits(problem, [*strides[:i], number, *strides[i + 1 :]]):
                 strides[i] = number
     return strides

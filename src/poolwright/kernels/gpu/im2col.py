@@ -20,7 +20,7 @@ from poolwright.kernels.program import Program
 from poolwright.kernels.registry import Kernel, Table
 
 _MOST_STORES = 9
-_ENOUGH_STORES = 4
+_ENOUGH_STORES = 3
 _WINDOWS, _TAPS = 0, 1
 # An axis of the matrix: the number of an axis of the image, and _WINDOWS or _TAPS.
 Dimension = tuple[int, int]
@@ -100,8 +100,8 @@ def _unrolled(
     block, stores = {}, 1
     for place in sorted(far, key=lambda place: (place[1], place[0]), reverse=True):
         if stores < _ENOUGH_STORES:
-            room = _MOST_STORES // stores
-            block[place] = max(n for n in range(1, room + 1) if lengths[place] % n == 0)
+            even = [n for n in range(1, _MOST_STORES // stores + 1) if lengths[place] % n == 0]
+            block[place] = next((n for n in even if n * stores >= _ENOUGH_STORES), even[-1])
             stores *= block[place]
     return block
 

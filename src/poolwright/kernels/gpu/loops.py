@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.lanes import ceil_power, floor_power
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import U8
 from poolwright.codegen.values import Int, ceil_div, minimum
-from poolwright.kernels.access import Input, Output, Place, States, Workspace, array_bytes, steps
+from poolwright.kernels.access import Place, States, Workspace, array_bytes, steps
 from poolwright.kernels.axes import Arranged, Axis
 from poolwright.kernels.folds import chains_are_long, fold
 from poolwright.kernels.gpu import describe
 from poolwright.kernels.gpu.frame import THREADS, stage, unravel
 from poolwright.kernels.gpu.reducers import reducer_for
+from poolwright.kernels.gpu.relay import ALONE, Relay, workspace
 from poolwright.kernels.gpu.team import LARGEST_GROUP, Team
 from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import GpuStage, Program
@@ -26,7 +26,8 @@ from poolwright.kernels.reducers.base import Bounds, Reducer, State
 from poolwright.kernels.reducers.floats import PowerSum
 from poolwright.kernels.taps import blank, slot_of
 
-ENOUGH_THREADS = 1 << 17
+# Teams grow until there are enough threads. A second stage pays only if they are far too few.
+ENOUGH_THREADS, _FEW_THREADS = 1 << 20, 1 << 17
 _LEAST_TURNS = 8
 _MOST_STATE_BYTES = 64
 _WARP = 32
@@ -52,6 +53,7 @@ class Loops:
     team: Team
     lanes: int  # neighbouring results of one thread, along a carried innermost axis
     run: int  # or else neighbouring cells of one window in one load
+    relay: Relay
 
     @property
     def parts(self) -> int:
@@ -62,14 +64,15 @@ class Loops:
         return [*(axis.count for axis in self.axes[:-1]), self.axes[-1].count // self.lanes]
 
 
-def plan(problem: Arranged, target: Target) -> Program:
-    sketch, inner = describe.sketch(problem, target), problem.axes[-1]
+def plan(problem: Arranged, target: Target, relay: Relay = ALONE) -> Program:
+    sketch, inner = reducer_for(problem.reduction, problem.bounds(()), target), problem.axes[-1]
     heavy = isinstance(sketch.core, PowerSum)
     widest = 1 if heavy else floor_power(_MOST_STATE_BYTES // (2 * sketch.state_bytes) or 1)
     w, lanes, run = inner.window, 1, 1
-    if inner.carried:
+    # The lanes of a thread must have the same number of taps.
+    if inner.carried and not (relay.axes and relay.axes[-1].most > 1):
         lanes = math.gcd(describe.source_run(problem, widest), describe.result_run(problem))
-    elif not w.adaptive and w.dilation == 1:
+    elif not inner.carried and not w.adaptive and w.dilation == 1:
         run = describe.source_run(
             problem, widest, w.size, w.kernel, w.before, w.stride * (w.count > 1)
         )
@@ -77,14 +80,14 @@ def plan(problem: Arranged, target: Target) -> Program:
     columns = min(_WARP, ceil_power(w.size // lanes)) if inner.carried else 1
     largest = floor_power(min(LARGEST_GROUP, target.group_threads))
     columns = min(columns, largest)
-    shares = _shares(problem, run, results, largest // columns, 1 if heavy else 8)
+    shares = _shares(problem, run, results, largest // columns, 1 if heavy else 8, relay is ALONE)
     team = Team(math.prod(share.members for share in shares), columns)
     axes = describe.described(problem.axes)
     parts = math.prod(share.parts for share in shares)
     joiners = Team(min(ceil_power(parts), largest // columns), columns)
     passes = [*(share.most for share in shares), -(-parts // joiners.size)]
     bounds = problem.bounds(axes, chains_are_long(passes, more=24))
-    d = Loops(problem.reduction, bounds, axes, shares, team, lanes, run)
+    d = Loops(problem.reduction, bounds, axes, shares, team, lanes, run, relay)
     reducer = reducer_for(d.reduction, bounds, target)
 
     def staged(d: Loops, joins: bool, results: int) -> GpuStage:
@@ -103,7 +106,7 @@ def plan(problem: Arranged, target: Target) -> Program:
 
 
 def _shares(
-    problem: Arranged, run: int, results: int, largest: int, unroll: int
+    problem: Arranged, run: int, results: int, largest: int, unroll: int, may_part: bool
 ) -> tuple[Share, ...]:
     turns = [axis.window.most_cells for axis in problem.axes]
     turns[-1] = -(-turns[-1] // run)
@@ -121,11 +124,12 @@ def _shares(
     while members[-1] < min(_WARP, largest) and 2 * members[-1] <= apart / 2:
         grow(members, -1)
     every = range(len(turns))
-    while results * math.prod(members + parts) < ENOUGH_THREADS:
+    while (threads := results * math.prod(members + parts)) < ENOUGH_THREADS:
         work, longest = math.prod(map(left, every)), max(every, key=left)
+        worth_parting = (2 if math.prod(parts) > 1 else 8) * _LEAST_TURNS
         if math.prod(members) < largest and work >= 2 * _LEAST_TURNS:
             grow(members, longest)
-        elif work >= (2 if math.prod(parts) > 1 else 8) * _LEAST_TURNS:
+        elif may_part and threads < _FEW_THREADS and work >= worth_parting:
             grow(parts, longest)
         else:
             break
@@ -144,7 +148,7 @@ def _shares(
 def emit(k: GpuKernel, d: Loops) -> None:
     reducer = reducer_for(d.reduction, d.bounds, k.target)
     width = max(d.lanes, d.run)
-    source = Input(reducer, lambda *buffer: k.wide(k.source(*buffer), width))
+    source = d.relay.source(k, reducer, k.source, width)
     (part, *windows), spare = d.team.result(k, [d.parts, *d.counts], k.group)
     windows[-1] *= d.lanes
     members = unravel(d.team.member(k), [share.members for share in d.shares])
@@ -175,42 +179,38 @@ def emit(k: GpuKernel, d: Loops) -> None:
     state = total(0, Place())
     if d.run > 1:
         state = reducer.reduce([tuple(p.part(i) for p in state) for i in range(d.run)])
-    output = _output(k, d, reducer)
     with d.team.joined(k, state, reducer.reduce, spare) as whole:
         if d.parts == 1:
-            _store(d, output, windows, whole)
+            _store(k, d, reducer, windows, whole)
         else:
-            _partials(k, d, output, windows).store(part * d.lanes, whole)
+            _partials(k, d, reducer, windows).store(part * d.lanes, whole)
 
 
 def emit_join(k: GpuKernel, d: Loops) -> None:
     reducer = reducer_for(d.reduction, d.bounds, k.target)
     windows, spare = d.team.result(k, d.counts, k.group)
     windows[-1] *= d.lanes
-    output, passes = _output(k, d, reducer), d.parts // d.team.size
-    partials = _partials(k, d, output, windows) + d.team.member(k) * d.lanes
+    passes = d.parts // d.team.size
+    partials = _partials(k, d, reducer, windows) + d.team.member(k) * d.lanes
 
     def part(i: Int) -> list[State]:
         return [partials.read(i * d.team.size * d.lanes, d.lanes)]
 
     (state,) = fold(k, reducer, [d.lanes], passes, passes, part)
     with d.team.joined(k, state, reducer.reduce, spare) as whole:
-        _store(d, output, windows, whole)
+        _store(k, d, reducer, windows, whole)
 
 
-def _output(k: GpuKernel, d: Loops, reducer: Reducer) -> Output:
-    return Output(reducer, lambda *buffer: k.wide(k.buffer(*buffer), d.lanes))
+def _store(k: GpuKernel, d: Loops, reducer: Reducer, windows: Sequence[Int], state: State) -> None:
+    axes, output = d.relay.axes or d.axes, d.relay.output(k, reducer, k.buffer, d.lanes)
+    output.store(slot_of(axes, windows), steps(axes[-1], d.lanes)[1], state)
 
 
-def _store(d: Loops, output: Output, windows: Sequence[Int], state: State) -> None:
-    output.store(slot_of(d.axes, windows), steps(d.axes[-1], d.lanes)[1], state)
-
-
-def _partials(k: GpuKernel, d: Loops, output: Output, windows: Sequence[Int]) -> States:
+def _partials(k: GpuKernel, d: Loops, reducer: Reducer, windows: Sequence[Int]) -> States:
     """The states of all the parts of these windows, which lie together in the workspace."""
     number: Int = 0
     for axis, window in zip(d.axes, windows, strict=True):
         number = number * axis.count + window
     length = math.prod(axis.count for axis in d.axes) * d.parts
-    arrays = Workspace(k.buffer(output.next_buffer, U8)).states(output.reducer, length)
+    arrays = Workspace(workspace(reducer, k.buffer)).states(reducer, length)
     return States(tuple(k.wide(part, d.lanes) for part in arrays.parts)) + number * d.parts

@@ -2,7 +2,7 @@
 
 from poolwright.codegen.target import Target
 from poolwright.kernels.axes import Arranged, arrange
-from poolwright.kernels.gpu import ballots, describe, direct, loops, staged, tilings
+from poolwright.kernels.gpu import ballots, describe, direct, loops, passes, staged, tilings
 from poolwright.kernels.registry import Kernel, Table
 
 # A thread that takes more taps than this alone is slower than a team, unless windows overlap.
@@ -27,6 +27,7 @@ def _staged_misfit(problem: Arranged, target: Target) -> str | None:
 TABLE = Table(
     arrange=arrange,
     kernels=(
+        Kernel("axis_passes", "one axis at a time", passes.misfit, passes.plan),
         Kernel("staged_tiles", "slabs pass through local memory", _staged_misfit, staged.plan),
         Kernel("thread_tiles", "each thread pools a tile of windows", _tiles_misfit, direct.plan),
         Kernel("mode_table", "a team counts each window's values", ballots.misfit, ballots.plan),

@@ -2,12 +2,12 @@
 
 from poolwright.codegen.ptx import PtxPrinter
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import F16, U16, U32, Type, is_half
-from poolwright.codegen.values import concatenate
+from poolwright.codegen.types import F16, I32, U16, U32, Type, is_half
+from poolwright.codegen.values import concatenate, maximum, minimum, select
 from poolwright.kernels.problem import Reduction
 from poolwright.kernels.reducers import make_reducer
 from poolwright.kernels.reducers.base import Bounds, Cells, Reducer, State, Tally
-from poolwright.kernels.reducers.extremes import Extreme
+from poolwright.kernels.reducers.extremes import Extreme, IndexedExtreme
 
 
 class BfloatExtreme(Reducer):
@@ -34,8 +34,47 @@ class BfloatExtreme(Reducer):
         return state
 
 
-def reducer_for(reduction: Reduction, bounds: Bounds, target: Target) -> Reducer:
+class PackedExtreme(IndexedExtreme):
+    """A key of up to 16 bits and a position below `NOWHERE` share a word, and one comparison."""
+
+    NOWHERE = 0xFFFF
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        super().prepare()
+        self.type = self.order.type
+        self.word = I32 if self.type.is_signed else U32
+        # Where the largest word wins, the earliest position must have the most bits set.
+        self.flip = self.NOWHERE * self.largest
+        return ((self.word, self.order.opposite << 16 | self.NOWHERE ^ self.flip),)
+
+    def widen(self, cells: Cells) -> State:
+        assert cells.position is not None
+        key, position = cells.value.to(self.word) << 16, cells.position.to(self.word)
+        if is_half(self.reduction.source):
+            # As `Order.key`, which would cost twice as much in lanes of 16 bits.
+            size, nan = key & 0x7FFF0000, self.order.nan << 16
+            key = select(size > abs(self.order.opposite) << 16, nan, select(key < 0, -size, size))
+        return (key + (self.NOWHERE - position if self.largest else position),)
+
+    def combine(self, a: State, b: State) -> State:
+        return ((maximum if self.largest else minimum)(a[0], b[0]),)
+
+    reduce = Reducer.reduce
+
+    def finish(self, state: State, tally: Tally) -> State:
+        position = (state[0] & self.NOWHERE ^ self.flip).to(self.position)
+        if self.bounds.has_empty:
+            position = select(position.equals(self.NOWHERE), position.type.highest, position)
+        return super().finish(((state[0] >> 16).to(self.type), position), tally)
+
+
+def reducer_for(
+    reduction: Reduction, bounds: Bounds, target: Target, short_positions: bool = False
+) -> Reducer:
+    """With `short_positions`, those of all cells are below `PackedExtreme.NOWHERE`."""
     common = make_reducer(reduction, bounds, target)
+    if type(common) is IndexedExtreme and reduction.source.itemsize <= 2 and short_positions:
+        return PackedExtreme(reduction, bounds, target, hasty=False)
     is_bfloat = is_half(reduction.source) and reduction.source.kind != "f"
     if type(common) is Extreme and is_bfloat and target.half_arithmetic:
         return BfloatExtreme(reduction, bounds, target, hasty=False)

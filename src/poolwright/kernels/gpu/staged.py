@@ -23,6 +23,7 @@ from poolwright.kernels.program import Program
 _USUAL_BYTES = 20 << 10
 _MOST_BYTES = 30 << 10
 _CHUNK = 16
+_WARP = 32
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,16 @@ def plan(
     groups = int(slabs.slabs) * math.prod(axis.window.size for axis in problem.axes[: slabs.cut])
     reach = max(describe.reach(problem), groups) + slabs.most_cells
     choices = range(32, 1025, 32) if target.group_threads >= 32 else [target.group_threads]
-    only = stage(emit, slabs, target, lambda threads: groups, reach, THREADS, choices)
+    tiles = slabs.tiles * math.prod(int(f.tiles) for f in slabs.tiling.footprints[slabs.cut + 1 :])
+    only = stage(emit, slabs, target, lambda threads: groups, reach, _threads(tiles), choices)
     text = f"slabs of up to {slabs.most_cells} cells; {direct.explanation(slabs.tiling)}"
     return Program((only,), explanation=text)
+
+
+def _threads(tiles: int) -> int:
+    """Whole warps, which take a slab's tiles in few turns."""
+    turns = -(-tiles // (2 * THREADS))
+    return max(2, -(-tiles // (turns * _WARP))) * _WARP
 
 
 def _span(problem: Arranged, first: int) -> int:
@@ -119,7 +127,7 @@ def _evenest(most: int, each: int, total: int, carried: bool) -> int:
     # A small batch is still shared out among many groups.
     most = min(most, max(1, THREADS // each, 1 << (total // 512).bit_length()))
     numbers = range(most, most // 2, -1)
-    return max(numbers, key=lambda tiles: round(tiles * each / -(-tiles * each // THREADS) / 8))
+    return max(numbers, key=lambda tiles: round(16 * tiles * each / _threads(tiles * each)))
 
 
 def emit(k: GpuKernel, d: Slabs) -> None:

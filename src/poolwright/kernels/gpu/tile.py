@@ -2,24 +2,22 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.lanes import vector_of
-from poolwright.codegen.types import Type
-from poolwright.codegen.values import Int, Pointer, assemble, concatenate
-from poolwright.kernels.access import Input, Output, Place, Slot, steps
+from poolwright.codegen.values import Int, assemble, concatenate
+from poolwright.kernels.access import Place, Slot, steps
 from poolwright.kernels.axes import Axis
 from poolwright.kernels.folds import sliding
 from poolwright.kernels.gpu.footprint import Footprint, pieces
 from poolwright.kernels.gpu.reducers import reducer_for, works_on_pairs
+from poolwright.kernels.gpu.relay import ALONE, Buffers, Relay
 from poolwright.kernels.problem import Reduction
 from poolwright.kernels.reducers.base import Bounds, Factor, State
 from poolwright.kernels.taps import blank, clamping_is_exact
-
-Buffers = Callable[[int, Type], Pointer]
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,8 @@ class Tiling:
     footprints: tuple[Footprint, ...]
     source_run: int
     result_run: int
+    short_positions: bool
+    relay: Relay = ALONE
 
 
 class Tile:
@@ -47,13 +47,17 @@ class Tile:
         starts: tuple[Int, Int] = (0, 0),
     ) -> None:
         self.k, self.tiling, self.coordinates = k, tiling, coordinates
-        self.reducer = reducer = reducer_for(tiling.reduction, tiling.bounds, k.target)
-        self.source = Input(reducer, lambda *b: k.wide(sources(*b), tiling.source_run))
-        self.output = Output(reducer, lambda *b: k.wide(results(*b), tiling.result_run))
+        reducer = reducer_for(tiling.reduction, tiling.bounds, k.target, tiling.short_positions)
+        self.reducer = reducer
+        self.source = tiling.relay.source(k, reducer, sources, tiling.source_run)
+        self.output = tiling.relay.output(k, reducer, results, tiling.result_run)
+        self.whole_axes = tiling.relay.axes or tiling.axes
         self.origin, self.slot = Place(0 - starts[0]), Slot(0 - starts[1])
-        for axis, footprint, tile in zip(tiling.axes, tiling.footprints, coordinates, strict=True):
-            self.origin = self.origin.along(axis, tile * footprint.step)
-            self.slot = self.slot.shifted(axis, tile * footprint.windows)
+        for number, (footprint, tile) in enumerate(
+            zip(tiling.footprints, coordinates, strict=True)
+        ):
+            self.origin = self.origin.along(tiling.axes[number], tile * footprint.step)
+            self.slot = self.slot.shifted(self.whole_axes[number], tile * footprint.windows)
         self.pieces = pieces(tiling.footprints[-1].cells, tiling.source_run)
 
     def pool(self) -> None:
@@ -145,28 +149,29 @@ class Tile:
         k, tiling, at, known = self.k, self.tiling, self.slot, Slot()
         with ExitStack() as conditions:
             for number, window in enumerate(windows):
-                axis, footprint = tiling.axes[number], tiling.footprints[number]
+                axis, footprint = self.whole_axes[number], tiling.footprints[number]
                 first = self.coordinates[number] * footprint.windows
                 if window >= footprint.real:
                     conditions.enter_context(k.when(first + window < axis.count))
-                step = Slot(window * axis.result, window * footprint.stride * axis.weight)
+                step = Slot(window * axis.result, window * axis.stride * axis.weight)
                 if isinstance(step.offset, int):
                     known = _plus(known, step)
                 else:
                     at = _plus(at, step)
                 lanes = tiling.result_run if number == len(windows) - 1 else 1
                 at = at.counting(*self._counts(number, first, range(window, window + lanes)))
-            stride = footprint.stride * axis.weight
+            stride = axis.stride * axis.weight
             slots = [_plus(known, Slot(i * axis.result, i * stride)) for i in range(lanes)]
             self.output.store(at, slots, state)
 
     def _counts(self, number: int, first: Int, windows: range) -> tuple[Factor, Factor]:
         """The real and the declared taps of these windows, as numbers wherever they are known."""
-        axis, footprint = self.tiling.axes[number], self.tiling.footprints[number]
+        axis, footprint = self.whole_axes[number], self.tiling.footprints[number]
+        pooled_here = self.tiling.axes[number].clipped
         counts = [
             (axis.cells(first + i)[1], axis.declared(first + i))
-            if axis.clipped and not footprint.is_safe(footprint.taps(i))
-            else (footprint.kernel, footprint.kernel)
+            if axis.clipped and not (pooled_here and footprint.is_safe(footprint.taps(i)))
+            else (axis.kernel, axis.kernel)
             for i in windows
         ]
         real, declared = (

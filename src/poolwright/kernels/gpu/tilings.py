@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from poolwright.codegen.target import Target
@@ -17,6 +18,8 @@ from poolwright.kernels.reducers.mode import Mode
 
 # Bounds the registers of a thread, and the time to compile its code.
 _MOST_WORK = 400
+# The instructions that a GPU gets through while its memory moves a byte, less a margin.
+_BYTE_TIME = 3.5
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
 
 
@@ -25,7 +28,7 @@ def misfit(problem: Arranged, target: Target) -> str | None:
         return "adaptive windows differ in length"
     if problem.reduction.op == "mode":
         return None if problem.taps <= Mode.MOST_SORTED else "the window is too large to sort"
-    work = problem.taps * _effort(describe.sketch(problem, target))
+    work = problem.taps * effort(describe.sketch(problem, target))
     return None if work <= _MOST_WORK else "the window is too large to unroll"
 
 
@@ -38,7 +41,8 @@ def tiling(problem: Arranged, windows: Sequence[int]) -> Tiling:
     )
     # The taps are unrolled, so these are the bounds of a window whose size is baked in.
     bounds = problem.bounds(())
-    return Tiling(problem.reduction, bounds, axes, footprints, *_runs(problem, footprints[-1]))
+    runs, short = _runs(problem, footprints[-1]), describe.short_positions(problem)
+    return Tiling(problem.reduction, bounds, axes, footprints, *runs, short)
 
 
 def best(problem: Arranged, target: Target, staged: bool) -> Tiling:
@@ -52,7 +56,7 @@ def _runs(problem: Arranged, inner: Footprint) -> tuple[int, int]:
     return describe.source_run(problem, *limits), describe.result_run(problem, inner.windows)
 
 
-def _effort(reducer: Reducer) -> float:
+def effort(reducer: Reducer) -> float:
     """About how many instructions and registers a cell costs."""
     if isinstance(reducer.core, PowerSum):
         return 50
@@ -64,35 +68,58 @@ def _effort(reducer: Reducer) -> float:
 def _costs(
     problem: Arranged, reducer: Reducer, staged: bool
 ) -> Iterator[tuple[float, tuple[int, ...]]]:
-    """Tiles over the innermost three axes, each with an estimate of its time for one result."""
-    effort, size = _effort(reducer), problem.reduction.source.itemsize
+    """Tiles over the innermost three axes, each with an estimate of its time for one result.
+
+    The weights were fitted to times on an H100.
+    """
+    each, size = effort(reducer), problem.reduction.source.itemsize
     widest = max(t.itemsize for t in (problem.reduction.result, problem.reduction.index) if t)
     options = []
     for depth, axis in enumerate(reversed(problem.axes)):
         w = axis.window
         tiled = depth == 0 or (depth < 3 and not axis.carried)
         sizes = [n for n in _SIZES if n <= w.count] if tiled else [1]
+        if depth:  # only the innermost axis may gain by a tile that is longer than it need be
+            sizes = sorted({-(-w.count // -(-w.count // n)) for n in sizes})
         footprints = [Footprint.of(w, n, baked=True) for n in sizes]
         options.append([(f, len(f.cells), int(f.tiles) * f.windows / w.count) for f in footprints])
+    # Once memory is the limit, a larger tile only costs registers.
+    floor = _BYTE_TIME * (size * math.prod(axis.window.stride for axis in problem.axes) + widest)
     for inner, length, inner_waste in options[0]:
         source_run, result_run = _runs(problem, inner)
         row_loads = len(pieces(inner.cells, source_run))
-        # Neighbouring threads lie this many bytes apart, and a warp pays for each line it touches.
-        load_cost = 2 if staged else 2 + min(inner.step * size, 128) / 2
-        store_cost = 2 if staged else 2 + min(inner.windows * widest, 128)
         row_stores = inner.windows / result_run * math.ceil(result_run * widest / 16)
         for outer in itertools.product(*reversed(options[1:])):
             windows = (*(f.windows for f, _, _ in outer), inner.windows)
             rows, results = math.prod(cells for _, cells, _ in outer), math.prod(windows)
             cells = rows * length if reducer.separable else results * problem.taps
-            work = (cells + results) * effort + rows * row_loads / 2
+            work = (cells + results) * each + rows * row_loads / 2
             if work > _MOST_WORK and results > 1:
                 continue
-            memory = (
-                rows * row_loads * load_cost + results / inner.windows * row_stores * store_cost
-            )
+            if staged:
+                pairs = list(zip(problem.axes, [*(f for f, _, _ in outer), inner], strict=True))
+                reading = [(int(f.tiles), f.step * axis.source * size) for axis, f in pairs]
+                writing = [(int(f.tiles), f.windows * axis.result * widest) for axis, f in pairs]
+                load = 2 + _bank_turns(reading, source_run * size)
+                store = 2 + _bank_turns(writing, result_run * widest)
+            else:  # a warp pays for each line that it touches
+                load = 4 + min(inner.step * size, 128) // 2
+                store = 4 + min(inner.windows * widest, 128)
+            memory = rows * row_loads * load + results / inner.windows * row_stores * store
             waste = inner_waste * math.prod(waste for _, _, waste in outer)
-            time = (60 + 2 * cells * effort + memory) * waste / results
-            # Once memory is the limit, a larger tile only costs registers.
-            floor = 3 * (size * math.prod(axis.window.stride for axis in problem.axes) + widest)
-            yield max(time, floor) * (1 + work / _MOST_WORK / 8), windows
+            waste *= 1.25 if inner.real < inner.windows else 1
+            time = (60 + 2 * cells * each + memory) * waste / results
+            yield max(time, floor) * (1 + work / (2 * _MOST_WORK)), windows
+
+
+def _bank_turns(axes: Sequence[tuple[int, int]], width: int) -> int:
+    """How many turns a warp takes at local memory, whose 32 banks each give one word in a turn.
+
+    Along each axis there are so many threads, so many bytes apart.
+    """
+    starts = [0]
+    for threads, apart in reversed(axes):
+        needed = min(threads, -(-32 // len(starts)))
+        starts = [start + i * apart for i in range(needed) for start in starts][:32]
+    words = {(start + byte) // 4 for start in starts for byte in range(0, width, 4)}
+    return max(width // 4, *Counter(word % 32 for word in words).values())
