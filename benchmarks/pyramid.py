@@ -11,7 +11,7 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 SIDE, CHUNK, LEVELS = 1792, 128, 4
 PLANE_BYTES = 2 * SIDE**2
@@ -57,10 +57,10 @@ def ngff(source, output, method):
 
 
 def build(contender, source, output):
-    """Returns the peak of resident memory. Unlike `ru_maxrss`, it starts anew with the process."""
+    """Returns CPU seconds and peak memory, which unlike `ru_maxrss` leaves out the parent's."""
     ours(source, output) if contender == "poolwright" else ngff(source, output, contender)
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return 1024 * int(status["VmHWM"].split()[0])
+    return process_time(), 1024 * int(status["VmHWM"].split()[0])
 
 
 def check(source, output):
@@ -98,12 +98,12 @@ def main():
                     pass
             start = perf_counter()
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                peak = process.submit(build, contender, source, output).result()
+                cpu, peak = process.submit(build, contender, source, output).result()
             seconds = perf_counter() - start
             check(source, output)
             written = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
             print(
-                f"{contender:20}{seconds:7.2f} s{peak / 1e6:7.0f} MB peak"
+                f"{contender:20}{seconds:7.2f} s{cpu:7.1f} s of CPU{peak / 1e6:7.0f} MB peak"
                 f"{written / 1e6:7.0f} MB written",
                 flush=True,
             )

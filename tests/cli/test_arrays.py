@@ -1,5 +1,7 @@
 """npy, TIFF and Zarr: options, axes and calibration, in memory and streamed."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tifffile
@@ -7,6 +9,7 @@ import xarray as xr
 import zarr
 
 import poolwright as pw
+from poolwright.cli.formats import flat, npy
 from tests.support.compare import assert_conforms
 
 LOAD = {"npy": np.load, "tif": tifffile.imread, "zarr": lambda path: zarr.open_array(path)[...]}
@@ -177,3 +180,16 @@ def test_one_input_may_go_to_a_new_folder(command):
     np.save("in.npy", np.ones((2, 2)))
     command("pool in.npy small --kernel 2")
     assert np.load("small/in.npy") == 1
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("most", [0, 40, 10**6])
+def test_any_region_of_a_flat_file(command, rng, monkeypatch, order, most):
+    monkeypatch.setattr(flat, "_MOST_CELLS", most)
+    x = np.arange(3 * 4 * 5 * 6, dtype=">u2").reshape((3, 4, 5, 6), order=order)
+    np.save("in.npy", x)
+    file = npy.read(Path("in.npy"), None).data
+    for _ in range(100):
+        ends = [sorted(rng.choice([0, n, *range(n)], 2).tolist()) for n in x.shape]
+        region = tuple(slice(start, stop + 1) for start, stop in ends)
+        np.testing.assert_array_equal(file[region], x[region])

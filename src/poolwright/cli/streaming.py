@@ -30,7 +30,9 @@ def block_shape(data: Any, unit: Sequence[int]) -> tuple[int, ...]:
     axes = range(len(block))
     for axis in axes if getattr(data, "order", "C") == "F" else reversed(axes):
         room = BLOCK_BYTES // (math.prod(block) * data.dtype.itemsize)
-        block[axis] = max(1, min(data.shape[axis], block[axis] * max(1, room)))
+        units = -(-data.shape[axis] // block[axis]) or 1
+        blocks = -(-units // max(1, room))  # of one size, so that each can reuse another's memory
+        block[axis] = max(1, min(data.shape[axis], block[axis] * -(-units // blocks)))
     return tuple(block)
 
 
