@@ -182,6 +182,12 @@ class Arranged:
         return self.axes if self.axes[-1].carried and self.axes[:-1] else (*self.axes, UNIT)
 
     @property
+    def rows_last(self) -> tuple[Strided, ...]:
+        """The axes, with the innermost pooled one moved to the end."""
+        last = max((i for i, axis in enumerate(self.axes) if not axis.carried), default=0)
+        return (*self.axes[:last], *self.axes[last + 1 :], self.axes[last])
+
+    @property
     def overlap(self) -> float:
         return math.prod(axis.overlap for axis in self.axes)
 

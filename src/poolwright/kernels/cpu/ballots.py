@@ -35,9 +35,7 @@ def misfit(problem: Arranged, target: Target) -> str | None:
 
 
 def plan(problem: Arranged, target: Target) -> Program:
-    # Carried axes that lie inside the rows go first, so that the last axis is a pooled one.
-    last = max(i for i, axis in enumerate(problem.axes) if not axis.carried)
-    row, others = problem.axes[last], [*problem.axes[:last], *problem.axes[last + 1 :]]
+    *others, row = problem.rows_last
     is_dense = abs(row.source) == row.window.dilation == 1
     axes = (*(axis.axis() for axis in others), row.axis(strides=is_dense))
     stretch = min(row.window.most_cells, 16) if is_dense else 1

@@ -4,14 +4,23 @@ from collections.abc import Callable
 
 from poolwright.codegen.target import Target
 from poolwright.kernels.axes import Arranged, arrange
-from poolwright.kernels.cpu import ballots, blocks, channels, long_windows, split, tiles
+from poolwright.kernels.cpu import (
+    ballots,
+    blocks,
+    channels,
+    long_windows,
+    rounds,
+    split,
+    stage,
+    tiles,
+)
 from poolwright.kernels.registry import Kernel, Table
 
 Misfit = Callable[[Arranged, Target], str | None]
 
 
 def _separable(problem: Arranged, target: Target) -> str | None:
-    return "the mode is not separable" if problem.reduction.op == "mode" else None
+    return None if stage.sketch(problem, target).separable else "the reduction is not separable"
 
 
 def _unless(rival: Misfit, reason: Misfit) -> Misfit:
@@ -36,6 +45,7 @@ _narrow_misfit = _all(blocks.pixels_misfit, _unless(_tiles_misfit, blocks.drawba
 TABLE = Table(
     arrange=arrange,
     kernels=(
+        Kernel("mode_rounds", "counts one value at a time", rounds.misfit, rounds.plan),
         Kernel("mode_table", "counts each window in a hash table", ballots.misfit, ballots.plan),
         Kernel(
             "global_chunks",

@@ -19,7 +19,7 @@ from poolwright.kernels.access import (
     Workspace,
     array_bytes,
 )
-from poolwright.kernels.axes import Arranged, once
+from poolwright.kernels.axes import Arranged, Strided, once
 from poolwright.kernels.cpu.frame import code
 from poolwright.kernels.dynamic import parameters
 from poolwright.kernels.problem import Reduction
@@ -29,6 +29,7 @@ from poolwright.kernels.reducers.base import Bounds, Reducer, State
 
 # Axes up to this long have their size baked in; longer ones share a kernel whatever their size.
 LONGEST_BAKED = 256
+_MOST_COLOURS = 4
 _CACHED_BYTES = 1 << 20
 _CACHE_LINE = 64
 _PREFETCH_BYTES = 1024
@@ -80,6 +81,14 @@ def _quickest(problem: Arranged, bounds: Bounds, target: Target) -> Reducer:
     if problem.partials and not hasty.hands_over:
         return make_reducer(problem.reduction, bounds, target, False)
     return hasty
+
+
+def bakes_rows(problem: Arranged, row: Strided) -> bool:
+    """Whether to bake in a row's length. Layers of networks and blocks of volumes have short rows
+    and come again, where lone images come in every size."""
+    *outer, _, channel = problem.with_channels
+    is_image = len(outer) <= 1 and channel.window.size <= _MOST_COLOURS
+    return not is_image and row.window.size <= LONGEST_BAKED
 
 
 def register_lanes(reducer: Reducer) -> int:

@@ -76,7 +76,7 @@ def plan_planes(problem: Arranged, target: Target) -> Program:
     return _plan(problem, target, planes_shape(problem, target))
 
 
-def _parts(shape: Shape) -> tuple[bool, int, int, int]:
+def _parts(problem: Arranged, shape: Shape) -> tuple[bool, int, int, int]:
     """Whether a row's length is baked in, and its windows ahead of, in a turn of, and after the
     loop. A short row has no loop."""
     window, fewest, edges = shape.along.window, shape.fewest, shape.along.axis()
@@ -85,8 +85,10 @@ def _parts(shape: Shape) -> tuple[bool, int, int, int]:
     while step < 4 * fewest and shape.work(2 * step) <= most_work:
         step *= 2
     head, tail = (math.ceil(count / fewest) * fewest for count in (edges.leading, edges.trailing))
-    whole = window.adaptive or window.count < head + tail + 2 * step
-    baked = whole or (window.size <= stage.LONGEST_BAKED and not shape.along.carried)
+    baked = stage.bakes_rows(problem, shape.along) and not shape.along.carried
+    while not baked and step > fewest and window.count < head + tail + step:
+        step //= 2
+    whole = window.adaptive or window.count < head + tail + step * (1 + baked)
     if whole or (baked and shape.work(window.count) <= _MOST_WORK / 2):
         return True, window.count, 0, 0
     if baked:
@@ -97,7 +99,7 @@ def _parts(shape: Shape) -> tuple[bool, int, int, int]:
 
 
 def _plan(problem: Arranged, target: Target, shape: Shape) -> Program:
-    window, (baked, head, step, tail) = shape.along.window, _parts(shape)
+    window, (baked, head, step, tail) = shape.along.window, _parts(problem, shape)
     cells = math.prod(axis.window.size for axis in [*shape.inner, shape.planar]) * shape.group
     step_bytes = step * window.stride * cells * problem.reduction.source.itemsize
     segment_length = step * max(1, _SEGMENT_BYTES // max(1, step_bytes))

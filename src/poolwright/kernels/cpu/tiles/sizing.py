@@ -146,10 +146,13 @@ class _Sizer:
     def __init__(self, problem: Arranged, reducer: Reducer) -> None:
         self.problem, self.reducer = problem, reducer
         *outer, self.row, self.channel = problem.with_channels
+        self.lanes = stage.register_lanes(reducer)
+        # Down a series of wide rows, running combinations beat doubling.
+        if all(a.carried for a in outer) and self.channel.window.size >= 8 * self.lanes:
+            outer, self.row, self.channel = [*outer, self.row], self.channel, UNIT
         self.carried = [axis for axis in outer if axis.carried]
         self.pooled = [axis for axis in outer if not axis.carried]
         self.pooled = self.pooled or [self.carried.pop() if self.carried else UNIT]
-        self.lanes = stage.register_lanes(reducer)
         self.vectors = max(1, _CHUNK_VECTORS // stage.registers_for(reducer, self.lanes))
         channels, vectors = self.channel.window.size, self.vectors
         if problem.outputs // channels < _FEW_PIXELS:  # the channels must give threads their work
@@ -174,7 +177,7 @@ class _Sizer:
         count, channels = row.window.count, self.channel.window.size
         columns = max(1, round(count / width))
         widest, fewest = math.ceil(count / columns), count // columns
-        baked = columns == 1 and row.window.size <= stage.LONGEST_BAKED
+        baked = columns == 1 and stage.bakes_rows(problem, row)
         pitch = reach(row, widest) * chunk
         if not baked:  # room for any tile, so that rows of any length share the kernel
             roomy = _spread(reach(row, math.ceil(1.5 * width)) * chunk, lanes)
