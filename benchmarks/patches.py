@@ -68,6 +68,7 @@ def both_ways(name, shape, dtypes, *window, patches=(None, None), **options):
 CASES = [
     *both_ways("conv3x3", (1, 64, 56, 56), "float32 float16 uint8", 3, 1, 1),
     *both_ways("conv3x3", (1, 64, 56, 56), "float32 uint8", 3, 1, 1, patches=("rows", "columns")),
+    *both_ways("conv3x3-b16", (16, 64, 56, 56), "float32", 3, 1, 1),
     *both_ways("conv3x3-s2", (1, 128, 56, 56), "float32 uint8", 3, 2, 1),
     *both_ways("conv3x3-7px", (2, 512, 7, 7), "float32 uint8", 3, 1, 1),
     *both_ways("conv7x7-stem", (1, 3, 224, 224), "float32 uint8", 7, 2, 3),

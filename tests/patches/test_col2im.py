@@ -34,6 +34,14 @@ def test_weights_blend_tiles(device):
     assert pw.col2im(tiles, (4,), 3, overlap="mean", **options).tolist() == [0, 2, 6, 8]
 
 
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize("channels", [3, 8])
+def test_each_channel_of_a_pixel_has_the_same_weight(rng, device, channels, dilation):
+    shape, options = (9, 40, channels), {"stride": 3, "dilation": dilation, "layout": "HWC"}
+    cols = values(rng, pw.reference.im2col(np.zeros(shape), (4, 7), **options).shape, "float32")
+    check("col2im", cols, shape, (4, 7), weights=rng.random((4, 7)), device=device, **options)
+
+
 def test_new_weights_in_the_same_array_take_effect():
     tiles, weights = np.ones((2, 3), "float32"), np.float32([1, 3, 1])
     assert pw.col2im(tiles, (4,), 3, weights=weights).tolist() == [1, 4, 4, 1]

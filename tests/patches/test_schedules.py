@@ -10,10 +10,12 @@ import pytest
 import poolwright as pw
 from poolwright import reference
 from poolwright.kernels import registry
+from poolwright.kernels.cpu.im2col import streaming
+from poolwright.runtime.targets import host_target
 from tests.support.arrays import values
-from tests.support.compare import check
-from tests.support.memory import SIDES, guarded
-from tests.support.probes import forget_plans, kernels_selected, launches_repeated
+from tests.support.compare import assert_same, check
+from tests.support.memory import SIDES, Guarded, guarded
+from tests.support.probes import forget_plans, kernels_selected, launches_repeated, run_guarded
 
 ROWS, COLUMNS = {"patches": "rows"}, {"patches": "columns"}
 # The kernel, type, layout, channels, height, window and keywords. Then the first width.
@@ -51,6 +53,21 @@ def test_rows_of_consecutive_lengths(rng, form):
                 overlap = "mean" if dtype == "uint8" else "sum"
                 check("col2im", guarded(cols, side), shape, kernel, overlap=overlap, **options)
     assert name in kernels.values()
+
+
+@pytest.mark.parametrize("layout", ["CHW", "HWC"])
+@pytest.mark.parametrize(("dtype", "skew"), [("uint8", 0), ("float32", 0), ("float32", 1)])
+def test_stores_that_bypass_the_cache_at_any_alignment(rng, monkeypatch, layout, dtype, skew):
+    monkeypatch.setattr(streaming, "_LEAST_MATRIX_BYTES", 0)
+    x = values(rng, (3, 70, 301) if layout == "CHW" else (5, 2501, 3), dtype)
+    expected = reference.im2col(x, 3, padding=1, layout=layout)
+    plan = pw.Im2Col(3, padding=1).configure(pw.TensorSpec(x.shape, dtype, layout))
+    assert ("movnt" in plan.assembly()) == host_target().is_x86
+    for side in SIDES:
+        out = Guarded(expected, side, skew)
+        assert_same(plan.run(x, out=out.array), expected)
+        out.assert_gaps_untouched()
+        run_guarded(plan.program, [x], [expected], side)
 
 
 def test_every_kernel_has_a_form():

@@ -14,7 +14,7 @@ class Cover(NamedTuple):
 
     window: Int
     tap: Int
-    count: Int
+    count: Int  # type: ignore[assignment]  # it hides the tuple's method
 
 
 @dataclass(frozen=True)

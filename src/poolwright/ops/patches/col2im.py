@@ -25,6 +25,8 @@ from poolwright.ops.patches.constants import WithConstants, host_constant
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.plan import Plan
 
+_FEW_CHANNELS = 7
+
 
 class Blend(NamedTuple):
     problem: Col2ImProblem
@@ -95,14 +97,19 @@ class Col2Im(Operator):
         def problem(reads: Specs, writes: Specs) -> Blend:
             steps = patches.steps(reads[0].element_strides)
             axes = list(patches.axes(writes[0].element_strides, *steps))
+            weighed, table = patches.pooled, weights
             for axis in patches.channel:
-                size = shape[axis]
-                axes[axis] = PatchAxis(AxisWindow(size, size), axes[axis].image, axes[axis].tap, 0)
-            if weights is not None:
-                for axis, step in zip(patches.pooled, dense_strides(weights.shape), strict=True):
+                size, along = shape[axis], axes[axis]
+                if weights is not None and not patches.channels_first and size <= _FEW_CHANNELS:
+                    # With a weight for each channel, one vector can span several pixels.
+                    weighed, table = patches.tap_axes, np.repeat(weights[..., None], size, -1)
+                else:
+                    axes[axis] = PatchAxis(AxisWindow(size, size), along.image, along.tap, 0)
+            if table is not None:
+                for axis, step in zip(weighed, dense_strides(table.shape), strict=True):
                     axes[axis] = axes[axis]._replace(weight=step)
             reduction = Reduction("avg" if is_mean else "sum", reads[0].dtype, result)
-            return Blend(Col2ImProblem(tuple(axes), reduction), weights)
+            return Blend(Col2ImProblem(tuple(axes), reduction), table)
 
         return Job((spec,), (dense_spec(shape, result, layout),), problem)
 

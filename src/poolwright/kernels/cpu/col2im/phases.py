@@ -123,7 +123,7 @@ def _edge(
         return [g.reducer.only((lane >= k.value(low, I32)) & (lane < k.value(high, I32)), total)]
 
     (total,) = fold(k, g.reducer, [lanes], stop - skipped, phases.rows.overlap.most[-1], term)
-    each = k.constant([lane * axis.stride for lane in range(lanes)], k.index) + cell
+    each = k.constant(range(lanes), k.index) * axis.stride + cell
     return g.finish(total, covered, axis.covering(each).count).spread(lanes)
 
 
@@ -134,18 +134,17 @@ def _load(g: Gatherer, phases: Phases, at: Entry, window: Int, tap: Int) -> Stat
     if len(lanes) == 1:
         return g.load(first, [Entry()])
 
-    def one_by_one() -> State:
-        windows = [minimum(maximum(window + lane, 0), axis.count - 1) for lane in lanes]
-        return g.load(at.along(axis, 0, tap), [Entry().along(axis, w, 0) for w in windows])
+    parts = [k.variable(part) for part in g.reducer.unit(k, len(lanes))]
+
+    def keep(state: State) -> None:
+        for part, value in zip(parts, state, strict=True):
+            part.set(value)
 
     offset = k.value(first.offset, k.index)
-    parts = [k.variable(part) for part in g.reducer.unit(k, len(lanes))]
     fits = (offset >= low) & (offset <= high - lanes[-1])
-    for condition, load in (
-        (fits, lambda: g.load(first, list(map(Entry, lanes)))),
-        (~fits, one_by_one),
-    ):
-        with k.when(condition):
-            for part, value in zip(parts, load(), strict=True):
-                part.set(value)
+    with k.when(fits):
+        keep(g.load(first, [Entry(lane) for lane in lanes]))
+    with k.when(~fits):  # at either end of the matrix
+        windows = [minimum(maximum(window + lane, 0), axis.count - 1) for lane in lanes]
+        keep(g.load(at.along(axis, 0, tap), [Entry().along(axis, w, 0) for w in windows]))
     return tuple(part.get() for part in parts)

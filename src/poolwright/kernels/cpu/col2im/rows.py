@@ -87,6 +87,6 @@ def program(
     cost += math.prod(sizes) * problem.reduction.result.itemsize
     hazards = rows.overlap.reducer(target, hasty=True).hazards
     careful = None if hazards == Hazard.NONE else code(emit, description, target, False)
-    count = math.prod([*sizes[:-1], rows.segments])
+    count = math.prod([*sizes[:-1], int(rows.segments)])
     hasty = code(emit, description, target, True)
     return Program((Stage(hasty, parameters(description), count, cost, 0, hazards, careful),))

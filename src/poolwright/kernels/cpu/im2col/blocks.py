@@ -80,11 +80,11 @@ class Blocks:
                 longest *= nest.turns(rows)
         widest = target.vector_bytes // problem.itemsize if dense else _SCATTERED_LANES
         copy = Sweep.of(shortest, longest, widest if shuffled else _SCATTERED_LANES)
-        cells = Type("u", 8 * problem.itemsize), problem.fill, problem.byte_swapped
+        type, fill, swapped = Type("u", 8 * problem.itemsize), problem.fill, problem.byte_swapped
         border = max(1, length - nest.fewest_real(line))
         fills = min(widest, floor_power(length)), min(widest, floor_power(border))
         tall = layers is None or (rows is not None and nest.turns(rows) >= _TALL)
-        return cls(axes, layers, rows, line, copy, *fills, tall, flat, *cells)
+        return cls(axes, layers, rows, line, copy, *fills, tall, flat, type, fill, swapped)
 
 
 class Block(NamedTuple):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.target import Target
 from poolwright.kernels.cpu.frame import code
+from poolwright.kernels.cpu.im2col import streaming
 from poolwright.kernels.cpu.im2col.blocks import Blocks, Writer
 from poolwright.kernels.cpu.im2col.nest import UNIT_BYTES, Loop, Nest, Tiled, pieces, starts
 from poolwright.kernels.dynamic import parameters
@@ -16,6 +17,7 @@ from poolwright.kernels.program import Stage
 class Lines:
     blocks: Blocks
     tiles: tuple[Tiled, ...]
+    streamed: bool
 
 
 def stage(nest: Nest, target: Target) -> Stage:
@@ -26,19 +28,24 @@ def stage(nest: Nest, target: Target) -> Stage:
     # A strided line reads more than it writes, and both should stay in the cache.
     room = UNIT_BYTES if nest.image_step(line) == 1 else UNIT_BYTES // 2
     most = {line: UNIT_BYTES // itemsize, rows: room // line_bytes}
-    layers = _layers(nest, (rows, line)) if plane_bytes < UNIT_BYTES // 4 else None
+    own = [line] if rows is None else [rows, line]
+    piece_bytes = itemsize * math.prod(int(nest.tiled(loop, most[loop]).length) for loop in own)
+    streamed = nest.dense_loops[-len(own) :] == own and streaming.pays(nest, target, piece_bytes)
+    layers = _layers(nest, own) if plane_bytes < UNIT_BYTES // 4 and not streamed else None
     if layers is not None:
         most[layers] = max(4, 2 * UNIT_BYTES // (abs(nest.matrix_step(layers)) * itemsize))
     tiles = [nest.tiled(loop, most.get(loop, 1)) for loop in nest.loops]
     blocks = Blocks.of(nest, target, {}, rows, layers, whole_lines=tiles[-1].pieces == 1)
-    lines = Lines(blocks, nest.in_cache_order(tiles, plane_bytes))
-    units = math.prod(tile.pieces for tile in lines.tiles)
-    return Stage(code(emit, lines, target), parameters(lines), units, nest.cost)
+    lines = Lines(blocks, nest.in_cache_order(tiles, plane_bytes), streamed)
+    units = math.prod(int(tile.pieces) for tile in lines.tiles)
+    return Stage(
+        code(emit, lines, target), parameters(lines), units, nest.cost, piece_bytes * streamed
+    )
 
 
-def _layers(nest: Nest, taken: tuple[Loop | None, ...]) -> Loop | None:
+def _layers(nest: Nest, taken: list[Loop]) -> Loop | None:
     """A loop whose turns can share the work of finding the borders."""
-    axes = [loop.axis for loop in taken if loop is not None]
+    axes = [loop.axis for loop in taken]
     for loop in reversed(nest.loops):
         if loop.axis not in axes and not nest.is_clipped(loop.axis):
             return loop
@@ -48,4 +55,7 @@ def _layers(nest: Nest, taken: tuple[Loop | None, ...]) -> Loop | None:
 def emit(k: CpuKernel, lines: Lines) -> None:
     writer = Writer(k, lines.blocks)
     for spans in pieces(k, writer.axes, lines.tiles):
-        writer.write(starts(spans), writer.block(spans))
+        point, block = starts(spans), writer.block(spans)
+        with streaming.piece(writer, lines.streamed, point, block.rows.length * block.line.length):
+            writer.write(point, block)
+    streaming.finish(k, lines.streamed)

@@ -71,7 +71,7 @@ def stage(nest: Nest, target: Target) -> Stage:
     tiles = tuple([nest.tiled(loop, most.get(loop, 1)) for loop in nest.loops[: -len(inner)]])
     blocks = Blocks.of(nest, target, {}, None)
     d = Listed(blocks, tiles, across, tuple(inner), Dynamic(columns), height, width)
-    units = math.prod(tile.pieces for tile in tiles)
+    units = math.prod(int(tile.pieces) for tile in tiles)
     return Stage(code(emit, d, target), parameters(d), units, 2 * nest.cost, I64.size * columns)
 
 

@@ -68,7 +68,7 @@ def stage(nest: Nest, target: Target) -> Stage:
     piece_bytes = line_bytes * (nest.turns(outer[-1]) if free else 1)
     ordered = nest.in_cache_order([*tiles, line_tile], piece_bytes)
     description = Transposed(blocks, ordered, across, height, width)
-    units = math.prod(tile.pieces for tile in ordered)
+    units = math.prod(int(tile.pieces) for tile in ordered)
     return Stage(code(emit, description, target), parameters(description), units, 2 * nest.cost)
 
 

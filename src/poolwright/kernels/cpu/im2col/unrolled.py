@@ -10,6 +10,7 @@ from poolwright.codegen.lanes import ceil_power, cover
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, Pointer, Value, select
 from poolwright.kernels.cpu.frame import code
+from poolwright.kernels.cpu.im2col import streaming
 from poolwright.kernels.cpu.im2col.blocks import Blocks, Writer
 from poolwright.kernels.cpu.im2col.nest import (
     UNIT_BYTES,
@@ -39,6 +40,7 @@ class Unrolled:
     unrolled: tuple[Loop, ...]  # taps, outside the run
     real: range  # the taps of the run that hold cells, in a window that is not at a border
     spill: int  # how many more cells a move may take, to be one of a size that the machine has
+    streamed: bool
 
 
 def misfit(nest: Nest, target: Target) -> str | None:
@@ -77,27 +79,42 @@ def stage(nest: Nest, target: Target) -> Stage:
 
     baked = {loop.axis: ["kernel", "tap"] for loop in (*unrolled, run)}
     blocks = Blocks.of(nest, target, baked, max(taps[:-1], key=nest.turns, default=None))
-    tiles = (*map(nest.tiled, outer), nest.tiled(row, max(64, 4 * UNIT_BYTES // nest.bytes(taps))))
-    description = Unrolled(blocks, tiles, tuple(looped), tuple(unrolled), real, spill)
-    units = math.prod(tile.pieces for tile in tiles)
-    return Stage(code(emit, description, target), parameters(description), units, nest.cost)
+    tiles = (*map(nest.tiled, outer), nest.tiled(row, max(16, 4 * UNIT_BYTES // nest.bytes(taps))))
+    piece_bytes = int(tiles[-1].length) * nest.bytes(taps)
+    streamed = dense and streaming.pays(nest, target, piece_bytes)
+    description = Unrolled(blocks, tiles, tuple(looped), tuple(unrolled), real, spill, streamed)
+    units = math.prod(int(tile.pieces) for tile in tiles)
+    return Stage(
+        code(emit, description, target),
+        parameters(description),
+        units,
+        nest.cost,
+        piece_bytes * streamed,
+    )
 
 
 def emit(k: CpuKernel, d: Unrolled) -> None:
-    blocks, writer, row = d.blocks, Writer(k, d.blocks), d.tiles[-1].loop
+    writer, row = Writer(k, d.blocks), d.tiles[-1].loop
+    for spans in pieces(k, writer.axes, d.tiles):
+        point, windows = starts(spans), spans[row]
+        with streaming.piece(writer, d.streamed, point, windows.length * writer.matrix_step(row)):
+            _write(writer, d, point, windows)
+    streaming.finish(k, d.streamed)
+
+
+def _write(writer: Writer, d: Unrolled, point: Point, whole: Span) -> None:
+    k, blocks, row = writer.k, d.blocks, d.tiles[-1].loop
     axes, taps = blocks.axes, (*d.looped, *d.unrolled, blocks.line)
-    for spans in pieces(k, axes, d.tiles):
-        point, whole = starts(spans), spans[row]
-        inner = _inner_windows(writer, d, point, whole)
-        with k.loop(*inner) as window:
-            for turn in nested(k, axes, d.looped):
-                _move(writer, d, {**point, row: window, **turn})
-        if d.spill or any(axis.clipped for axis in axes):
-            block = writer.block({loop: Span(0, turns(axes, loop)) for loop in taps})
-            for side in margins(k, whole, inner):
-                with k.loop(*side) as window:
-                    for turn in nested(k, axes, [t for t in taps[:-1] if t != blocks.rows]):
-                        writer.write({**point, row: window, **turn}, block)
+    inner = _inner_windows(writer, d, point, whole)
+    with k.loop(*inner) as window:
+        for turn in nested(k, axes, d.looped):
+            _move(writer, d, {**point, row: window, **turn})
+    if d.spill or any(axis.clipped for axis in axes):
+        block = writer.block({loop: Span(0, turns(axes, loop)) for loop in taps})
+        for side in margins(k, whole, inner):
+            with k.loop(*side) as window:
+                for turn in nested(k, axes, [t for t in taps[:-1] if t != blocks.rows]):
+                    writer.write({**point, row: window, **turn}, block)
 
 
 def _inner_windows(writer: Writer, d: Unrolled, point: Point, whole: Span) -> Span:
