@@ -22,7 +22,7 @@ _WINDOW = ("stride", "padding", "dilation", "ceil_mode")
 _EXTREME = ("return_indices", "index_dtype", "empty")
 
 # For each operation, its reduction and the keywords that it takes.
-_OPERATIONS: dict[str, tuple[Op, tuple[str, ...]]] = {
+OPERATIONS: dict[str, tuple[Op, tuple[str, ...]]] = {
     "max": ("max", (*_CELLS, *_WINDOW, *_EXTREME)),
     "min": ("min", (*_CELLS, *_WINDOW, *_EXTREME)),
     "avg": ("avg", (*_CELLS, *_WINDOW, "count_include_pad", "divisor", "rounding", "dtype")),
@@ -93,7 +93,7 @@ class Pool(Operator):
     def resolve(self, spec: TensorSpec, masked: bool = False) -> Resolved:
         """Checks the arguments, and gives the windows and result types. Any size will do."""
         shape, layout = spec.checked().shape, spec.layout
-        op, keywords = _OPERATIONS[choice("op", self.op, _OPERATIONS)]
+        op, keywords = OPERATIONS[choice("op", self.op, OPERATIONS)]
         for name, default in _DEFAULTS.items():
             value = getattr(self, name)
             if value is not default and name not in keywords and not is_default(value, default):
