@@ -1,6 +1,8 @@
 """Shrink images, rasters and volumes of any size, and look into poolwright's kernels."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import re
@@ -31,7 +33,9 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="poolwright", description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        argv = sys.argv[1:]
+        atexit.register(gc.freeze)  # a last collection would take a tenth of a short run
     # Importing the other commands would add a fifth to a short run.
     for name in argv[:1] if argv and argv[0] in _COMMANDS else _COMMANDS:
         module = importlib.import_module(f"poolwright.cli.{name}")

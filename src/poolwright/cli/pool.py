@@ -14,6 +14,7 @@ from poolwright.cli.output import check_outputs, replacing
 from poolwright.cli.pooling import Pooling
 from poolwright.cli.streaming import BLOCK_BYTES, Engine, block_shape, in_blocks, in_memory
 from poolwright.ops.indices import KINDS
+from poolwright.runtime.threads import thread_limit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,6 +55,10 @@ def run(args: argparse.Namespace) -> int:
             return False
         return True
 
+    def attempt_on_one_thread(job: tuple[Path, Path]) -> bool:
+        with thread_limit(1):
+            return attempt(job)
+
     if len(jobs) == 1:
         return 0 if attempt(jobs[0]) else 1
     from tqdm import tqdm
@@ -62,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     pictures = all(formats.is_picture(source) for source, _ in jobs)
     pool = ThreadPoolExecutor(engine.threads)
     try:
-        results = pool.map(attempt, jobs) if pictures else map(attempt, jobs)
+        results = pool.map(attempt_on_one_thread, jobs) if pictures else map(attempt, jobs)
         succeeded = list(tqdm(results, total=len(jobs), unit="file", disable=None, leave=False))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -3,10 +3,10 @@
 import base64
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 import numcodecs
 import numpy as np
@@ -18,9 +18,8 @@ from poolwright.cli.georeference import Georeference
 from poolwright.cli.image import UNKNOWN, Axis, Image, Region
 from poolwright.cli.streaming import Engine
 
-_COMPRESSOR: Final = "zstd"
-_LEVEL = 1
-CODEC = BloscCodec(cname=_COMPRESSOR, clevel=_LEVEL, shuffle="shuffle")
+CODEC = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
+_BLOSC = numcodecs.Blosc("zstd", CODEC.clevel, numcodecs.Blosc.SHUFFLE)
 _NAMES = {
     "N": ["n"],
     "T": ["t", "time"],
@@ -48,14 +47,33 @@ class ZarrFile:
         with reading(self.path):
             return self.array[region]
 
-    def __setitem__(self, region: Region, block: Any) -> None:
-        """Writes whole chunks of an array from `create`.
 
-        Zarr's own writer copies every chunk twice on the one thread that all callers share, and
-        goes on writing after a failure.
-        """
+class OwnZarrFile(ZarrFile):
+    """An array from `create`, read and written in whole chunks on the caller's thread.
+
+    Zarr would copy every chunk twice on one shared thread, keep buffers on several more, and go
+    on writing after a failure.
+    """
+
+    def __getitem__(self, region: Region) -> Any:
+        block = np.empty(np.broadcast_to(0, self.shape)[region].shape, self.dtype)
         chunk = np.empty(self.chunks, self.dtype.newbyteorder("<"))
-        blosc = numcodecs.Blosc(_COMPRESSOR, _LEVEL, numcodecs.Blosc.SHUFFLE)
+        for file, cells in self._files(region, block):
+            _BLOSC.decode(file.read_bytes(), chunk)
+            cells[...] = chunk[tuple(map(slice, cells.shape))]
+        return block
+
+    def __setitem__(self, region: Region, block: Any) -> None:
+        chunk = np.empty(self.chunks, self.dtype.newbyteorder("<"))
+        for file, cells in self._files(region, block):
+            if cells.shape != chunk.shape:
+                chunk.fill(0)
+            chunk[tuple(map(slice, cells.shape))] = cells
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(_BLOSC.encode(chunk))
+
+    def _files(self, region: Region, block: Any) -> Iterator[tuple[Path, Any]]:
+        """Each chunk's file, and its part of the block."""
         spans = [range(size)[part] for part, size in zip(region, self.shape, strict=True)]
         pieces = [
             [(at // n, slice(at - span.start, at - span.start + n)) for at in span[::n]]
@@ -63,13 +81,7 @@ class ZarrFile:
         ]
         for piece in itertools.product(*pieces):
             place, in_block = zip(*piece, strict=True)
-            cells = block[in_block]
-            if cells.shape != chunk.shape:
-                chunk.fill(0)
-            chunk[tuple(map(slice, cells.shape))] = cells
-            file = self.path / self.array.metadata.encode_chunk_key(place)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(blosc.encode(chunk))
+            yield self.path / self.array.metadata.encode_chunk_key(place), block[in_block]
 
 
 def read(path: Path, series: int | None) -> Image:
@@ -149,8 +161,8 @@ def write(image: Image, path: Path, engine: Engine) -> None:
     engine.store([data], [target])
 
 
-def create(image: Image, path: Path, chunks: Sequence[int] | str) -> ZarrFile:
-    """An array for the image's cells. Each region written to it must be whole chunks."""
+def create(image: Image, path: Path, chunks: Sequence[int] | str) -> OwnZarrFile:
+    """An array for the image's cells."""
     own: dict[str, Any] = {
         "axes": [
             {"letter": axis.letter, "scale": axis.scale, "offset": axis.offset, "unit": axis.unit}
@@ -179,4 +191,4 @@ def create(image: Image, path: Path, chunks: Sequence[int] | str) -> ZarrFile:
         attributes=attributes,
         dimension_names=[axis.name or axis.letter.lower() for axis in image.axes],
     )
-    return ZarrFile(path, array)
+    return OwnZarrFile(path, array)
