@@ -18,7 +18,7 @@ class Wrapper(Reducer):
         self.inner = inner
         self.idempotent, self.separable = inner.idempotent, inner.separable
         self.inexact, self.hazards = inner.inexact, inner.hazards
-        self.hands_over = inner.hands_over
+        self.hands_over, self.invertible = inner.hands_over, inner.invertible
         super().__init__(inner.reduction, inner.bounds, inner.target, inner.hasty)
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:

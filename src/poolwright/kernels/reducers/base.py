@@ -92,6 +92,8 @@ class Reducer(ABC):
     separable = True
     # Whether rounding makes the result depend on the order of combination.
     inexact = False
+    # Whether `without` undoes `combine`, exactly.
+    invertible = False
     # Flags that show this reducer's result may be wrong; only a hasty one has any.
     hazards = Hazard.NONE
     # Whether `hand_over` can turn a hasty state into a careful one.
@@ -124,6 +126,9 @@ class Reducer(ABC):
     def widen_groups(self, cells: Cells, group: int) -> State:
         """One lane for each `group` neighbouring cells: a power of two, up to `self.group`."""
         return self.widen(cells)
+
+    def without(self, a: State, b: State) -> State:
+        return tuple(x - y for x, y in zip(a, b, strict=True))
 
     def hand_over(self, state: State) -> State:
         """The state for a careful reducer to go on with: the same bits, hasty or not."""

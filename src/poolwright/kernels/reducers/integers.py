@@ -29,6 +29,8 @@ def needs_two_words(reduction: Reduction, bounds: Bounds) -> bool:
 class IntegerSum(Reducer):
     """Sums in the narrowest type that cannot overflow, and divides exactly."""
 
+    invertible = True
+
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         reduction = self.reduction
         quant, out_quant = reduction.quant, reduction.out_quant

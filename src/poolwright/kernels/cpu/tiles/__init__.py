@@ -1,7 +1,7 @@
 """Large or much overlapping windows: one axis at a time, through tiles in workspace.
 
 `columns` reduces each outer pooled axis in turn, on whole rows. `rows` then reduces along the
-rows. Neither subtracts, so a NaN or a huge value touches only its own windows.
+rows. Neither subtracts floats, so a NaN or a huge value touches only its own windows.
 """
 
 import math

@@ -47,8 +47,7 @@ class Columns:
         self.k, self.d, self.depth, self.reducer = k, d, depth, reducer
         self.level, self.item = d.levels[depth], d.item(depth)
         self.results = workspace.states(reducer, self.level.group * self.item + d.lanes)
-        if self.level.method == "running":
-            self.running = workspace.states(reducer, (self.level.band + 1) * d.slots(depth))
+        self.running = workspace.states(reducer, self.level.kept_rows * d.slots(depth))
 
     def groups(self, view: View, windows: Sequence[Range], tile: Tile) -> Iterator[Range]:
         """Loops over the band, filling `results`; gives each group's first window and count."""
@@ -61,11 +60,14 @@ class Columns:
             for c in range(self.d.chunk)
         ]
         self._lanes = [places[piece.start : piece.stop] for piece in self.d.pieces]
-        method = {"unrolled": self._unrolled, "looped": self._looped, "running": self._forward}[
-            level.method
-        ]
-        if level.method == "running":
-            self._backward()
+        method, begin = {
+            "unrolled": (self._unrolled, None),
+            "looped": (self._looped, None),
+            "running": (self._forward, self._backward),
+            "sliding": (self._slide, self._first_window),
+        }[level.method]
+        if begin:
+            begin()
         with k.loop(first, stop, level.group) as group:
             count = minimum(stop - group, level.group)
             with k.loop(0, count, level.step) as i:
@@ -148,56 +150,81 @@ class Columns:
 
     def _backward(self) -> None:
         """Leaves in slot row i what window i of the band shares with the first window."""
-        k, axis, (first, stop) = self.k, self._view.axes[0], self._windows[0]
-        slots, unit = (
-            self.d.slots(self.depth),
-            [self.reducer.unit(k, len(lanes)) for lanes in self._lanes],
-        )
-        core, forward = (
-            self.running + (stop - 1 - first) * slots,
-            self.running + self.level.band * slots,
-        )
-        for turn in self._turns():
-            self._keep(core, turn, unit)
-            self._keep(forward, turn, unit)
+        axis, (first, stop), slots = self._view.axes[0], self._windows[0], self.d.slots(self.depth)
         low, count = axis.cells(stop - 1)
         if axis.dilation == 1:
             count = minimum(axis.end(first), axis.size) - low
-        with k.loop(0, count, CORE_ROWS) as i:
-            self._extend(
-                core, core, low + i * axis.dilation, minimum(count - i, CORE_ROWS), CORE_ROWS
-            )
-        with k.loop(1, stop - first) as back:
+        self._restart(self.running + self.level.band * slots)
+        self._restart(self.running + (stop - 1 - first) * slots, low, count)
+        with self.k.loop(1, stop - first) as back:
             window = stop - 1 - back
-            row, low = self.running + (window - first) * slots, maximum(axis.start(window), 0)
-            self._extend(
-                row, row + slots, low, maximum(axis.start(window + 1), 0) - low, axis.stride
-            )
+            row, (low, count) = self.running + (window - first) * slots, self._left(window + 1)
+            for (rows,) in self._usually_a_stride(count):
+                for turn in self._turns():
+                    states = self._rows(turn, low, rows, axis.stride, -axis.stride)
+                    self._keep(row, turn, self._joined(row + slots, turn, states))
 
     def _forward(self, window: Int, results: States) -> None:
-        axis, first, slots = self._view.axes[0], self._windows[0][0], self.d.slots(self.depth)
-        backward, forward = (
-            self.running + (window - first) * slots,
-            self.running + self.level.band * slots,
-        )
-        low = minimum(axis.end(maximum(window - 1, first)), axis.size)
-        count = minimum(axis.end(window), axis.size) - low
-        for turn in self._turns():
-            states = self._joined(
-                forward, turn, self._rows(turn, low, count, axis.stride, axis.stride)
-            )
-            self._keep(forward, turn, states)
-            self._hand_on(results, turn, self._joined(backward, turn, states))
+        stride, slots = self._view.axes[0].stride, self.d.slots(self.depth)
+        backward = self.running + (window - self._windows[0][0]) * slots
+        forward, (low, count) = self.running + self.level.band * slots, self._entered(window)
+        for (rows,) in self._usually_a_stride(count):
+            for turn in self._turns():
+                states = self._joined(forward, turn, self._rows(turn, low, rows, stride, stride))
+                self._keep(forward, turn, states)
+                self._hand_on(results, turn, self._joined(backward, turn, states))
 
-    def _extend(self, to: States, base: States, first: Int, count: Int, most: int) -> None:
+    def _first_window(self) -> None:
+        self._restart(self.running, *self._view.axes[0].cells(self._windows[0][0]))
+
+    def _slide(self, window: Int, results: States) -> None:
+        stride, (new, entered), (old, left) = (
+            self._view.axes[0].stride,
+            self._entered(window),
+            self._left(window),
+        )
+        for more, fewer in self._usually_a_stride(entered, left):
+            for turn in self._turns():
+                states = self._joined(
+                    self.running, turn, self._rows(turn, new, more, stride, stride)
+                )
+                gone = self._rows(turn, old, fewer, stride, stride)
+                states = [self.reducer.without(a, b) for a, b in zip(states, gone, strict=True)]
+                self._keep(self.running, turn, states)
+                self._hand_on(results, turn, states)
+
+    def _entered(self, window: Int) -> Range:
+        """The first and the number of the rows that the band's window before this one lacks."""
+        axis, before = self._view.axes[0], maximum(window - 1, self._windows[0][0])
+        low = minimum(axis.end(before), axis.size)
+        return low, minimum(axis.end(window), axis.size) - low
+
+    def _left(self, window: Int) -> Range:
+        """The same for the rows that only the window before has."""
+        axis, before = self._view.axes[0], maximum(window - 1, self._windows[0][0])
+        low = maximum(axis.start(before), 0)
+        return low, maximum(axis.start(window), 0) - low
+
+    def _usually_a_stride(self, *counts: Int) -> Iterator[Sequence[Int]]:
+        """Builds what follows twice if that spares most windows a loop over a single row."""
+        if self._view.axes[0].stride > 1:
+            yield counts
+            return
+        usual = self.k.value(sum(counts[1:], counts[0]), self.k.index).equals(len(counts))
+        with self.k.when(usual):
+            yield [1] * len(counts)
+        with self.k.when(~usual):
+            yield counts
+
+    def _restart(self, row: States, first: Int = 0, count: Int = 0) -> None:
+        """Sets a row of slots to the combination of some rows of the view."""
         for turn in self._turns():
-            self._keep(
-                to,
-                turn,
-                self._joined(
-                    base, turn, self._rows(turn, first, count, most, most if to is base else -most)
-                ),
-            )
+            self._keep(row, turn, [self.reducer.unit(self.k, len(lanes)) for lanes in self._lanes])
+        with self.k.loop(0, count, CORE_ROWS) as i:
+            low, rows = first + i * self._view.axes[0].dilation, minimum(count - i, CORE_ROWS)
+            for turn in self._turns():
+                states = self._rows(turn, low, rows, CORE_ROWS, CORE_ROWS)
+                self._keep(row, turn, self._joined(row, turn, states))
 
     def _rows(self, turn: _Turn, first: Int, count: Int, most: int, ahead: Int) -> list[State]:
         """Combines some rows. Those `ahead` of them will be wanted next."""

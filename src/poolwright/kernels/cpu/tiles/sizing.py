@@ -17,13 +17,13 @@ from poolwright.kernels.folds import chain
 from poolwright.kernels.reducers.base import LONGEST_CHAIN, Reducer
 
 MOST_BYTES = 64 << 20
-_PREFERRED_BYTES = 384 << 10  # about a second-level cache
+_PREFERRED_BYTES = 768 << 10  # about a second-level cache
 _ROW_BYTES = 8 << 10
 _STREAMED_ROW_BYTES = 32 << 10  # where windows share little, long reads matter more than the cache
 _SMALL_PLANE_BYTES = 12 << 10
 _MOST_UNROLLED = 20  # taps
 _MOST_LOOPED = 32
-_MOST_SHARING = 8  # on a long axis, running combinations are quicker than more overlap unrolled
+_MOST_SHARING = 12  # on a long axis, running combinations are quicker than more overlap unrolled
 _BAND = 32
 _LONGEST_BAND = 100  # keeps a running sum's chain of additions short enough for float32
 _CHUNK_VECTORS = 8
@@ -32,8 +32,10 @@ _PASS_CHAIN = 4  # additions that a cell passes through in one pass along a row
 
 # Unrolled: `step` windows at a time in registers. Looped: one window at a time.
 # Running: running combinations backward and forward from the cells that a whole band shares.
-Method = Literal["unrolled", "looped", "running"]
-_READS: dict[Method, int] = {"unrolled": 2, "looped": 8, "running": 4}  # vectors of a row a turn
+# Sliding: for exact sums alone, adds the rows that enter a window and takes off those that leave.
+Method = Literal["unrolled", "looped", "running", "sliding"]
+# Vectors of a row that one turn of a loop reads.
+_READS: dict[Method, int] = {"unrolled": 2, "looped": 8, "running": 4, "sliding": 4}
 CORE_ROWS = 8  # that the running method reads at a time
 
 
@@ -48,6 +50,11 @@ class Level:
     band: Int
     bands: Int
     reach: Int  # no band has more cells
+
+    @property
+    def kept_rows(self) -> Int:
+        """Rows of states that last from one window to the next."""
+        return self.band + 1 if self.method == "running" else int(self.method == "sliding")
 
 
 @dataclass(frozen=True)
@@ -96,8 +103,7 @@ class Tiles:
         lengths = [self.pitch * self.rows_at_once] * 2
         for depth, level in enumerate(self.levels):
             lengths.append(level.group * self.item(depth) + self.lanes)
-            if level.method == "running":
-                lengths.append((level.band + 1) * self.slots(depth))
+            lengths.append(level.kept_rows * self.slots(depth))
         states = sum(stage.states_bytes(reducer, int(length)) for length in lengths)
         return states + 3 * int(array_bytes(I64, self.width))
 
@@ -124,7 +130,7 @@ def _fewest_cells(row: Strided, windows: int) -> int:
 def size_tiles(problem: Arranged, target: Target) -> Tiles:
     """Starts large, and shrinks whichever side loses least to the cells that neighbours share."""
     sizer = _Sizer(problem, stage.sketch(problem, target))
-    width, bands = sizer.widest(), [_band(axis) for axis in sizer.pooled]
+    width, bands = sizer.widest(), [_band(axis, sizer.reducer) for axis in sizer.pooled]
     while True:
         tiles = sizer.describe(width, bands)
         size = tiles.scratch_bytes(sizer.reducer)
@@ -193,7 +199,9 @@ class _Sizer:
         method, cells = levels[0].method, _fewest_cells(row, fewest)
         writes = 4 if self.per_window == 1 else 1 if self.across else stage.narrowing(self.reducer)
         return Tiles(
-            stage.pooling_of(problem, bounds, streams=method == "running" and row.source == chunk),
+            stage.pooling_of(
+                problem, bounds, streams=levels[0].kept_rows != 0 and row.source == chunk
+            ),
             tuple(axis.axis() for axis in self.carried),
             levels,
             row_axis,
@@ -228,8 +236,11 @@ class _Sizer:
         return min(pixels, most)
 
 
-def _method(axis: Strided) -> Method:
+def _method(axis: Strided, reducer: Reducer) -> Method:
     sharing = axis.overlap if axis.window.dilation == 1 else 1
+    is_small = axis.window.size <= _BAND and axis.taps <= _MOST_UNROLLED
+    if reducer.invertible and sharing > 6 and not (is_small or axis.window.adaptive):
+        return "sliding"
     if axis.window.size > stage.LONGEST_BAKED and sharing > _MOST_SHARING:
         return "running"
     if axis.axis().regular and axis.taps <= (_MOST_UNROLLED if sharing > 1.5 else 8):
@@ -237,21 +248,21 @@ def _method(axis: Strided) -> Method:
     return "looped" if axis.taps <= _MOST_LOOPED and sharing < 4 else "running"
 
 
-def _band(axis: Strided) -> int:
-    w = axis.window
-    if _method(axis) != "running":
+def _band(axis: Strided, reducer: Reducer) -> int:
+    w, method = axis.window, _method(axis, reducer)
+    if method == "sliding":  # a band starts by adding up a whole window
+        return min(w.count, max(2 * _BAND, 4 * w.kernel // w.stride))
+    if method != "running":
         return min(w.count, _BAND if axis.overlap > 1.5 else max(1, 4 * _BAND // axis.taps))
+    if w.adaptive or w.dilation > 1:
+        return 1
     # The windows of a band must have a cell in common.
-    return (
-        1
-        if w.adaptive or w.dilation > 1
-        else min(w.count, math.ceil(w.kernel / w.stride), _LONGEST_BAND)
-    )
+    return min(w.count, math.ceil(w.kernel / w.stride), _LONGEST_BAND)
 
 
 def _level(axis: Strided, band: int, reducer: Reducer, row_bytes: int) -> Level:
     """`row_bytes` is 0 but for the last level of tiles whose rows are baked in."""
-    w, method = axis.window, _method(axis)
+    w, method = axis.window, _method(axis, reducer)
     shares = method == "unrolled" and w.dilation == 1 and axis.overlap > 1.5
     is_small_plane = band == w.count and 0 < w.count * row_bytes <= _SMALL_PLANE_BYTES
     if is_small_plane and method == "unrolled" and not axis.carried:
