@@ -30,7 +30,10 @@ class Patching(Case):
 
     @property
     def tolerance(self):
-        return (0, 0) if self.op == "im2col" else (1e-4, 1e-4)
+        if self.op == "im2col":
+            return 0, 0
+        # The peers round to float16 after each addition.
+        return (1e-2, 2e-3 * self.taps) if self.dtype == "float16" else (1e-4, 1e-4)
 
     @property
     def window(self):

@@ -22,6 +22,7 @@ ROWS, COLUMNS = {"patches": "rows"}, {"patches": "columns"}
 FORMS = [
     ("im2col_lines", "uint8", "CHW", 2, 4, 3, {"padding": 1}, 30),
     ("im2col_lines", "float32", "CHW", 2, 5, 4, {"stride": 2, "padding": 3}, 60),
+    ("im2col_lines", "int16", "HWC", 3, 4, (1, 3), {"stride": (1, 3)}, 300),
     ("im2col_unrolled", "uint8", "HWC", 3, 4, 3, {}, 4),
     ("im2col_unrolled", "int16", "CHW", 20, 4, 3, {"padding": 1, **ROWS}, 4),
     ("im2col_transposed", "float32", "HWC", 19, 4, 3, {"padding": 1, **COLUMNS}, 10),

@@ -21,6 +21,9 @@ from poolwright.kernels.reducers.base import State
 _MOST_LOADS = 64
 _SCATTERED_LANES = 8
 _SCATTERED_VECTORS = 4
+_LONG = 16  # cells of a run
+# So many windows make better vectors than a run whose entries are scattered.
+_RIVAL_WINDOWS, _RIVAL_WINDOWS_OF_LONG = 8, 32
 _NEAR = 64  # a step up to this is baked in
 
 
@@ -67,7 +70,8 @@ def misfit(problem: Col2ImProblem, target: Target) -> str | None:
     longest, step = max(_lengths(row)), _step(row)
     if row.image != 1 or row.window.dilation > 1 or longest == row.window.stride == 1:
         return "neighbouring cells lie in different windows"
-    rivals = [axis for axis in problem.axes if axis.window.count >= 8]
+    many = _RIVAL_WINDOWS if longest < _LONG else _RIVAL_WINDOWS_OF_LONG
+    rivals = [axis for axis in problem.axes if axis.window.count >= many]
     if step not in (0, 1) and (longest < 4 or any(abs(a.patch) < abs(step) for a in rivals)):
         return "windows are nearer to each other in the matrix than neighbouring cells are"
     return None

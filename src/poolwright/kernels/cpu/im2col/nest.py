@@ -8,6 +8,7 @@ from typing import TypeAlias, cast
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.values import Int, minimum
+from poolwright.core.window import AxisWindow
 from poolwright.kernels.cpu.frame import units
 from poolwright.kernels.cpu.spans import Span
 from poolwright.kernels.dynamic import Dynamic
@@ -55,7 +56,7 @@ class Nest:
 
     @classmethod
     def of(cls, problem: Im2ColProblem) -> "Nest":
-        return cls(problem, merged(problem.axes))
+        return cls(problem, merged(map(_copied, merged(problem.axes))))
 
     @property
     def loops(self) -> list[Loop]:
@@ -131,6 +132,15 @@ class Nest:
         """The axes for a description. Strides are always baked in, since kernels divide by them."""
         each = enumerate(self.axes)
         return tuple([Windows.of(axis, "stride", *baked.get(i, ())) for i, axis in each])
+
+
+def _copied(axis: PatchAxis) -> PatchAxis:
+    """As one run, if its windows abut in both the image and the matrix."""
+    w = axis.window
+    abutting = w.kernel == w.stride > 1 and w.dilation == 1 and w.before == 0 >= w.overhang
+    if not abutting or axis.patch != w.kernel * axis.tap:
+        return axis
+    return PatchAxis(AxisWindow(w.count * w.kernel, w.count * w.kernel), axis.image, axis.tap, 0)
 
 
 def turns(axes: Sequence[Windows], loop: Loop) -> Int:
