@@ -1,0 +1,59 @@
+"""Images too large for the plain reference, so that there are many tiles and bands each way."""
+
+import random
+
+import numpy as np
+import pytest
+
+import poolwright as pw
+
+
+def along(x, axis, window, identity, combine):
+    """One axis, one tap at a time."""
+    kernel, stride, pads = window
+    x = np.moveaxis(x, axis, 0)
+    x = np.pad(x, [pads] + [(0, 0)] * (x.ndim - 1), constant_values=identity)
+    result = x[: len(x) - kernel + 1 : stride].copy()
+    for tap in range(1, kernel):
+        combine(result, x[tap : len(x) - kernel + 1 + tap : stride], out=result)
+    return np.moveaxis(result, 0, axis)
+
+
+def separable(x, windows, identity, combine):
+    for axis, window in enumerate(windows):
+        x = along(x, axis, window, identity, combine)
+    return x
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_tiles_meet_without_a_seam(seed):
+    draw = random.Random(seed)
+    layout, shape = draw.choice(
+        [
+            ("HW", [draw.randint(20, 60), draw.randint(5000, 9000)]),
+            ("HW", [draw.randint(260, 500), draw.randint(200, 700)]),
+            ("HWC", [draw.randint(30, 90), draw.randint(900, 1500), draw.choice([3, 5])]),
+            ("DHW", [draw.randint(35, 80) for _ in "DHW"]),
+            ("WC", [draw.randint(300, 900), draw.randint(60, 400)]),
+        ]
+    )
+    windows = []
+    for size in shape[: len(layout.removesuffix("C"))]:
+        kernel = draw.randint(6, min(size, draw.choice([14, 40, 130])))
+        pads = draw.randrange(kernel), draw.randrange(kernel)
+        windows.append((kernel, draw.choice([1, 1, 1, 2, 3, kernel]), draw.choice([(0, 0), pads])))
+    kernel, stride, padding = map(list, zip(*windows, strict=True))
+    options = {"stride": stride, "padding": padding, "layout": layout}
+    dtype = draw.choice(["uint8", "int8", "uint16", "float32"])
+    x = np.random.default_rng(seed).integers(0, 100, shape).astype(dtype)
+
+    exact = x.astype("int32")
+    if seed % 3:
+        total = separable(exact, windows, 0, np.add)
+        cells = separable(np.ones_like(exact), windows, 0, np.add)
+        expected = total / cells if dtype == "float32" else (2 * total + cells) // (2 * cells)
+        np.testing.assert_allclose(pw.avg_pool(x, kernel, **options), expected, rtol=1e-6)
+    else:
+        x[np.random.default_rng(seed).random(shape) > 2 / np.prod(kernel)] = 0  # or all would be 99
+        expected = separable(x, windows, 0, np.maximum)
+        np.testing.assert_array_equal(pw.max_pool(x, kernel, **options), expected, strict=True)
