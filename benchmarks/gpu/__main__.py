@@ -55,16 +55,18 @@ def race(case, names):
     expected = results(PEERS["eager"](case, x))
     for name in names:
         if (run := CONTENDERS[name](case, x)) is not None:
-            relative, absolute = case.tolerance
-            torch.testing.assert_close(
-                results(run), expected, rtol=relative, atol=absolute, msg=f"{name} on {case.id}"
-            )
-            times[name] = microseconds(run)
+            pairs = zip(results(run), expected, strict=True)
+            if all(torch.allclose(*pair, *case.tolerance) for pair in pairs):
+                times[name] = microseconds(run)
+            elif name in OURS:
+                raise SystemExit(f"{name} is wrong on {case.id}")
+            else:
+                print(f"{name} is left out, since its result differs")
     return times
 
 
 def summarise(rows):
-    for name in OURS.keys() & rows[0].keys():
+    for name in filter(rows[0].__contains__, OURS):
         rivals = ["floor", *(peer for peer in (*PEERS, "best") if peer in rows[0])]
         for rival in rivals:
             ratios = [row[name] / row[rival] for row in rows if rival in row]

@@ -19,7 +19,7 @@ LAYERS = [
     *first(layer("conv3x3", "im2col", (64, 64, 56, 56), "float32 float16", 3, 1, 1)),
 ]
 
-# Shapes of other kinds.
+# Shapes of other kinds, which the choice of tiles was also fitted to.
 OTHERS = [
     *layer("alexnet-pool1", "max", (512, 64, 55, 55), "float32", 3, 2),
     *layer("googlenet-branch", "max", (1024, 480, 14, 14), "bfloat16", 3, 1, 1),

@@ -17,7 +17,9 @@ import time, torch
 x = torch.randn(8, 64, 112, 112, device="cuda")
 torch.cuda.synchronize()
 start = time.perf_counter()
-import poolwright as pw
+import cuda.bindings.driver, poolwright as pw
+print(f"{time.perf_counter() - start:.3f}")
+start = time.perf_counter()
 for call in (pw.max_pool, pw.avg_pool):
     call(x, 3, stride=2, padding=1, layout="NCHW")
     torch.cuda.synchronize()
@@ -54,7 +56,7 @@ def report():
     for name, call in calls.items():
         print(f"{name:44} {host_microseconds(call):8.1f}")
 
-    print("\nseconds for the import and a first call, and for another kernel")
+    print("\nseconds for the imports, for a first call, and for one with another kernel")
     with tempfile.TemporaryDirectory() as folder:
         caches = {"POOLWRIGHT_CACHE_DIR": f"{folder}/ours", "CUDA_CACHE_PATH": f"{folder}/driver"}
         for name in ("empty caches", "a later process"):

@@ -35,7 +35,9 @@ def queue(request):
 def library(request):
     if (name := request.param) == "pyopencl":
         queue, arrays = request.getfixturevalue("queue"), pytest.importorskip("pyopencl.array")
-        return Library(name, lambda x: arrays.to_device(queue, x), lambda x: x.get())
+        tools = pytest.importorskip("pyopencl.tools")
+        pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
+        return Library(name, lambda x: arrays.to_device(queue, x, pool), lambda x: x.get())
     present(request, "cuda")
     module = pytest.importorskip(name)
     if name == "torch":
@@ -125,6 +127,16 @@ def test_many_threads_share_a_plan(library, rng):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda a: pw.max_pool(a, 2), list(map(library.put, inputs))))
     assert_same(list(map(library.get, results)), [reference.max_pool(x, 2) for x in inputs])
+
+
+def test_pyopencl_on_host_memory_that_is_not_aligned(queue, rng):
+    import pyopencl as cl
+    import pyopencl.array
+
+    x = values(rng, 64 * 64 + 1, "float32")[1:].reshape(64, 64)
+    memory = cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=x)
+    array = cl.array.Array(queue, x.shape, x.dtype, data=memory)
+    assert_same(pw.max_pool(array, 2).get(), reference.max_pool(x, 2))
 
 
 def test_pyopencl_keeps_its_queue_allocator_and_order(queue, rng):

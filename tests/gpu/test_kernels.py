@@ -1,7 +1,6 @@
 """Every GPU kernel: on each device, in groups of any size, as PTX, and under Oclgrind."""
 
 import contextlib
-import os
 import random
 import re
 import shutil
@@ -136,12 +135,16 @@ def test_a_device_without_float64_takes_float32_and_refuses_float64(opencl, rng)
             pw.avg_pool(x.astype("float64"), 2, device=opencl)
 
 
-@pytest.mark.skipif(
-    not shutil.which("oclgrind") and not os.environ.get("POOLWRIGHT_REQUIRE_OCLGRIND"),
-    reason="no oclgrind",
-)
-def test_oclgrind_finds_no_race_or_stray_access_on_a_small_device(tmp_path):
-    script = "from tests.gpu.kernels import CALLS\nfor c in CALLS.values(): c.check('opencl')"
+def test_oclgrind_finds_no_race_or_stray_access_on_a_small_device(opencl, request, tmp_path):
+    if not shutil.which("oclgrind") and opencl not in request.config.option.require_devices:
+        pytest.skip("no oclgrind")
+    script = """
+from poolwright.devices import find_device
+from tests.gpu.kernels import CALLS
+assert "Oclgrind" in find_device("opencl").model
+for call in CALLS.values():
+    call.check("opencl")
+"""
     limits = ["--max-wgsize", "64", "--local-mem-size", "16384"]
     checks = ["--data-races", "--check-api", "--log", log := tmp_path / "log"]
     subprocess.run(["oclgrind", *limits, *checks, sys.executable, "-c", script], check=True)

@@ -61,7 +61,8 @@ def launcher(
 
 def _allocator(form: Form, index: int) -> Callable[[torch.Tensor], torch.Tensor]:
     """`empty`, but on the current device by the quicker way that compiled graphs take."""
-    quick, current_device = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+    quick = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+    current_device = torch._C._cuda_getDevice
     shape, strides, dtype = tuple(form[0]), tuple(form[1]), form[2]
 
     def allocate(like: torch.Tensor) -> Any:

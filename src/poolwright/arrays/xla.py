@@ -149,16 +149,17 @@ def _operand(array: Any) -> Any:
 @functools.cache
 def _call(number: int, forms: tuple[Any, ...]) -> Any:
     _register()
-    call = jax.ffi.ffi_call(_TARGET, [jax.ShapeDtypeStruct(*form) for form in forms])
+    results = [jax.ShapeDtypeStruct(*form) for form in forms]  # type: ignore[no-untyped-call]
+    call = jax.ffi.ffi_call(_TARGET, results)
     return jax.jit(functools.partial(call, number=np.int64(number)))
 
 
 @functools.cache
 def _register() -> None:
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handle), platform="CUDA")
+    capsule = jax.ffi.pycapsule(_HANDLER)  # type: ignore[no-untyped-call]
+    jax.ffi.register_ffi_target(_TARGET, capsule, platform="CUDA")
 
 
-@_Function
 def _handle(address: int) -> int | None:
     frame = _Frame.from_address(address)
     if frame.extension:  # its size, kind, next extension and content
@@ -180,3 +181,6 @@ def _handle(address: int) -> int | None:
         report = _ErrorRequest(ctypes.sizeof(_ErrorRequest), None, message, _INTERNAL_ERROR)
         return int(api.new_error(ctypes.addressof(report)))
     return None
+
+
+_HANDLER = _Function(_handle)

@@ -61,9 +61,12 @@ class Stream(abc.ABC):
                 self._fetch(block, array)
 
     def launch_all(self, executable: "Executable", blocks: Sequence[Block]) -> None:
-        aligned = not any(block.address % ALIGNMENT for block in blocks)
+        aligned = all(map(self.is_aligned, blocks))
         for stage in executable.stages if aligned else executable.unaligned_stages:
             self.launch(stage, blocks)
+
+    def is_aligned(self, block: Block) -> bool:
+        return not block.address % ALIGNMENT
 
     def room_for(self, low: int, high: int) -> Block:
         """The aligned cell (0, ..., 0) of new memory that reaches this far to either side."""

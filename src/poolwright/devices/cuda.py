@@ -207,6 +207,7 @@ def _count() -> int:
     return int(_call("cuDeviceGetCount"))
 
 
+@functools.lru_cache(maxsize=256)
 def _launcher(device: Cuda, stage: GpuStage) -> Launcher:
     """This is much of a small call's time, so it goes round the bindings' conversions."""
     function, parts = c_void_p(int(device.prepare(stage))), list(launches(stage))

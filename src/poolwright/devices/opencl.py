@@ -48,9 +48,20 @@ class Queue(Stream):
             owner.events[:] = self._events
 
     def allocate(self, size: int) -> Block:
-        cl = _library()
+        cl, allocator = _library(), getattr(self.array, "allocator", None)
+        unordered = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         with reported(f"allocating {size} bytes"):
+            # A pool gives memory out again at once, which is safe only if work is done in order.
+            if allocator is not None and not self.queue.properties & unordered:
+                return Block(0, allocator(size))
             return Block(0, cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, size))
+
+    def is_aligned(self, block: Block) -> bool:
+        # A device may use the host's memory in place, wherever that starts.
+        cl = _library()
+        is_buffer = isinstance(block.memory, cl.MemoryObjectHolder)
+        own = is_buffer and not block.memory.flags & cl.mem_flags.USE_HOST_PTR
+        return own and super().is_aligned(block)
 
     def write(self, block: Block, data: Bytes) -> None:
         with reported("copying to the device"):

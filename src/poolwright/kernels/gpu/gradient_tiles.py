@@ -75,11 +75,11 @@ def misfit(problem: Arranged, target: Target) -> str | None:
     return None if fits else "the windows are too large to unroll"
 
 
-def plan(problem: Arranged, target: Target, strides: Sequence[int] | None = None) -> Program:
+def plan(problem: Arranged, target: Target) -> Program:
     axes = describe.described(problem.axes)
     stretches = tuple(
         Stretch.of(strided.window, number, baked=not isinstance(axis.size, Dynamic))
-        for strided, axis, number in zip(problem.axes, axes, strides or _best(problem), strict=True)
+        for strided, axis, number in zip(problem.axes, axes, _best(problem), strict=True)
     )
     inner, w = stretches[-1], problem.axes[-1].window
     cell_run = describe.source_run(problem, w.size, inner.cells)

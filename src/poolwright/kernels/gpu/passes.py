@@ -17,7 +17,7 @@ from poolwright.kernels.program import Program, Stage
 
 # Below these, one kernel takes less time than it takes to write states and read them again.
 _LEAST_OVERLAP = 6
-_LEAST_WORK = 170
+_LEAST_WORK = 250
 
 
 def misfit(problem: Arranged, target: Target) -> str | None:
@@ -25,7 +25,8 @@ def misfit(problem: Arranged, target: Target) -> str | None:
     reducer = describe.sketch(problem, target)
     if len(pooled) < 2 or not reducer.separable or any(a.window.adaptive for a in pooled):
         return "the windows do not fall into several regular axes"
-    if problem.overlap < _LEAST_OVERLAP or problem.taps * tilings.effort(reducer) < _LEAST_WORK:
+    work = problem.taps * max(1.5, tilings.effort(reducer))  # a narrow state is cheap to write too
+    if problem.overlap < _LEAST_OVERLAP or work < _LEAST_WORK:
         return "the windows are small, or share few cells"
     return None
 
@@ -45,11 +46,8 @@ def plan(problem: Arranged, target: Target) -> Program:
     relays = [*map(Relay, [(), *starts], starts), Relay(starts[-1], (), axes)]
     stages: list[Stage] = []
     for each, relay in zip([*early, last], relays, strict=True):
-        if tilings.misfit(each, target):
-            stages += loops.plan(each, target, relay).stages
-        else:
-            tiling = replace(tilings.best(each, target, staged=False), relay=relay)
-            stages += direct.plan(each, target, tiling).stages
+        schedule = loops if tilings.misfit(each, target) else direct
+        stages += schedule.plan(each, target, relay).stages
     return Program(tuple(stages), shared_bytes=ends[-1], explanation=f"{len(stages)} passes")
 
 

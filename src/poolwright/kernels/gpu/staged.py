@@ -12,7 +12,7 @@ from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import U8, Type, storage
 from poolwright.codegen.values import Int, Pointer, ceil_div, maximum, minimum, select
-from poolwright.kernels.axes import Arranged
+from poolwright.kernels.axes import Arranged, once
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.gpu import describe, direct, tilings
 from poolwright.kernels.gpu.frame import THREADS, stage, unravel
@@ -42,15 +42,11 @@ class Slabs:
 def misfit(problem: Arranged, target: Target) -> str | None:
     if any(axis.source <= 0 for axis in problem.axes) or _span(problem, 0) < 64 * _CHUNK:
         return "the input is tiny, or does not run forwards"
-    if _slabs(problem, target, tilings.best(problem, target, staged=True)) is None:
-        return "no dense slab fits local memory"
-    return None
+    return "no dense slab fits local memory" if _slabs(problem, target) is None else None
 
 
-def plan(
-    problem: Arranged, target: Target, tiling: Tiling | None = None, room: int = _USUAL_BYTES
-) -> Program:
-    slabs = _slabs(problem, target, tiling or tilings.best(problem, target, staged=True), room)
+def plan(problem: Arranged, target: Target) -> Program:
+    slabs = _slabs(problem, target)
     assert slabs is not None
     groups = int(slabs.slabs) * math.prod(axis.window.size for axis in problem.axes[: slabs.cut])
     reach = max(describe.reach(problem), groups) + slabs.most_cells
@@ -78,10 +74,10 @@ def _types(reduction: Reduction) -> tuple[list[Type], list[Type]]:
     return [storage(reduction.source), *mask], results + mask
 
 
-def _slabs(
-    problem: Arranged, target: Target, tiling: Tiling, room: int = _USUAL_BYTES
-) -> Slabs | None:
+@once
+def _slabs(problem: Arranged, target: Target) -> Slabs | None:
     """Those with the outermost cut that fits."""
+    tiling = tilings.best(problem, target, staged=True)
     cell_bytes, result_bytes = (sum(t.size for t in types) for types in _types(problem.reduction))
     limit = min(_MOST_BYTES, target.local_bytes - 16 * _CHUNK)
     for cut, (axis, footprint) in enumerate(zip(problem.axes, tiling.footprints, strict=True)):
@@ -98,9 +94,8 @@ def _slabs(
         step = footprint.step * axis.source
         least = first * cell_bytes + results * result_bytes
         if dense and not gappy and not skips and least <= limit:
-            most = 1 + max(0, min(room, limit) - least) // (
-                step * cell_bytes + results * result_bytes
-            )
+            spare = max(0, min(_USUAL_BYTES, limit) - least)
+            most = 1 + spare // (step * cell_bytes + results * result_bytes)
             each = math.prod(int(f.tiles) for f in tiling.footprints[cut + 1 :])
             tiles = _evenest(most, each, int(footprint.tiles), axis.carried)
             slabs, extent = -(-int(footprint.tiles) // tiles), _span(problem, 0)

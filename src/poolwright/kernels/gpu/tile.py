@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -77,7 +78,8 @@ class Tile:
         @functools.cache
         def load(*cells: int) -> State:
             moves = [self._reach(i, range(cell, cell + 1)) for i, cell in enumerate(cells)]
-            at, known, beyond = self.origin, Place(), functools.reduce(_either, moves, 0)
+            at, known = self.origin, Place()
+            beyond = functools.reduce(operator.or_, (sign for _, sign in moves), 0)
             # Steps that are numbers come last, where they cost no instruction.
             for step in [*(step for step, _ in moves), last]:
                 if isinstance(step.offset, int):
@@ -181,10 +183,6 @@ class Tile:
             for lanes in zip(*counts, strict=True)
         )
         return real, declared
-
-
-def _either(outside: Int, move: tuple[Place, Int]) -> Int:
-    return outside | move[1]
 
 
 def _plus(slot: Slot, step: Slot) -> Slot:

@@ -5,12 +5,12 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import BOOL, I32, I64
 from poolwright.codegen.values import Int, Value, concatenate, maximum, minimum, select
+from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.gpu.frame import flat_stage, widest_run
 from poolwright.kernels.gpu.indexed.layout import (
     WORKSPACE,
@@ -39,7 +39,8 @@ class Blocks:
     run: int
 
 
-class Offer(NamedTuple):
+@dataclass(frozen=True)
+class Offer:
     at: Spot
     index: Value
     value: Value
@@ -49,7 +50,8 @@ def stages(layout: Layout, axes: Numbers, target: Target) -> list[GpuStage]:
     lengths = [max(1, round(axis.size / axis.count)) for axis in axes]
     pairs = list(zip(axes, lengths, strict=True))
     counts = [max(axis.count, -(-axis.size // length)) for axis, length in pairs]
-    marked = tuple(type(a.size)(n) for a, n in zip(layout.axes, counts, strict=True))  # type: ignore[call-arg]
+    varies = (isinstance(axis.size, Dynamic) for axis in layout.axes)
+    marked = tuple(Dynamic(n) if free else n for free, n in zip(varies, counts, strict=True))
     exact = all(axis.size == axis.count * length for axis, length in pairs)
     *outer, inner = axes
     run = widest_run(layout.plane.dtype.itemsize, lengths[-1], inner.size, *(a.full for a in outer))

@@ -99,8 +99,9 @@ def _described(axes: Numbers) -> tuple[Axis, ...]:
     for a in reversed(axes):
         is_batch = a is axes[0] and not a.pooled
         length = Dynamic if is_batch or max(a.size, a.count) > LONGEST_BAKED else int
-        strides = map(number, (a.full, a.values, a.indices))
+        size, count = length(a.size), length(a.count)
+        full, values, indices = map(number, (a.full, a.values, a.indices))
         weight = a.weight if a.pooled else number(a.weight)
-        result.append(IndexedAxis(length(a.size), length(a.count), *strides, weight, a.pooled))
+        result.append(IndexedAxis(size, count, full, values, indices, weight, a.pooled))
         number = length if number is int else number
     return tuple(reversed(result))
