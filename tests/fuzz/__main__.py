@@ -83,7 +83,7 @@ class Campaign:
             while not self.over:
                 number = next(self.numbers)
                 self._family(f"{self.args.seed}-{number}", worker)
-                if number % 1000 == 999:
+                if number % 250 == 249:
                     print(self, file=sys.stderr)
 
     def _family(self, seed, worker):
@@ -122,7 +122,8 @@ def main(argv=None):
         if args.replay:
             return replay(args)
         campaign = Campaign(args)
-        campaign.run()
+        with contextlib.suppress(KeyboardInterrupt):
+            campaign.run()
     by_name = collections.Counter(campaign.kernels.values())
     print(", ".join(f"{name} {count}" for name, count in by_name.most_common()))
     print(campaign)

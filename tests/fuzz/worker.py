@@ -1,5 +1,6 @@
 """Runs cases in a child process, so that a crash or a hang is one more finding."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -60,14 +61,18 @@ def _serve(pipe, device, prepare):
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
     if prepare:
         prepare()
-    while True:
-        (case, isa), failure = pipe.recv(), None
-        if isa != os.environ.get("POOLWRIGHT_ISA", ""):
-            os.environ["POOLWRIGHT_ISA"] = isa
-            forget_plans()
-        with kernels_selected() as kernels:
-            try:
-                case.check(device)
-            except (Exception, pytest.fail.Exception) as error:
-                failure = f"{type(error).__name__}: {error}".splitlines()[0]
-        pipe.send(Outcome(failure, kernels))
+    with contextlib.suppress(EOFError, ConnectionError):  # the parent was killed
+        while True:
+            pipe.send(_outcome(device, *pipe.recv()))
+
+
+def _outcome(device, case, isa):
+    if isa != os.environ.get("POOLWRIGHT_ISA", ""):
+        os.environ["POOLWRIGHT_ISA"] = isa
+        forget_plans()
+    with kernels_selected() as kernels:
+        try:
+            case.check(device)
+        except (Exception, pytest.fail.Exception) as error:
+            return Outcome(f"{type(error).__name__}: {error}".splitlines()[0], kernels)
+    return Outcome(None, kernels)
