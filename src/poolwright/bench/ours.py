@@ -1,7 +1,6 @@
 """poolwright as a contender: the plain function call, allocation included."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,5 +39,8 @@ def runs(case: Case, threads: int) -> Iterator[Run]:
     function = pw.im2col if op == "im2col" else getattr(pw, f"{op}_pool")
     spec = pw.TensorSpec(x.shape, x.dtype, layout=case.layout, strides=x.strides)
     plan = operator_of(case).configure(spec)
-    call = partial(function, x, case.kernel, layout=case.layout, **options)
+    # As a user writes it: `partial` would spend longer on the keywords than a tiny call takes.
+    names = {"function": function, "x": x, "kernel": case.kernel, "layout": case.layout, **options}
+    keywords = "".join(f", {name}={name}" for name in ("layout", *options))
+    call = eval(f"lambda: function(x, kernel{keywords})", names)
     yield Run(call, label=plan.name, held_bytes=plan.workspace_bytes)
