@@ -8,7 +8,9 @@ ARM_CPUS ?= cortex-a53 neoverse-n1
 ARGS ?=
 
 # The extras that a dependency group is installed with.
-EXTRAS_test := [opencl,onnx,dask,xarray,cli]
+EXTRAS_test := [opencl,cuda,onnx,dask,xarray,cli]
+
+KERNEL_TESTS := tests/kernels/test_edges.py tests/pooling tests/patches/test_schedules.py
 
 export ORT_DISABLE_TELEMETRY := 1
 # Tests and benchmarks start many processes, which should not each compile the source.
@@ -28,7 +30,7 @@ test-levels: $(VENV)/.has-test
 	levels=$$($(BIN)/python -m tests.support.levels) && for level in $$levels; do \
 	    echo "POOLWRIGHT_ISA=$$level"; \
 	    POOLWRIGHT_ISA=$$level $(BIN)/python -m pytest -n auto --dist worksteal --devices cpu \
-	        tests/kernels/test_edges.py tests/pooling $(ARGS) || exit; \
+	        $(KERNEL_TESTS) $(ARGS) || exit; \
 	done
 
 # Needs qemu-user and micromamba. `make -j2 test-arm` runs both CPU models at once.
@@ -36,7 +38,7 @@ test-arm: $(ARM_CPUS:%=test-on-%)
 
 test-on-%: $(ARM)/.ready
 	QEMU_CPU=$* PYTHONPATH=$(CURDIR)/src $(ARM)/bin/emulated -m pytest -p no:cacheprovider \
-	    --devices cpu --emulated $* tests/kernels tests/pooling tests/runtime $(ARGS)
+	    --devices cpu --emulated $* $(KERNEL_TESTS) tests/runtime $(ARGS)
 
 test-install: $(VENV)/.ready
 	.ci/check-install $(BIN)/python

@@ -74,3 +74,8 @@ def test_masked_blocks(library, rng):
     actual = library.avg_pool(x, 2)
     assert_array_equal(actual.mask, expected.mask)
     assert_allclose(actual.compressed(), expected.compressed(), rtol=1e-12)
+
+
+def test_an_l1_mean_of_huge_cells_is_finite(library):
+    y = library.lp_pool(np.array([1.5e308, -1.1e308]), 2, p=1, mean=True)
+    np.testing.assert_allclose(y, [1.3e308], rtol=1e-14)

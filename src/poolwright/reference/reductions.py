@@ -75,7 +75,7 @@ class Cells:
                 norm = taps.max(-1)
             else:
                 largest = taps.max(-1)
-                scale = np.where((p > 1) & (largest > 0) & np.isfinite(largest), largest, 1)
+                scale = np.where((p >= 1) & (largest > 0) & np.isfinite(largest), largest, 1)
                 powers = (taps / scale[..., None]) ** p
                 norm = scale * (powers.sum(-1) / counts.clip(1)) ** (1 / p)
         result = self._type(dtype, self.dtype if self.quant or is_float(self.dtype) else "float32")
