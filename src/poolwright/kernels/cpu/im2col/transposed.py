@@ -38,13 +38,21 @@ class Transposed:
     width: int
 
 
+def _inner_turns(nest: Nest) -> int:
+    """Of the innermost loop, less the windows at a border."""
+    line = nest.loops[-1]
+    window = nest.axes[line.axis].window
+    lost = -(-window.before // window.stride) + max(0, -(-window.overhang // window.stride))
+    return nest.turns(line) - (0 if line.taps else lost)
+
+
 def misfit(nest: Nest, target: Target) -> str | None:
     line, across = nest.loops[-1], nest.across
     if abs(nest.image_step(line)) < LEAST_SIDE:
         return "neighbours in the matrix are near each other in the image"
     if across is None or nest.matrix_step(line) != 1:
         return "the image or the matrix has no run of neighbours"
-    if min(nest.turns(line), nest.turns(across)) < LEAST_SIDE:
+    if min(_inner_turns(nest), nest.turns(across)) < LEAST_SIDE:
         return f"a tile would have a side under {LEAST_SIDE}"
     return None
 
@@ -53,10 +61,7 @@ def stage(nest: Nest, target: Target) -> Stage:
     (*outer, line), across, itemsize = nest.loops, nest.across, nest.problem.itemsize
     assert across is not None
     height = min(_MOST_STREAMS, 64 // itemsize, floor_power(nest.turns(across)))
-    window = nest.axes[line.axis].window
-    lost = -(-window.before // window.stride) + max(0, -(-window.overhang // window.stride))
-    inner = max(LEAST_SIDE, nest.turns(line) - (0 if line.taps else lost))
-    width = min(target.vector_bytes // itemsize, floor_power(inner))
+    width = min(target.vector_bytes // itemsize, floor_power(_inner_turns(nest)))
     free = outer[-1] != across and outer[-1].axis not in (line.axis, across.axis)
     blocks = Blocks.of(nest, target, {}, outer[-1] if free else None)
 
