@@ -34,7 +34,7 @@ def onnx_runtime(case, threads):
 
     model, inputs = model_and_input(case)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     yield Run(partial(session.run, None, inputs), tuple)
 

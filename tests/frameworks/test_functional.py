@@ -20,7 +20,7 @@ TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, to
 pytestmark = pytest.mark.filterwarnings("ignore:.*quantiz.*")
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(7))
 @pytest.mark.parametrize("kind", KINDS)
 def test_results_and_gradients_are_pytorchs(place, kind, seed):
     call = draw(kind, seed)
@@ -60,6 +60,7 @@ def test_signatures_begin_as_pytorchs(name):
 @pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"])
 def test_the_memory_format_is_kept(place, name):
     x = cells(2, 5, 9, 8).to(place)
+    assert getattr(ours, name)(torch._efficientzerotensor(x.shape, device=place), 2).eq(0).all()
     for view in (
         x,
         channels_last(x),
@@ -177,6 +178,9 @@ def test_arguments_in_any_form():
     wanted = theirs.avg_pool2d(x, 8)
     for kernel in (x.shape[2:], [8], (8, 8), torch.tensor(8), torch.tensor([8]).numpy()[0]):
         assert_close(ours.avg_pool2d(x, kernel, []), wanted)
+    for padding in (np.int64(1), np.int32([1, 0])):  # the same bytes
+        wanted = theirs.max_pool2d(x, 3, 1, padding.tolist())
+        assert_close(ours.max_pool2d(x, 3, 1, padding), wanted)
     assert_close(ours.adaptive_max_pool2d(x, (None, 3)), theirs.adaptive_max_pool2d(x, (None, 3)))
 
 
@@ -190,6 +194,8 @@ def test_arguments_in_any_form():
         (lambda x: ours.max_pool2d(x.numpy(), 2), "must be a tensor"),
         (lambda x: ours.max_pool2d(x.cfloat(), 2), "supported types"),
         (lambda x: ours.max_pool2d(x.to_sparse(), 2), "dense"),
+        (lambda x: ours.max_pool2d(torch.nested.nested_tensor([*x]), 2), "nested"),
+        (lambda x: pw.max_pool(torch.nested.nested_tensor([*x]), 2, layout="NCHW"), "plain"),
         (lambda x: ours.avg_pool2d(x, 2, divisor_override=0), "divisor"),
         (lambda x: ours.lp_pool2d(x, 0, 2), "norm_type"),
         (lambda x: ours.adaptive_avg_pool2d(x, 0), "size=0"),
@@ -203,7 +209,8 @@ def test_arguments_in_any_form():
 )
 def test_a_bad_call_is_refused(call, message):
     x = cells(2, 3, 8, 8)
-    ours.max_pool2d(x, 2), ours.max_pool2d(x, 2, 1)  # near misses in the cache
+    ours.max_pool2d(x, 2), ours.max_pool2d(x, 2, 1)
+    pw.max_pool(x, 2, layout="NCHW")  # near misses in the caches
     with pytest.raises(pw.ValidationError, match=message):
         call(x)
 

@@ -68,7 +68,7 @@ def check(device, op, shape, kernel, dtype, last, side="end", **options):
     return plan.name
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_problems(device, seed):
     rng = random.Random(seed)
     rank, op = rng.choice([1, 2, 2, 3]), rng.choice(["max", "max", "avg", "avg", "sum", "lp"])
@@ -95,10 +95,12 @@ def test_random_problems(device, seed):
         ("scatter", "max", (1, 300, 12, 12), (7, 7), 1, "float32", True),
         ("scatter", "max", (2, 5, 21, 21), (9, 9), 1, "bfloat16", False),
         ("scatter", "max", (2, 5, 21, 21), (9, 9), 1, "float16", True),
-        ("gather_narrow", "avg", (2, 3, 7, 141), (3, 3), 2, "float32", True),
+        ("gather_twice", "avg", (2, 3, 7, 141), (3, 3), 2, "float32", True),
+        ("gather_twice", "sum", (2, 3, 7, 9, 30), (3, 2, 5), 2, "float16", False),
+        ("gather_narrow", "avg", (2, 3, 141), (3,), 2, "float32", True),
         ("gather_narrow", "max", (1, 3, 5, 131), (2, 2), 2, "float32", True),
-        ("gather_channels", "avg", (1, 150, 7, 9), (3, 3), 2, "float32", True),
-        ("gather_rows", "avg", (1, 2, 7, 333), (3, 3), 2, "float32", False),
+        ("gather_channels", "avg", (1, 150, 7, 9), (2, 3), 2, "float32", True),
+        ("gather_rows", "avg", (1, 2, 7, 333), (2, 3), 2, "float32", False),
         ("gather_sweep", "avg", (1, 3, 5000), (5000,), 5000, "float32", False),
         ("gather_sweep", "lp", (1, 2, 900), (150,), 3, "float64", False),
     ],

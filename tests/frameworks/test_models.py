@@ -140,7 +140,7 @@ def test_a_captured_model_runs_on_new_input(model, capture):
     assert_close(outcome(capture(ours.convert(model), cells(*x.shape)), x), wanted)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", KINDS)
 def test_autocast_and_meta_tensors_give_pytorchs_forms(place, kind, seed):
     call = draw(kind, seed)

@@ -64,13 +64,17 @@ def has_plain_memory(tensor: torch.Tensor) -> bool:
     return (
         tensor.layout is torch.strided
         and not tensor.is_nested
+        and not tensor._is_zerotensor()
         and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and not _is_transformed(tensor)
     )
 
 
 def checker(*tensors: torch.Tensor) -> Callable[..., bool]:
-    """Tells, in C++, whether others have the same class, type, device, shape, strides and flags."""
+    """Tells, in C++, whether others have the same class, type, device, shape, strides and flags.
+
+    It aborts the process if it is given a nested tensor.
+    """
     guards = torch._C._dynamo.guards.TensorGuards(
         *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
     )
@@ -165,7 +169,7 @@ class TorchAdapter(Adapter):
     def signature(self, array: torch.Tensor) -> Hashable | None:
         if (array.requires_grad or forward_ad._current_level >= 0) and wants_derivatives(array):
             return None
-        if type(array) not in _PLAIN_TYPES:
+        if type(array) not in _PLAIN_TYPES or array.is_nested:
             return None
         try:
             size = array.untyped_storage().nbytes()

@@ -1,6 +1,6 @@
 """The standard backend interface, for graphs of our operators."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,30 +15,35 @@ from poolwright.onnx.operators import OPERATORS, Kernel, kernel_for
 
 class PreparedModel(base.BackendRep):
     def __init__(self, graph: GraphProto, device: str | None) -> None:
-        self._constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+        self._constants: dict[str, Any] = {
+            each.name: numpy_helper.to_array(each) for each in graph.initializer
+        }
         self._inputs = [each.name for each in graph.input if each.name not in self._constants]
-        self._known = {each.name for each in graph.input}
+        self._known, self._needed = {each.name for each in graph.input}, set(self._inputs)
         self._outputs = [each.name for each in graph.output]
         self._steps = [(_kernel(n, device), list(n.input), list(n.output)) for n in graph.node]
-        self._results = base.namedtupledict("Outputs", self._outputs)
+        self._constants[""] = None  # an optional input that is left out
+        self._results: type[tuple[Any, ...]] = base.namedtupledict("Outputs", self._outputs)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list in the graph's order, a dict or one array. Results go by place or name."""
-        values: dict[str, Any] = {"": None, **self._constants}
-        for name, array in self._named(inputs).items():
+        values = self._constants.copy()
+        for name, array in self._named(inputs):
             values[name] = np.asarray(array)
+        find = values.__getitem__
         for kernel, sources, targets in self._steps:
-            values.update(zip(targets, kernel(*[values[name] for name in sources]), strict=False))
-        return self._results._make([values[name] for name in self._outputs])  # type: ignore[attr-defined,no-any-return]
+            for name, array in zip(targets, kernel(*map(find, sources)), strict=False):
+                values[name] = array
+        return tuple.__new__(self._results, map(find, self._outputs))
 
-    def _named(self, inputs: Any) -> Mapping[str, Any]:
-        if isinstance(inputs, list | tuple):
-            if len(inputs) == len(self._inputs):
-                return dict(zip(self._inputs, inputs, strict=True))
-        elif not isinstance(inputs, Mapping):
-            return self._named([inputs])
-        elif self._known >= inputs.keys() >= set(self._inputs):
-            return inputs
+    def _named(self, inputs: Any) -> Iterable[tuple[str, Any]]:
+        if isinstance(inputs, dict):
+            if self._known >= inputs.keys() >= self._needed:
+                return inputs.items()
+        else:
+            arrays = inputs if isinstance(inputs, (list, tuple)) else [inputs]
+            if len(arrays) == len(self._inputs):
+                return zip(self._inputs, arrays, strict=True)
         raise ValidationError(f"inputs: the model takes {self._inputs}; give an array for each")
 
 
@@ -63,11 +68,12 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         super().run_node(node, inputs, device, **kwargs)
-        ends = [
+        sources, targets = [
             [helper.make_empty_tensor_value_info(name) for name in names if name]
             for names in (node.input, node.output)
         ]
-        return PreparedModel(helper.make_graph([node], "node", *ends), _device(device)).run(inputs)
+        graph = helper.make_graph([node], "node", sources, targets)
+        return PreparedModel(graph, _device(device)).run(inputs)
 
     @classmethod
     def supports_device(cls, device: str) -> bool:

@@ -10,7 +10,7 @@ from poolwright.onnx.operators import OPERATORS, kernel_for
 class _Operator(OpRun):
     op_domain = ""
 
-    def _run(self, *inputs: Any, **attributes: Any) -> tuple[Any, ...]:  # type: ignore[override]
+    def _run(self, *inputs: Any, **attributes: Any) -> tuple[Any, ...]:
         return kernel_for(self.onnx_node, attributes)(*inputs)
 
 

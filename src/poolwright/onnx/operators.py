@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,7 +31,14 @@ def kernel_for(node: NodeProto, attributes: Attributes, device: str | None = Non
 
 
 def _pooling(function: Callable[..., Any], kernel: Any, **options: Any) -> Kernel:
-    return lambda x: (function(x, kernel, layout=_layout(x.shape), **options),)
+    calls: dict[int, Callable[..., Any]] = {}
+
+    def run(x: Any) -> tuple[Any, ...]:
+        if (call := calls.get(x.ndim)) is None:
+            call = calls[x.ndim] = partial(function, layout=_layout(x.shape), **options)
+        return (call(x, kernel),)
+
+    return run
 
 
 def _max(given: Attributes, device: str | None) -> Kernel:
@@ -38,7 +46,7 @@ def _max(given: Attributes, device: str | None) -> Kernel:
 
 
 def _max_with_indices(given: Attributes, device: str | None) -> Kernel:
-    options = _window(given) | {"return_indices": "tensor", "device": device}
+    options: dict[str, Any] = _window(given) | {"return_indices": "tensor", "device": device}
 
     def run(x: Any) -> tuple[Any, ...]:
         values, indices = max_pool(x, layout=_layout(x.shape), **options)

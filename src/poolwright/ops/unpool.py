@@ -1,7 +1,5 @@
 """The unpooling operator, and the one that goes the other way for its gradient."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -18,27 +16,29 @@ from poolwright.ops.indices import KINDS, index_weights
 from poolwright.ops.operator import Job, Operator, Specs
 from poolwright.ops.plan import Plan
 
-_FLAG = TensorSpec((1,), "int32")
+FLAG = TensorSpec((1,), "int32")
 
 
-class _Checked:
-    """Runs a program whose last output is a flag, and raises if that gets set."""
+class Checked:
+    """Runs an `executable` whose last output is a flag, and raises if that gets set."""
 
     def __init__(self, executable: Executable, shape: tuple[int, ...]) -> None:
-        self._executable, self._shape = executable, shape
+        self.executable, self._shape = executable, shape
         self.workspace_bytes, self.units = executable.workspace_bytes, executable.units
 
     def run(self, *arrays: Any, part: tuple[int, int] | None = None) -> None:
-        self._checked(functools.partial(self._executable.run, part=part), *arrays)
+        flag = np.zeros(FLAG.shape, FLAG.dtype)
+        self.executable.run(*arrays, flag, part=part)
+        self.require_clear(flag[0])
 
     def launch_raw(self, threads: int, *addresses: int) -> None:
         """As that of a CPU's executable."""
-        self._checked(self._executable.launch_raw, threads, *addresses)  # type: ignore[attr-defined]
+        flag = np.zeros(FLAG.shape, FLAG.dtype)
+        self.executable.launch_raw(threads, *addresses, flag)  # type: ignore[attr-defined]
+        self.require_clear(flag[0])
 
-    def _checked(self, run: Callable[..., Any], *arguments: Any) -> None:
-        flag = np.zeros(_FLAG.shape, _FLAG.dtype)
-        run(*arguments, flag)
-        if flag[0]:
+    def require_clear(self, flag: float) -> None:
+        if flag:
             raise ValidationError(
                 f"indices: each must be -1, or name a cell of its own plane in {self._shape}, "
                 "and one does not; pass the shape, layout and index kind that pooling had"
@@ -48,8 +48,8 @@ class _Checked:
 class _UnpoolPlan(Plan):
     def load(self, device: Device) -> Executable:
         task = self.task
-        executable = device.load(self.program, task.reads, (*task.writes, _FLAG))
-        return _Checked(executable, task.outputs[0].shape)
+        executable = device.load(self.program, task.reads, (*task.writes, FLAG))
+        return Checked(executable, task.outputs[0].shape)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Running a request: straight to its kernel where that is safe, else through the dispatcher."""
 
+import functools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from torch.autograd import forward_ad
 
 from poolwright.arrays.tensors import wants_derivatives
 from poolwright.core.arguments import as_integer, refusal
+from poolwright.functional.apply import MOST_CACHED
 from poolwright.torch.launch import Launcher, launcher
 from poolwright.torch.step import Request, Step, Tensors
 from poolwright.torch.steps import build
@@ -101,7 +103,7 @@ class _Recorded(torch.autograd.Function):
 
 
 # `Function.apply` spends microseconds on finding that no transform is active.
-_apply: Callable[..., Tensors] = super(torch.autograd.Function, _Recorded).apply  # type: ignore[misc]
+_apply: Callable[..., Tensors] = super(torch.autograd.Function, _Recorded).apply
 
 
 class _Transformed(torch.autograd.Function):
@@ -120,15 +122,17 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], below: _Below, *inputs: Tensor) -> Any:
-        columns = [
-            [tensor] * info.batch_size if axis is None else tensor.unbind(axis)
+        size, forms = info.batch_size, below.step.results
+        if not size:
+            return tuple(inputs[0].new_empty((0, *f.shape), dtype=f.dtype) for f in forms), 0
+        batches = [
+            tensor.expand(size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
             for tensor, axis in zip(inputs, axes[1:], strict=True)
         ]
-        each = [run(below.request, *row) for row in zip(*columns, strict=True)]
-        if not each:
-            return tuple(
-                inputs[0].new_empty((0, *f.shape), dtype=f.dtype) for f in below.step.results
-            ), 0
+        if below.step.stacks:
+            results = run(below.request, *[batch.flatten(0, 1) for batch in batches])
+            return tuple(y.view(size, len(y) // size, *y.shape[1:]) for y in results), 0
+        each = [run(below.request, *row) for row in zip(*batches, strict=True)]
         return tuple(map(torch.stack, zip(*each, strict=True))), 0
 
 
@@ -162,8 +166,11 @@ def _decode(text: str, numbers: Sequence[int]) -> Request:
     return request
 
 
+_decode_known = functools.lru_cache(MOST_CACHED)(_decode)
+
+
 def _run_kernel(tensors: list[Tensor], text: str, numbers: list[int]) -> list[Tensor]:
-    return list(launcher(_decode(text, numbers), tensors).launch(*tensors))
+    return list(launcher(_decode_known(text, tuple(numbers)), tensors).launch(*tensors))
 
 
 def _run_fake(tensors: list[Tensor], text: str, numbers: list[int]) -> list[Tensor]:
@@ -178,7 +185,7 @@ def _run_recorded(tensors: list[Tensor], text: str, numbers: list[int]) -> list[
     return list(_record(_Recorded.apply, request, build(request, tensors), tuple(tensors)))
 
 
-_library = torch.library.Library("poolwright", "DEF")
+_library: Any = torch.library.Library("poolwright", "DEF")  # type: ignore[no-untyped-call]
 _library.define(
     "run(Tensor[] tensors, str request, SymInt[] numbers) -> Tensor[]",
     tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),

@@ -37,7 +37,7 @@ def adaptive_avg_pool(x: Tensor, rank: int, size: Any) -> Step:
 
 
 def max_unpool(x: Tensor, indices: Tensor, rank: int, output_size: Any, *window: Any) -> Step:
-    layout, given = _layout(x, rank), _window(rank, *window, 1, False)
+    layout, given = _layout(x, rank), _window(rank, *(*window, 1, False))
     kernel = _each("kernel_size", given["kernel"], rank, 1)
     stride = kernel if given["stride"] is None else _each("stride", given["stride"], rank, 1)
     padding = _each("padding", given["padding"], rank, 0)

@@ -17,7 +17,7 @@ from poolwright.torch.calls import run
 
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
-OutputSize: TypeAlias = int | Sequence[int | None]
+OutputSize: TypeAlias = int | Sequence[int | None] | None
 
 
 def max_pool1d(
@@ -266,7 +266,7 @@ def _lp_pool(x: Tensor, rank: int, p: float, window: tuple[Any, ...]) -> Tensor:
             )[0]
     mean = _avg_pool(x.pow(p), rank, True, None, window)
     sizes = kernel if isinstance(kernel, tuple | list) else (kernel,)
-    taps = math.prod(sizes) ** (rank // len(sizes))
+    taps: int = math.prod(sizes) ** (rank // len(sizes))
     # The root of 0 has no slope. Going through `where` makes its gradient 0, not NaN.
     return (mean.where(mean != 0, 0) * taps).pow(1 / p)
 

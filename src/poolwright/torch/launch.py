@@ -17,16 +17,20 @@ from poolwright.core.errors import ValidationError
 from poolwright.core.quant import Quant
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.strides import dense_strides, same_strides
-from poolwright.devices import cuda
 from poolwright.functional.apply import remember, typed_key
 from poolwright.ops.plan import Plan
-from poolwright.torch.step import Request, Step, Tensors
+from poolwright.ops.unpool import FLAG, Checked
+from poolwright.torch.step import Step, Tensors
 from poolwright.torch.steps import build
 
 Launch: TypeAlias = Callable[..., Tensors]
 
 _CODES = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
 _CHANNELS_LAST = {(0, 2, 3, 1): torch.channels_last, (0, 2, 3, 4, 1): torch.channels_last_3d}
+_NOT_DENSE = (
+    "an input is sparse, nested, MKL-DNN or batched by the old vmap, or is no tensor; "
+    "pass a dense tensor, and use torch.func for batches of gradients"
+)
 
 
 class Launcher:
@@ -46,23 +50,25 @@ class Launcher:
 _launchers: dict[Hashable, tuple[Launcher, ...]] = {}
 
 
-def launcher(request: Request, tensors: Sequence[Tensor]) -> Launcher:
-    name: object
+def launcher(request: Any, tensors: Sequence[Tensor], name: object = None) -> Launcher:
     try:
-        name = marshal.dumps(request, 2)  # quicker than `typed_key`, but for built-in types only
+        spelt = name or marshal.dumps(request, 2)
     except ValueError:
-        name = typed_key(request) or object()
+        return launcher(request, tensors, typed_key(request) or object())
+    first, last = tensors[0], tensors[-1]
     try:
-        key = name, tensors[0].untyped_storage().nbytes(), tensors[-1].untyped_storage().nbytes()
+        key = spelt, first.untyped_storage().nbytes(), last.untyped_storage().nbytes()
     except (AttributeError, RuntimeError) as error:
-        raise ValidationError(
-            "an input is sparse, nested or batched by the old vmap, or is no tensor; "
-            "pass a dense tensor, and use torch.func for batches of gradients"
-        ) from error
+        raise ValidationError(_NOT_DENSE) from error
+    if first.is_nested or last.is_nested:
+        raise ValidationError(_NOT_DENSE)
     alike = _launchers.get(key, ())
     for known in alike:
         if known.fits(*tensors):
             return known
+    # `marshal` is quicker than `typed_key`, but spells NumPy's numbers without their types.
+    if name is None and repr(marshal.loads(marshal.dumps(request))) != repr(request):
+        return launcher(request, tensors, typed_key(request) or object())
     made = Launcher(build(request, tensors), tensors)
     remember(_launchers, key, (made, *alike[:MOST_ALIKE]))
     return made
@@ -73,22 +79,19 @@ def _prepare(step: Step, tensors: Tensors) -> Launch:
     for other in tensors[1:]:
         if other.device != x.device:
             raise refusal("indices.device", other.device, f"it must be the input's, {x.device}")
+
+    def allocate_only(like: Tensor, *_: Tensor) -> Tensors:
+        return tuple([form.empty(like) for form in step.results])
+
     if x.is_meta:
-        return lambda like, *_: tuple([form.empty(like) for form in step.results])
+        return allocate_only
     if not all(_is_usable(tensor, step.order) for tensor in tensors):
         launch = _prepare(step, _usable(tensors, step.order))
         return lambda *given: launch(*_usable(given, step.order))
     plan = _plan(step, tensors)
-    if x.is_cpu and plan.executable is not None:
-        return _on_host(plan)
-    if isinstance(plan.executable, cuda.Executable):
-        return cuda_tensors.launcher(plan.executable, list(map(form_of, plan.task.outputs)), x)
-
-    def through_plan(*given: Tensor) -> Tensors:
-        results = plan.run(*[tensor.detach() for tensor in given])
-        return results if isinstance(results, tuple) else (results,)
-
-    return through_plan
+    if plan.executable is None:  # the results are empty
+        return allocate_only
+    return _on_host(plan) if x.is_cpu else _on_cuda(plan, x)
 
 
 def _plan(step: Step, tensors: Tensors, quant: Quant | None = None) -> Plan:
@@ -124,9 +127,27 @@ def _on_host(plan: Plan) -> Launch:
     return one_to_two if others else one_to_one if len(plan.task.inputs) == 1 else many_to_one
 
 
+def _on_cuda(plan: Plan, like: Tensor) -> Launch:
+    executable: Any = plan.executable
+    forms = list(map(form_of, plan.task.outputs))
+    if not isinstance(executable, Checked):
+        return cuda_tensors.launcher(executable, forms, like)
+    launch = cuda_tensors.launcher(executable.executable, [*forms, form_of(FLAG)], like)  # type: ignore[arg-type]
+
+    def checked(*tensors: Tensor) -> Tensors:
+        result, flag = launch(*tensors)
+        if not torch.cuda.is_current_stream_capturing():  # a graph cannot wait for the flag
+            executable.require_clear(flag.item())
+        return (result,)
+
+    return checked
+
+
 def _is_usable(tensor: Tensor, order: Sequence[int] | None) -> bool:
-    if order is None or tensor.is_neg():
-        return not tensor.is_neg()
+    if tensor.is_neg() or tensor._is_zerotensor():
+        return False
+    if order is None:
+        return True
     return same_strides(tensor.shape, tensor.stride(), dense_strides(tensor.shape, 1, order))
 
 
@@ -151,16 +172,17 @@ def _quantised(step: Step, tensors: Tensors) -> Launch:
         first.shape,
         dtype=first.dtype,
         device=tensors[0].device,
-        memory_format=_CHANNELS_LAST.get(tuple(first.order)),  # type: ignore[arg-type]
+        memory_format=_CHANNELS_LAST.get(tuple(first.order)),
     )
     is_direct = tensors[0].is_cpu and tensors[0].numel() and not others
-    plans: dict[int, Any] = {}
+    plans: dict[int, Plan] = {}
 
     def run(x: Tensor) -> Tensors:
         if x.qscheme() != torch.per_tensor_affine:
             raise refusal("input.qscheme()", x.qscheme(), "it must be torch.per_tensor_affine")
         zero_point = x.q_zero_point()
-        if (plan := plans.get(zero_point)) is None:
+        plan: Any = plans.get(zero_point)
+        if plan is None:
             quant = Quant(1.0, zero_point) if zero_point and step.needs_zero_point else None
             plan = plans[zero_point] = _plan(on_codes, (_codes(x),), quant)
         result = allocate(scale=x.q_scale(), zero_point=zero_point)

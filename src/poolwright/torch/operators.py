@@ -117,7 +117,7 @@ _FUNCTIONS: dict[type, Callable[..., Any]] = {
 def _options(operator: Any, known: Collection[str], handled: Collection[str] = ()) -> Options:
     """The arguments that were given. Each must be one whose gradient is `known`."""
     given = []
-    for name, default in _defaults(type(operator)):
+    for name, default in _defaults(operator.__class__):
         value = getattr(operator, name)
         if value is default or name in handled:
             continue

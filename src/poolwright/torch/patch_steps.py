@@ -24,7 +24,10 @@ def im2col(x: Tensor, options: Options, layout: str | None, order: Sequence[int]
     itself = ("im2col", options, layout, order)
     derivatives = Linear(itself, ("col2im", options, layout, order, tuple(x.shape)))
     result = Form(shape, x.dtype, range(len(shape)))
-    return Step((result,), lambda: operator, layout, derivatives, needs_zero_point=True)
+    stacks = layout is not None and layout[0] == "N"
+    return Step(
+        (result,), lambda: operator, layout, derivatives, needs_zero_point=True, stacks=stacks
+    )
 
 
 def col2im(

@@ -10,7 +10,7 @@ from torch import Tensor
 from poolwright.arrays.tensors import torch_dtype
 from poolwright.core.dtypes import as_dtype
 from poolwright.core.geometry import resolve_adaptive, resolve_windows
-from poolwright.core.layout import pooled_axes
+from poolwright.core.layout import CARRIED, pooled_axes
 from poolwright.core.spec import dense_spec
 from poolwright.ops.gradient import PoolGradient, TrainingPool, narrowest_index
 from poolwright.ops.unpool import Take, Unpool
@@ -55,13 +55,22 @@ def pool(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) 
             cells *= x.shape[axis]
         given |= {"return_indices": True, "narrow": narrowest_index(cells)}
         derivatives, recording = None, ("pool", tuple(given.items()), layout, order)
-    averages = op.endswith("avg")
-    return Step(tuple(results), lambda: operator, layout, derivatives, recording, None, averages)
+    return Step(
+        tuple(results),
+        lambda: operator,
+        layout,
+        derivatives,
+        recording,
+        needs_zero_point=op.endswith("avg"),
+        stacks=_starts_carried(layout),
+    )
 
 
 def pool_gradient(gradient: Tensor, *arguments: Any) -> Step:
     *saved, options, layout, order, shape, dtype = arguments
     operator, shape = TrainingPool(**dict(options)), tuple(shape)
+    if stacks := _starts_carried(layout):
+        shape = (gradient.shape[0], *shape[1:])
     itself = ("pool_gradient", options, layout, order, shape, dtype)
     derivatives = None
     if operator.op != "lp":
@@ -72,7 +81,7 @@ def pool_gradient(gradient: Tensor, *arguments: Any) -> Step:
         return PoolGradient(operator, dense_spec(shape, as_dtype(dtype), layout, None, order))
 
     result = Form(shape, getattr(torch, dtype), order)
-    return Step((result,), bound, layout, derivatives, order=order)
+    return Step((result,), bound, layout, derivatives, order=order, stacks=stacks)
 
 
 def take(
@@ -162,3 +171,7 @@ class _Norm(Derivatives):
         return tuple(
             (kept | {"op": "avg" if mean else "sum", "dtype": dtype_name(norm.dtype)}).items()
         )
+
+
+def _starts_carried(layout: str | None) -> bool:
+    return layout is not None and layout[0] in CARRIED

@@ -13,7 +13,7 @@ from poolwright.ops.operator import Operator
 # A name from `steps.BUILDERS` and its arguments: numbers, strings, None, and sequences of them.
 Request: TypeAlias = Sequence[Any]
 # The arguments of an operator, as pairs of a name and a value.
-Options: TypeAlias = Sequence[Sequence[Any]]
+Options: TypeAlias = Sequence[tuple[str, Any]]
 Tensors: TypeAlias = tuple[Tensor, ...]
 Runner: TypeAlias = Callable[..., Tensors]
 
@@ -76,6 +76,7 @@ class Step:
 
     If a step has a `recording` request, that is run in its place when derivatives are wanted; it
     gives the same results, and then more. With an `order`, inputs are first made dense in it.
+    The request of a step that `stacks` also serves inputs that are longer on their first axis.
     """
 
     results: tuple[Form, ...]
@@ -85,3 +86,4 @@ class Step:
     recording: Request | None = None
     order: Sequence[int] | None = None
     needs_zero_point: bool = False
+    stacks: bool = False

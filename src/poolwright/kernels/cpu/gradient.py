@@ -12,7 +12,7 @@ from poolwright.kernels.axes import Arranged, arrange
 from poolwright.kernels.cpu import gradient_rows, indexed
 from poolwright.kernels.cpu.frame import code, overlapping, units
 from poolwright.kernels.dynamic import parameters
-from poolwright.kernels.gradients import runs
+from poolwright.kernels.gradients import runs, separated
 from poolwright.kernels.gradients.cover import Reach
 from poolwright.kernels.gradients.shares import Shares, position_type, sum_type
 from poolwright.kernels.indexed.problem import IndexedAxis, IndexedProblem
@@ -36,6 +36,7 @@ class Lines:
     inner: Reach | gradient_rows.Row
     reduction: Reduction
     position: Type
+    buffers: tuple[int, ...]  # the numbers of those that `Shares` asks for
 
 
 def _lanes(reduction: Reduction, target: Target) -> int:
@@ -43,7 +44,9 @@ def _lanes(reduction: Reduction, target: Target) -> int:
 
 
 def _emit(k: CpuKernel, lines: Lines, run: str) -> None:
-    shares = Shares(k, lines.reduction, lines.position, k.buffer)
+    shares = Shares(
+        k, lines.reduction, lines.position, lambda n, type: k.buffer(lines.buffers[n], type)
+    )
     lanes, inner = _lanes(lines.reduction, k.target), lines.inner
     for cells in units(k, [reach.axis.size for reach in lines.outer]):
         line = runs.Line(shares, lines.outer, cells)
@@ -65,7 +68,7 @@ def _emit(k: CpuKernel, lines: Lines, run: str) -> None:
             emit(line, inner, whole, cover(size - whole, lanes))
 
 
-def _program(problem: Arranged, target: Target, run: str) -> Program:
+def _stage(problem: Arranged, target: Target, run: str, buffers: tuple[int, ...]) -> Stage:
     *outer, last = problem.axes
     inner: Reach | gradient_rows.Row
     channels = 1
@@ -75,19 +78,22 @@ def _program(problem: Arranged, target: Target, run: str) -> Program:
         inner = gradient_rows.Row.of(last, _lanes(problem.reduction, target), channels)
     else:
         inner = Reach.of(last, size=last.window.size <= _LONGEST_BAKED, strides=True)
-    lines = Lines(tuple(map(Reach.of, outer)), inner, problem.reduction, position_type(problem))
+    lines = Lines(
+        tuple(map(Reach.of, outer)), inner, problem.reduction, position_type(problem), buffers
+    )
     count = math.prod(axis.window.size for axis in outer)
-    cell_bytes = problem.reduction.source.itemsize * (1 + max(1, _overlap(problem)))
+    cell_bytes = problem.reduction.source.itemsize * (1 + max(1, problem.overlap))
     cost = int(count * last.window.size * channels * cell_bytes)
-    return Program((Stage(code(_emit, lines, target, run), parameters(lines), count, cost),))
+    return Stage(code(_emit, lines, target, run), parameters(lines), count, cost)
 
 
-def _gathering(run: str) -> Callable[[Arranged, Target], Program]:
-    return lambda problem, target: _program(problem, target, run)
-
-
-def _overlap(problem: Arranged) -> float:
-    return math.prod(axis.overlap for axis in problem.axes)
+def _in_two_passes(problem: Arranged, target: Target) -> Program:
+    first, second = separated.passes(problem)
+    stages = []
+    for part, buffers in ((first, (0, 2)), (second, (2, 1))):
+        run = next(run for run, misfit in _MISFITS.items() if not misfit(part, target))
+        stages.append(_stage(part, target, run, buffers))
+    return Program(tuple(stages), first.cells * first.reduction.source.itemsize)
 
 
 def _is_carried(problem: Arranged) -> bool:
@@ -110,12 +116,12 @@ def _not_scatter(problem: Arranged, target: Target) -> str | None:
         return "there are no indices"
     if not indexed.adds_exactly(_as_indexed(problem)):
         return "16-bit sums would be rounded at every step"
-    last, lanes, overlap = problem.axes[-1], _lanes(problem.reduction, target), _overlap(problem)
+    last, lanes, overlap = problem.axes[-1], _lanes(problem.reduction, target), problem.overlap
     if overlap > _MOST_TAPS_PER_LANE * lanes:
         return None
     if math.prod(axis.window.size for axis in problem.axes if axis.weight) > _LARGEST_PLANE:
         return "a plane is too large for one thread"
-    taps = math.prod(axis.taps for axis in problem.axes)
+    taps = problem.taps
     if _is_carried(problem) and last.window.size >= lanes:
         is_quicker = taps <= _MOST_TAPS_PER_LANE * lanes
     elif _is_carried(problem):
@@ -138,6 +144,23 @@ def _as_indexed(problem: Arranged) -> IndexedProblem:
     return IndexedProblem("add", tuple(axes), reduction.source, reduction.index)
 
 
+_MISFITS: dict[str, Callable[[Arranged, Target], str | None]] = {
+    "narrow_rows": _not_narrow,
+    "carried": lambda problem, _: None if _is_carried(problem) else "the innermost axis is pooled",
+    "rows": lambda problem, target: gradient_rows.misfit(
+        problem.axes[-1], _lanes(problem.reduction, target)
+    ),
+    "swept": lambda *_: None,
+}
+
+
+def _gathering(name: str, summary: str, run: str) -> Kernel:
+    def program(problem: Arranged, target: Target) -> Program:
+        return Program((_stage(problem, target, run, (0, 1, 2, 3)),))
+
+    return Kernel(name, summary, _MISFITS[run], program)
+
+
 TABLE = Table(
     (
         Kernel(
@@ -147,30 +170,28 @@ TABLE = Table(
             lambda problem, target: indexed.program(_as_indexed(problem), target),
         ),
         Kernel(
+            "gather_twice",
+            "shares out along the rows, and then whole rows along the other axes",
+            lambda problem, target: separated.misfit(problem, _lanes(problem.reduction, target)),
+            _in_two_passes,
+        ),
+        _gathering(
             "gather_narrow",
             "vectors along a row of few channels take their shares by constant shuffles",
-            _not_narrow,
-            _gathering("narrow_rows"),
+            "narrow_rows",
         ),
-        Kernel(
+        _gathering(
             "gather_channels",
             "vectors of channels sum their shares from the windows that hold them",
-            lambda problem, _: None if _is_carried(problem) else "the innermost axis is pooled",
-            _gathering("carried"),
+            "carried",
         ),
-        Kernel(
-            "gather_rows",
-            "vectors along a row take their shares by constant shuffles",
-            lambda problem, target: gradient_rows.misfit(
-                problem.axes[-1], _lanes(problem.reduction, target)
-            ),
-            _gathering("rows"),
+        _gathering(
+            "gather_rows", "vectors along a row take their shares by constant shuffles", "rows"
         ),
-        Kernel(
+        _gathering(
             "gather_sweep",
             "each window that meets a vector gives to the lanes that it holds",
-            lambda *_: None,
-            _gathering("swept"),
+            "swept",
         ),
     ),
     lambda problem: arrange(problem.forward),
