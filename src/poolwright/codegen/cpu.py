@@ -1,7 +1,7 @@
 """The frame of a CPU kernel: its arguments, and the text of the finished function."""
 
 from poolwright.codegen.builder import Builder
-from poolwright.codegen.llvm import LlvmPrinter
+from poolwright.codegen.llvm import LlvmPrinter, typed
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import ADDRESS, I64, U8, Type
 from poolwright.codegen.values import Pointer, Value
@@ -35,6 +35,19 @@ class CpuKernel(Builder):
         self.printer.statement(
             f"call void @llvm.prefetch.p0(ptr {pointer.ref}, i32 0, i32 3, i32 1)"
         )
+
+    def stream(self, pointer: Pointer, vector: Value) -> None:
+        """Stores an aligned vector past the cache, on x86. `drain` must follow before the end."""
+        hints = f"align {vector.lanes * vector.type.size}, !nontemporal !{{i32 1}}"
+        self.printer.statement(f"store {typed(vector)}, ptr {pointer.ref}, {hints}")
+
+    def drain(self) -> None:
+        """Makes streamed stores visible to other threads, as ordinary ones are."""
+        self.printer.declarations["declare void @llvm.x86.sse.sfence()"] = None
+        self.printer.statement("call void @llvm.x86.sse.sfence()")
+
+    def address(self, pointer: Pointer) -> Value:
+        return Value(self, self.printer.assign(f"ptrtoint ptr {pointer.ref} to i64"), I64)
 
     def text(self) -> str:
         # Without "no-builtins" LLVM turns loops into calls to memset, which nothing would link.

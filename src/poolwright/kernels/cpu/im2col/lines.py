@@ -58,4 +58,5 @@ def emit(k: CpuKernel, lines: Lines) -> None:
         point, block = starts(spans), writer.block(spans)
         with streaming.piece(writer, lines.streamed, point, block.rows.length * block.line.length):
             writer.write(point, block)
-    streaming.finish(k, lines.streamed)
+    if lines.streamed:
+        k.drain()

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from poolwright.codegen.cpu import CpuKernel
-from poolwright.codegen.llvm import typed
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64, U8
 from poolwright.codegen.values import Int, Pointer, Value, minimum
@@ -39,22 +38,12 @@ def piece(writer: Writer, streamed: bool, corner: Point, cells: Int) -> Iterator
     _copy(k, k.scratch, (matrix + start).cast(U8), k.value(cells * matrix.type.size, I64))
 
 
-def finish(k: CpuKernel, streamed: bool) -> None:
-    """Makes the stores visible to other threads, as ordinary ones are."""
-    if streamed:
-        k.printer.declarations["declare void @llvm.x86.sse.sfence()"] = None
-        k.printer.statement("call void @llvm.x86.sse.sfence()")
-
-
 def _copy(k: CpuKernel, source: Pointer, target: Pointer, size: Value) -> None:
-    address = Value(k, k.printer.assign(f"ptrtoint ptr {target.ref} to i64"), I64)
-    head = minimum(-address & _CACHE_LINE - 1, size)
+    head = minimum(-k.address(target) & _CACHE_LINE - 1, size)
     tail, lanes = head + (size - head & -_CACHE_LINE), k.target.vector_bytes
     with k.loop(head, tail, _CACHE_LINE) as line:
         for part in range(0, _CACHE_LINE, lanes):
-            vector, place = (source + line + part).load(lanes), target + line + part
-            hints = f"align {lanes}, !nontemporal !{{i32 1}}"
-            k.printer.statement(f"store {typed(vector)}, ptr {place.ref}, {hints}")
+            k.stream(target + line + part, (source + line + part).load(lanes))
     for start, stop in ((0, head), (tail, size)):
         middle = start + (stop - start & -8)
         for first, last, step in ((start, middle, 8), (middle, stop, 1)):

@@ -99,7 +99,8 @@ def emit(k: CpuKernel, d: Unrolled) -> None:
         point, windows = starts(spans), spans[row]
         with streaming.piece(writer, d.streamed, point, windows.length * writer.matrix_step(row)):
             _write(writer, d, point, windows)
-    streaming.finish(k, d.streamed)
+    if d.streamed:
+        k.drain()
 
 
 def _write(writer: Writer, d: Unrolled, point: Point, whole: Span) -> None:
