@@ -72,7 +72,7 @@ TABLE = Table(
         Kernel(
             "small_planes",
             "several rows or planes to a vector",
-            blocks.planes_misfit,
+            _all(blocks.planes_misfit, _unless(_tiles_misfit, blocks.planes_drawback)),
             blocks.plan_planes,
         ),
         Kernel(

@@ -48,7 +48,7 @@ def pixels_misfit(problem: Arranged, target: Target) -> str | None:
 def planes_misfit(problem: Arranged, target: Target) -> str | None:
     shape = planes_shape(problem, target)
     if len(shape.inner) == len(row_shape(problem, target).inner):
-        return "a row of results fills more than half a vector"
+        return "a row of results fills enough of a vector"
     return _misfit(shape)
 
 
@@ -66,6 +66,10 @@ def drawback(problem: Arranged, target: Target) -> str | None:
     if along.taps * apart > (48 if shape.lanes > 8 else 96) and not shape.inner:
         return "the taps would take too many shuffles"
     return None
+
+
+def planes_drawback(problem: Arranged, target: Target) -> str | None:
+    return "the windows overlap too much" if problem.overlap > 64 else None
 
 
 def plan_rows(problem: Arranged, target: Target) -> Program:

@@ -32,6 +32,13 @@ class Shape:
     def has_channels(self) -> bool:
         return bool(self.inner) or self.planar is not UNIT
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether to fill vectors from the next axis too; a stride makes that dearer."""
+        results = self.along.window.count * self.outputs
+        slides = not self.along.carried and self.along.window.size < 2 * self.along.window.count
+        return results < self.lanes if slides else 2 * results <= self.lanes
+
     @functools.cached_property
     def fewest(self) -> int:
         """The fewest windows that fill their vectors well."""
@@ -101,6 +108,6 @@ def row_shape(problem: Arranged, target: Target) -> Shape:
 def planes_shape(problem: Arranged, target: Target) -> Shape:
     """A block takes in further axes until it fills a vector."""
     shape, reducer = row_shape(problem, target), stage.sketch(problem, target)
-    while shape.outer and 2 * shape.along.window.count * shape.outputs <= shape.lanes:
+    while shape.outer and shape.is_narrow:
         shape = Shape(problem, reducer, len(shape.inner) + 2)
     return shape
