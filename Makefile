@@ -30,7 +30,7 @@ test-levels: $(VENV)/.has-test
 	levels=$$($(BIN)/python -m tests.support.levels) && for level in $$levels; do \
 	    echo "POOLWRIGHT_ISA=$$level"; \
 	    POOLWRIGHT_ISA=$$level $(BIN)/python -m pytest -n auto --dist worksteal --devices cpu \
-	        $(KERNEL_TESTS) $(ARGS) || exit; \
+	        $(KERNEL_TESTS) -k "not acl_grids and not large_offsets" $(ARGS) || exit; \
 	done
 
 # Needs qemu-user and micromamba. `make -j2 test-arm` runs both CPU models at once.

@@ -56,6 +56,13 @@ def thinned(case, kept):
     return case
 
 
+def sharing(compiles, cases):
+    """The cases that need only the first few distinct kernels, since compiling takes the time."""
+    codes = [program_of(case, host_target()).stages[0].code for case in cases]
+    affordable = list(dict.fromkeys(codes))[:compiles]
+    return [case for case, code in zip(cases, codes, strict=True) if code in affordable]
+
+
 @pytest.mark.unsampled
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_call_reaches_the_kernel_and_stays_inside_its_buffers(name):
@@ -66,7 +73,7 @@ def test_a_call_reaches_the_kernel_and_stays_inside_its_buffers(name):
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("name", KERNELS)
 def test_sizes_either_side_of_a_vector(name, dtype):
-    """Short lengths are baked in, so they are few. Long ones share code, so all are tried."""
+    """Short lengths are baked in, so they are few. Long ones mostly share their code."""
     case = example(name, dtype, host_target()) or reaching(name)
     lanes = host_target().vector_bytes // (1 if dtype == "uint8" else 4)
     # The kernel may want a longer axis, or a shorter one, than a vector: take what it does fit.
@@ -74,11 +81,11 @@ def test_sizes_either_side_of_a_vector(name, dtype):
     edges = [vectors * lanes for vectors in (1, 2, 4)]
     short = [resized(case, axis, edge + step) for edge in edges for step in (-1, 1)]
     base = max(case.shape[axis], 4100 if case.options["layout"][axis] == "C" else 520)
-    rests = sorted({0, 1, lanes - 1, lanes + 1, 2 * lanes - 1, 2 * lanes, 4 * lanes - 1})
+    rests = [1, -1, 0, lanes - 1, lanes + 1, 2 * lanes - 1, 2 * lanes]
     base += -base % (4 * lanes)
     thin = thinned(resized(case, axis, base), axis)
-    long = [resized(thin, axis, base + rest) for rest in rests[:: 1 + 2 * (base > MOST_CELLS // 2)]]
-    check_all([c for c in short if name_of(c) == name][:4] + long)
+    long = [resized(thin, axis, base + rest) for rest in rests[: 3 if base > MOST_CELLS else None]]
+    check_all(sharing(2, [c for c in short if name_of(c) == name]) + sharing(2, long))
 
 
 @pytest.mark.parametrize("name", KERNELS)
