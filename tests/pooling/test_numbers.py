@@ -188,3 +188,24 @@ def test_quantised_results_saturate_or_come_out_real(device):
 def test_an_lp_of_subnormals_rounds_once(device, rng, dtype, p):
     x = (rng.integers(1, 200, (40, 9)) * np.finfo(dtype).smallest_subnormal).astype(dtype)
     check("lp_pool", x, (1, 9), p=p, device=device)
+
+
+def test_the_mean_of_one_largest_cell(device):
+    x = np.tile(np.uint16([65535, 0, 65534]), 30)
+    assert_same(check("avg_pool", x, 1, nodata=0, device=device), x)
+
+
+@pytest.mark.parametrize("window", [2, 6, 17])
+def test_the_mode_of_an_empty_window_is_nan_at_any_size(device, window):
+    x = np.ones((window, window), "float32")
+    y = check("mode_pool", x, window, padding=[(window, 0), (0, 0)], device=device)
+    assert_same(y, np.float32([[NAN], [1]]))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("lp_pool", {"p": 3}), ("avg_pool", {}), ("max_pool", {})]
+)
+def test_sixteen_bit_codes_are_requantised_within_their_bound(device, rng, name, options):
+    x = rng.integers(0, 30000, (200, 500)).astype("int16")
+    quants = {"quant": pw.Quant(0.2, 0), "out_quant": pw.Quant(0.11, -32768)}
+    check(name, x, (1, 2), **quants, **options, device=device)

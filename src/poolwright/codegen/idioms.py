@@ -113,7 +113,7 @@ def short_quotient(x: Value, n: Value | int, largest: int, most_n: int) -> Value
                 return high(x, k.constant(factor, U16, x.lanes)) >> shift
         return x // n
     reciprocal = (65535 / n.to(I32).to(F32)).to(I32).to(U16)
-    if (largest + 1) * most_n <= 1 << 16:
+    if (largest + 1) * most_n < 1 << 16:
         return multiply_high(x + 1, reciprocal)
     nearly = multiply_high(x, reciprocal)  # right, or one short
     return nearly + (x - nearly * n >= n).to(U16)

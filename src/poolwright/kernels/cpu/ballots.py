@@ -108,7 +108,8 @@ class _Count:
         """The winning key and the number of votes cast. The table is left empty."""
         k, type = self.k, self.mode.order.type
         self._record()
-        best, largest = (k.variable(k.constant(type.lowest, type)) for _ in range(2))
+        # With no vote the highest key stands, which for floats is NaN.
+        best, largest = (k.variable(k.constant(end, type)) for end in (type.highest, type.lowest))
         most, total = k.variable(0), k.variable(0)
         with k.loop(0, self.candidates.get()) as i:
             slot = (self.taken + i).load()

@@ -176,4 +176,6 @@ class Reducer(ABC):
         """The float to compute in: float64 if the data is, or if asked for and available."""
         if F64 in (self.source, storage(self.reduction.result)):
             return F64
+        # Float32 cannot place a result within a hundredth of one of 65,536 codes.
+        precise |= self.reduction.out_quant is not None and self.reduction.result.itemsize > 1
         return F64 if precise and self.target.float64 else F32

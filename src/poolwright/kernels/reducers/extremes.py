@@ -89,4 +89,5 @@ def requantised(cells: Value, reducer: Reducer) -> Value:
     reduction = reducer.reduction
     if reduction.quant is None or reduction.quant == reduction.out_quant:
         return cells
-    return encode_real((cells.to(I32) - reduction.quant.zero_point).to(F32), reduction)
+    steps = cells.to(I32) - reduction.quant.zero_point
+    return encode_real(steps.to(reducer.float_type()), reduction)

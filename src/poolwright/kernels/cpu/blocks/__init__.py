@@ -110,8 +110,10 @@ def _plan(problem: Arranged, target: Target, shape: Shape) -> Program:
     segments = 1 if baked else Dynamic(max(1, (window.count - head - tail) // segment_length))
     near = abs(shape.along.source) <= 4 * cells
     rows = _rows_together(shape, step or head)
-    row_bytes = window.size * cells * shape.outer_taps * problem.reduction.source.itemsize
-    band = rows * max(1, _BAND_BYTES // (rows * row_bytes))
+    row_bytes = window.size * cells * problem.reduction.source.itemsize
+    row_bytes *= math.prod(axis.window.size // axis.window.count or 1 for axis in shape.outer)
+    effort = max(1, problem.overlap / 3)
+    band = rows * max(1, int(_BAND_BYTES / (rows * row_bytes * effort)))
     bands = max(1, shape.down.window.count // band)
     description = Blocks(
         stage.pooling_of(problem, problem.bounds(()), streams=shape.along.source == cells),
@@ -134,7 +136,6 @@ def _plan(problem: Arranged, target: Target, shape: Shape) -> Program:
     count = segments * bands * math.prod(axis.window.count for axis in shape.outer[:-1])
     results = (step or head) * shape.outputs
     text = f"vectors of {shape.lanes} lanes; blocks of {rows} x {results} results"
-    effort = max(1, problem.overlap / 3)
     return stage.program(emit, description, problem, target, count, text, effort=effort)
 
 
