@@ -99,7 +99,8 @@ def emit(k: GpuKernel, d: Ballots) -> None:
             (votes + slot).store(k.constant(0, I32))
         k.barrier(in_workspace)
         lowest, zero = k.constant(type.lowest, type), k.constant(0, I32)
-        tally = [k.variable(part) for part in (zero, lowest, lowest, zero)]
+        nobody = k.constant(type.highest, type)  # NaN, for floats
+        tally = [k.variable(part) for part in (zero, nobody, lowest, zero)]
         with k.loop(member, math.prod(length for _, length in spans), team.size) as number:
             key, weight, *_ = cell(number)
             with k.when(weight.differs(0)):
