@@ -141,6 +141,10 @@ class Reducer(ABC):
         half = (len(states) + 1) // 2
         return self.combine(self.reduce(states[:half]), self.reduce(states[half:]))
 
+    def reduce_column(self, states: Sequence[State]) -> State:
+        """As `reduce`, for real cells whose positions do not fall from one state to the next."""
+        return self.reduce(states)
+
     def unit(self, k: Builder, lanes: int) -> State:
         return tuple(k.constant(number, type, lanes) for type, number in self.identity)
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from poolwright.codegen.idioms import float_extreme
-from poolwright.codegen.types import F16, F32, I32, Type, storage
+from poolwright.codegen.types import F16, I32, Type, storage
 from poolwright.codegen.values import Value, maximum, minimum, select
 from poolwright.kernels.program import Hazard
 from poolwright.kernels.reducers.base import Cells, Reducer, State, Tally
@@ -63,6 +63,15 @@ class IndexedExtreme(Extreme):
 
     def reduce(self, states: Sequence[State]) -> State:
         return self._first_of(states) if 1 < len(states) <= 4 else super().reduce(states)
+
+    def reduce_column(self, states: Sequence[State]) -> State:
+        if self.type.is_float and not self.hazards:
+            return self.reduce(states)
+        best, at = states[0]
+        for key, position in states[1:]:
+            at = select(key > best if self.largest else key < best, position, at)
+            (best,) = super().combine((best,), (key,))
+        return best, at
 
     def _first_of(self, states: Sequence[State]) -> State:
         best, _ = functools.reduce(lambda a, b: (*Extreme.combine(self, a, b), a[1]), states)

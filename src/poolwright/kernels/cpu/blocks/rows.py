@@ -84,6 +84,8 @@ class _Rows:
         tall = replace(down, most=down.most + (self.count - 1) * down.stride)
         taps = unrolled(self.reducer, [*axes, tall], [*outer, row], Place())
         self.taps = [taps[i :: tall.most] for i in range(tall.most)]
+        unmasked = all(isinstance(tap.outside, int) and tap.outside >= 0 for tap in taps)
+        self.is_column = self.reducer.separable and unmasked and len(taps) == tall.most
 
     def segment(self, part: Int) -> None:
         k, d, along = self.k, self.d, self.d.along
@@ -164,7 +166,8 @@ class _Rows:
                 return reducer.reduce(layers(row))
 
             if self.count == 1:
-                return [[layer for row in range(len(self.taps)) for layer in layers(row)]]
+                every = [layer for row in range(len(self.taps)) for layer in layers(row)]
+                return [[reducer.reduce_column(every)] if self.is_column and used >= 0 else every]
             return [[s] for s in sliding(reducer, state, self.count, d.down.most, d.down.stride, 1)]
 
         def of_row(row: int, cells: range) -> Layers:
