@@ -46,7 +46,7 @@ def _holders(storages: list[UntypedStorage], place: int) -> tuple[int, int]:
 
 
 def _fresh(nbytes: int) -> UntypedStorage:
-    storage = UntypedStorage(nbytes, device="cpu")
+    storage = UntypedStorage(nbytes, device="cpu")  # type: ignore[no-untyped-call]
     if sys.platform == "linux" and nbytes >= _HUGE_BYTES:
         start = ctypes.c_void_p(storage.data_ptr() & -mmap.PAGESIZE)
         ctypes.pythonapi.madvise(start, ctypes.c_size_t(nbytes), mmap.MADV_HUGEPAGE)

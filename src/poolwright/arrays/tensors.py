@@ -27,7 +27,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # one of Linux's flags for a process
 _unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 # What compiled graphs allocate with: `torch.empty_strided` without its parser and dispatcher.
-_empty_on_host: Callable[..., torch.Tensor] = torch._C._dynamo.guards._empty_strided_cpu
+_empty_on_host: Callable[..., torch.Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 def _is_forked() -> bool:

@@ -141,7 +141,8 @@ def _problem(
         values.element_strides,
         indices.element_strides,
         index_weights(kind, full.shape, source.layout),
+        [axis in pooled for axis in range(full.ndim)],
         strict=True,
     )
-    axes = [IndexedAxis(*numbers, axis in pooled) for axis, numbers in enumerate(columns)]
+    axes = [IndexedAxis(*column) for column in columns]
     return IndexedProblem(op, tuple(axes), source.dtype, indices.dtype)

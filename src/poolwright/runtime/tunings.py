@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +84,7 @@ def _tuning(entry: Any) -> Tuning:
     threads = entry["threads"]
     if not isinstance(threads, list) or not all(type(n) is int and n > 0 for n in threads):
         raise ValueError("threads must be a list of positive integers")
-    tuning = Tuning(**entry | {"threads": tuple(threads)})
+    tuning = replace(Tuning(**entry), threads=tuple(threads))
     if not all(isinstance(text, str) for text in tuning.key):
         raise ValueError("device, driver, kernel and problem must be text")
     return tuning

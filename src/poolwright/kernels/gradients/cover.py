@@ -12,10 +12,10 @@ from poolwright.kernels.patches.problem import PatchAxis
 
 
 class Holders(NamedTuple):
-    """`count` windows along one axis, `step` apart."""
+    """`number` windows along one axis, `step` apart."""
 
     first: Int
-    count: Int
+    number: Int
     step: int = 1
 
 

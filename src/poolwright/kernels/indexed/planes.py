@@ -101,7 +101,7 @@ class Plane:
         exact: Value | bool = True
         if not index.type.is_signed:
             exact = index.differs(-1)
-        offset, coordinates = k.value(at.full, k.index), []
+        offset, coordinates = k.value(at.full, k.index), list[Value]()
         for axis in self.axes:
             coordinate = rest // axis.weight
             rest = rest % axis.weight
