@@ -78,7 +78,7 @@ class Queue(Stream):
 
     def launch(self, stage: GpuStage, blocks: Sequence[Block]) -> None:
         queue, numbers = self.queue, (f"i{stage.parameter_bytes}",) * (1 + len(stage.parameters))
-        with _LOCK, reported("launching a kernel"):
+        with reported("launching a kernel"), _LOCK:
             kernel, buffers, most_threads = _kernel(
                 queue.context, queue.device, stage.code, numbers
             )
