@@ -200,6 +200,10 @@ class Arranged:
         return math.prod(axis.window.size for axis in self.axes)
 
     @property
+    def source_bytes(self) -> int:
+        return self.cells * self.reduction.source.itemsize
+
+    @property
     def outputs(self) -> int:
         return math.prod(axis.window.count for axis in self.axes)
 

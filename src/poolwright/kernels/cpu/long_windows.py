@@ -36,6 +36,7 @@ class LongWindows:
     group: int
     lanes: int
     vectors: int  # in one turn of the loop along a window
+    ahead: int  # from the cells that are read to those that are prefetched
 
 
 def _shape(problem: Arranged, reducer: Reducer) -> tuple[int, int, int]:
@@ -99,7 +100,7 @@ def plan(problem: Arranged, target: Target) -> Program:
         [*(axis.most for axis in axes[:-1]), axes[-1].most // (lanes * vectors) + 1], lanes
     )
     description = LongWindows(
-        stage.pooling_of(problem, problem.bounds(axes, long_chains)),
+        stage.pooling_of(problem, problem.bounds(axes, long_chains), streams=True),
         axes,
         channel.axis(size=True, strides=True),
         across,
@@ -108,6 +109,7 @@ def plan(problem: Arranged, target: Target) -> Program:
         group,
         lanes,
         vectors,
+        stage.lead(problem, 1),
     )
     total = math.prod(axis.window.count for axis in rest) // count * (count // batch)
     text = f"vectors of {group * lanes} cells; {batch} windows folded across at a time"
@@ -177,6 +179,7 @@ def _along_row(k: CpuKernel, d: LongWindows, source: Input, window: Int, at: Pla
         return reducer.only(wanted, source.widen(cells))
 
     def turn(i: Int) -> list[State]:
+        d.pooling.prefetch(k, at.along(row, first + i * pixels), pixels * channels, d.ahead)
         return [vector(first + i * pixels, index) for index in range(d.vectors)]
 
     turns, rest = count // pixels, count % pixels

@@ -30,9 +30,10 @@ from poolwright.kernels.reducers.base import Bounds, Reducer, State
 # Axes up to this long have their size baked in; longer ones share a kernel whatever their size.
 LONGEST_BAKED = 256
 _MOST_COLOURS = 4
-_CACHED_BYTES = 1 << 20
+_CACHED_BYTES = 1 << 20  # about a second-level cache
+LAST_CACHE_BYTES = 16 << 20
 _CACHE_LINE = 64
-_PREFETCH_BYTES = 1024
+_LEAD_BYTES = 4096  # what memory can deliver in the time that it takes to answer
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,10 @@ class Pooling:
         sink = output if finishes else PartialOutput(reducer, self.shared(k, output))
         return reducer, Input(reducer, k.buffer, group, pixel), sink
 
-    def prefetch(self, k: CpuKernel, at: Place, cells: int, ahead: "Int | None" = None) -> None:
+    def prefetch(self, k: CpuKernel, at: Place, cells: int, ahead: Int) -> None:
         """Asks for the memory that lies some cells `ahead` of those that are being read."""
         if self.prefetches:
             source = k.buffer(0, storage(self.reduction.source))
-            ahead = _PREFETCH_BYTES // source.type.size if ahead is None else ahead
             for offset in range(0, cells, _CACHE_LINE // source.type.size):
                 k.prefetch(source + (at.offset + ahead + offset))
 
@@ -143,7 +143,7 @@ def program(
     pooling: Pooling = description.pooling
     quick = _quickest(problem, pooling.bounds, target)
     careful = pooling.reducer(target, hasty=False)
-    moved = problem.cells * problem.reduction.source.itemsize + problem.outputs * quick.state_bytes
+    moved = problem.source_bytes + problem.outputs * quick.state_bytes
     stage = Stage(
         code=code(emit, description, target, bool(quick.hazards)),
         parameters=parameters(description),
@@ -156,7 +156,12 @@ def program(
     return Program((stage,), explanation=explanation)
 
 
+def lead(problem: Arranged, cells: int) -> int:
+    """How many turns ahead a loop should prefetch, if each turn reads so many new cells."""
+    return math.ceil(_LEAD_BYTES / (cells * problem.reduction.source.itemsize))
+
+
 def pooling_of(problem: Arranged, bounds: Bounds, streams: bool = False) -> Pooling:
     """`streams` says that the kernel gains from prefetching, if its input is not in cache."""
-    large = problem.cells * problem.reduction.source.itemsize > _CACHED_BYTES
+    large = problem.source_bytes > _CACHED_BYTES
     return Pooling(problem.reduction, bounds, problem.partials, streams and large)

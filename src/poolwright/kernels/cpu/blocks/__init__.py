@@ -115,10 +115,12 @@ def _plan(problem: Arranged, target: Target, shape: Shape) -> Program:
     effort = max(1, problem.overlap / 3)
     band = rows * max(1, int(_BAND_BYTES / (rows * row_bytes * effort)))
     bands = max(1, shape.down.window.count // band)
+    dense = baked and shape.down.source == window.size * cells
+    ahead = _ahead(problem, shape, rows, cells)
     description = Blocks(
         stage.pooling_of(problem, problem.bounds(()), streams=shape.along.source == cells),
         tuple(axis.axis() for axis in shape.outer[:-1]),
-        shape.down.axis(strides=baked and shape.down.source == window.size * cells),
+        shape.down.axis(strides=dense),
         Dynamic(bands),
         Dynamic(band),
         rows,
@@ -132,11 +134,23 @@ def _plan(problem: Arranged, target: Target, shape: Shape) -> Program:
         shape.blocks(-tail, 0),
         segments,
         segment_length,
+        ahead if dense or not shape.outer else Dynamic(ahead),
     )
     count = segments * bands * math.prod(axis.window.count for axis in shape.outer[:-1])
     results = (step or head) * shape.outputs
     text = f"vectors of {shape.lanes} lanes; blocks of {rows} x {results} results"
     return stage.program(emit, description, problem, target, count, text, effort=effort)
+
+
+def _ahead(problem: Arranged, shape: Shape, rows: int, pixel: int) -> int:
+    """How far to prefetch: along long rows, or past the short ones that are being read."""
+    new_rows = rows * math.prod(min(axis.taps, axis.window.stride) for axis in shape.outer)
+    along = stage.lead(problem, new_rows)
+    length = shape.along.window.size * pixel
+    if not shape.outer or length > 2 * along:
+        return along
+    down, turns = shape.down, stage.lead(problem, new_rows * length)
+    return turns * rows * min(down.window.stride, down.window.size) * down.source
 
 
 def _rows_together(shape: Shape, windows: int) -> int:

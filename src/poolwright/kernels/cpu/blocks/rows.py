@@ -40,6 +40,7 @@ class Blocks:
     tail: tuple[range, ...]  # counted from the end, so below 0
     segments: Int
     segment_length: int
+    ahead: Int  # from the cells that are read to those that are prefetched
 
 
 def emit(k: CpuKernel, d: Blocks, hasty: bool) -> None:
@@ -141,7 +142,9 @@ class _Rows:
         )
         new_rows = self.taps if d.down.dilation > 1 else self.taps[-self.count * d.down.stride :]
         for tap in itertools.chain(*new_rows) if d.pooling.prefetches else ():
-            d.pooling.prefetch(self.k, tap.place.plus(origin), int(cells) * int(d.along.source))
+            d.pooling.prefetch(
+                self.k, tap.place.plus(origin), int(cells) * int(d.along.source), d.ahead
+            )
 
     def _loaded(
         self, axes: Sequence[Axis], windows: Sequence[Cells], origin: Place, channel: int

@@ -198,10 +198,10 @@ class _Sizer:
         bounds = problem.bounds([*(v.axis for v in levels), row_axis], additions > LONGEST_CHAIN)
         method, cells = levels[0].method, _fewest_cells(row, fewest)
         writes = 4 if self.per_window == 1 else 1 if self.across else stage.narrowing(self.reducer)
+        # Methods that keep no rows read many at once, which keeps a cache busy but not memory.
+        waits = levels[0].kept_rows != 0 or problem.source_bytes > stage.LAST_CACHE_BYTES
         return Tiles(
-            stage.pooling_of(
-                problem, bounds, streams=levels[0].kept_rows != 0 and row.source == chunk
-            ),
+            stage.pooling_of(problem, bounds, streams=waits and row.source == chunk),
             tuple(axis.axis() for axis in self.carried),
             levels,
             row_axis,
