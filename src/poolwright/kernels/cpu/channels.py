@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import cover
@@ -22,6 +22,7 @@ from poolwright.kernels.taps import Tap, folded, inside_of, is_inside, slot_of, 
 _MOST_UNROLLED = 32  # taps
 _LOADS_PER_TURN = 32  # of the interior loop
 _SEGMENT_BYTES = 1 << 16  # of a row, in one unit of work
+_BAND = 4  # rows of windows in a unit of work, if they share loads
 _ENOUGH_UNITS = 32
 _CACHED_WINDOW_BYTES = 24 << 10
 _LONGEST_BAKED = 4096  # channels
@@ -31,8 +32,11 @@ _LONGEST_BAKED = 4096  # channels
 class Channels:
     pooling: stage.Pooling
     outer: tuple[Axis, ...]
+    down: Axis
     row: Axis
     channel: Axis
+    bands: Int
+    band: Int  # windows down, in a unit of work
     row_segments: Int
     row_length: Int  # of a segment, in windows
     channel_segments: Int
@@ -40,6 +44,7 @@ class Channels:
     lanes: int
     width: int  # channels that the loop over taps carries at once
     tile: int  # neighbouring windows that the unrolled interior does at once; 0 for no such code
+    rows: int  # of such tiles that it does at once
     tile_width: int
 
 
@@ -76,7 +81,7 @@ def drawback(problem: Arranged, target: Target) -> str | None:
     if max(axis.overlap for axis in problem.axes) > (12 if is_line else 3.5):
         return "the windows overlap too much"
     window_bytes = problem.taps * channel.window.size * problem.reduction.source.itemsize
-    if not is_line and problem.overlap > (2 if window_bytes > _CACHED_WINDOW_BYTES else 16):
+    if not is_line and problem.overlap > (3.5 if window_bytes > _CACHED_WINDOW_BYTES else 16):
         return "the cells that windows share would not stay in the first-level cache"
     return None
 
@@ -86,7 +91,7 @@ def plan(problem: Arranged, target: Target) -> Program:
     rest = list(problem.axes)
     carried = [axis for axis in rest if axis.carried]
     channel = rest.pop(len(rest) - 1 - rest[::-1].index(carried[-1])) if carried else UNIT
-    *outer, row = rest or [UNIT]
+    *outer, down, row = [UNIT, UNIT][len(rest) :] + rest
     size = channel.window.size
 
     lanes = stage.register_lanes(reducer) * stage.narrowing(reducer)
@@ -108,7 +113,11 @@ def plan(problem: Arranged, target: Target) -> Program:
         tile = min(
             interior, 1 if not shares or registers > 2 else 4 if row.window.stride == 1 else 2
         )
-    loads = max(1, tile) * problem.taps * registers
+    tall = down.window.dilation == 1 and down.window.kernel > down.window.stride
+    rows = 2 if tile and tall and registers <= 2 and down.window.count >= _BAND else 1
+    band = _BAND if rows > 1 else 1
+    bands = max(1, down.window.count // band)
+    loads = rows * max(1, tile) * problem.taps * registers
     tile_width = _even_width(
         size, lanes, max(64 // (lanes * reducer.source.size), _LOADS_PER_TURN // loads)
     )
@@ -116,16 +125,19 @@ def plan(problem: Arranged, target: Target) -> Program:
     window_bytes = problem.taps / max(1, row.overlap) * size * problem.reduction.source.itemsize
     row_length = max(1, 8 * tile, int(_SEGMENT_BYTES / window_bytes))
     row_segments = max(1, row.window.count // row_length)
-    rows = row_segments * math.prod(axis.window.count for axis in outer)
-    segment_length = width if rows < _ENOUGH_UNITS and not tile else width * 16
+    parts = row_segments * bands * math.prod(axis.window.count for axis in outer)
+    segment_length = width if parts < _ENOUGH_UNITS and not tile else width * 16
     channel_segments = max(1, size // segment_length)
     baked = size <= _LONGEST_BAKED
-    axes = (*(axis.axis() for axis in outer), row.axis(strides=baked and dense))
+    axes = (*(axis.axis() for axis in [*outer, down]), row.axis(strides=baked and dense))
     description = Channels(
         stage.pooling_of(problem, problem.bounds(axes, chains_are_long(a.most for a in axes))),
-        axes[:-1],
+        axes[:-2],
+        axes[-2],
         axes[-1],
         channel.axis(size=baked and size > 1 and dense, strides=abs(channel.source) <= 4),
+        Dynamic(bands),
+        band,
         Dynamic(row_segments),
         Dynamic(row_length),
         channel_segments if baked and dense else Dynamic(channel_segments),
@@ -133,14 +145,15 @@ def plan(problem: Arranged, target: Target) -> Program:
         lanes,
         width,
         tile,
+        rows,
         tile_width,
     )
     text = f"vectors of {min(lanes, size)} channels; " + (
-        f"{tile} interior windows at a time, unrolled" if tile else "loops over the taps"
+        f"{rows} x {tile} interior windows at a time, unrolled" if tile else "loops over the taps"
     )
     effort = max(1, problem.overlap / 3)
     return stage.program(
-        emit, description, problem, target, rows * channel_segments, text, effort=effort
+        emit, description, problem, target, parts * channel_segments, text, effort=effort
     )
 
 
@@ -152,33 +165,37 @@ def _even_width(size: int, lanes: int, most_vectors: int) -> int:
 
 
 def emit(k: CpuKernel, d: Channels, hasty: bool) -> None:
-    counts = [*(axis.count for axis in d.outer), d.channel_segments, d.row_segments]
-    for *outer, channel_segment, row_segment in units(k, counts):
+    counts = [*(axis.count for axis in d.outer), d.bands, d.channel_segments, d.row_segments]
+    for *outer, band, channel_segment, row_segment in units(k, counts):
         channels = segment(channel_segment, d.channel_segments, d.segment_length, d.channel.size)
+        top, bottom = segment(band, d.bands, d.band, d.down.count)
         start, stop = segment(row_segment, d.row_segments, d.row_length, d.row.count)
-        row = _Row(k, d, hasty, outer, channels)
+        plane = _Plane(k, d, hasty, outer, channels)
         if not d.tile:
-            with k.loop(start, stop) as window:
-                row.any_window(window)
+            with k.loop(top, bottom) as row, k.loop(start, stop) as window:
+                plane.any_window(row, window)
             continue
-        first, last = maximum(start, d.row.leading), minimum(stop, d.row.count - d.row.trailing)
-        last = select(
-            (k.value(last - first, k.index) >= d.tile) & is_inside(row.reducer, d.outer, outer),
-            last,
-            -1,
-        )
-        cursor = k.variable(start)
-        with k.forever():
-            with k.when(cursor.get().equals(first) & (last > 0)):
-                row.interior(first, last)
-                cursor.set(last)
-            k.leave_unless(cursor.get() < stop)
-            row.any_window(cursor.get())
-            cursor.set(cursor.get() + 1)
+        (down,) = inside_of(plane.reducer, [d.down])
+        high, low = _unclipped(down, top, bottom) if down.inside else (top, bottom)
+        first, last = _unclipped(d.row, start, stop)
+        fits = (k.value(last - first, k.index) >= d.tile) & (low - high >= d.rows)
+        fits &= is_inside(plane.reducer, d.outer, outer)
+        with k.when(fits):
+            for row in overlapping(k, high, low, d.rows):
+                plane.interior(row, first, last)
+        with k.loop(top, bottom) as row:
+            done = select(fits & (row >= high) & (row < low), last - first, 0)
+            with k.loop(start, stop - done) as window:
+                plane.any_window(row, select(window < first, window, window + done))
 
 
-class _Row:
-    """The windows along the row axis, at one place on all the others."""
+def _unclipped(axis: Axis, start: Int, stop: Int) -> tuple[Int, Int]:
+    """Those of a range of windows that touch no padding."""
+    return maximum(start, axis.leading), minimum(stop, axis.count - axis.trailing)
+
+
+class _Plane:
+    """The windows on the last two axes, at one place on all the others."""
 
     def __init__(
         self,
@@ -191,9 +208,9 @@ class _Row:
         self.k, self.d, self.outer, self.channels = k, d, outer, channels
         self.reducer, self.input, self.output = d.pooling.open(k, hasty)
 
-    def any_window(self, window: Int) -> None:
+    def any_window(self, row: Int, window: Int) -> None:
         k, d, reducer = self.k, self.d, self.reducer
-        axes, windows = [*d.outer, d.row], [*self.outer, window]
+        axes, windows = [*d.outer, d.down, d.row], [*self.outer, row, window]
         slot = slot_of(axes, windows)
         for channel in overlapping(k, *self.channels, d.width):
             vectors = list(self._vectors(d.width))
@@ -207,22 +224,41 @@ class _Row:
             for (_, slots), state in zip(vectors, states, strict=True):
                 self.output.store(slot.shifted(d.channel, channel), slots, state)
 
-    def interior(self, first: Int, last: Int) -> None:
+    def interior(self, row: Int, first: Int, last: Int) -> None:
+        """Does windows `first` to `last` of some rows, in tiles that share their loads."""
         k, d, reducer = self.k, self.d, self.reducer
-        axes = inside_of(reducer, d.outer)
-        taps = unrolled(reducer, axes, self.outer, Place())
+        *axes, down = inside_of(reducer, [*d.outer, d.down])
+        # The taps of one window that covers all the rows, by their cell on that axis.
+        tall = replace(down, most=down.most + (d.rows - 1) * down.stride)
+        taps = unrolled(reducer, [*axes, tall], [*self.outer, row], Place())
+        layers = [taps[i :: tall.most] for i in range(tall.most)]
         slot = slot_of(axes, self.outer).counting(d.row.kernel, d.row.kernel)
         for window in overlapping(k, first, last, d.tile):
             for channel in overlapping(k, *self.channels, d.tile_width):
                 at = Place().along(d.channel, channel).along(d.row, d.row.start(window))
                 corner = slot.shifted(d.channel, channel).shifted(d.row, window)
                 for places, slots in self._vectors(d.tile_width):
-                    column = partial(self._interior_column, taps, places, at)
-                    states = sliding(
-                        reducer, column, d.tile, d.row.most, d.row.stride, d.row.dilation
-                    )
-                    for i, state in enumerate(states):
-                        self.output.store(corner.shifted(replace(d.row, before=0), i), slots, state)
+                    for i, states in enumerate(self._tile(layers, places, at)):
+                        for j, state in enumerate(states):
+                            place = corner.along(down, row + i).shifted(replace(d.row, before=0), j)
+                            self.output.store(place, slots, state)
+
+    def _tile(
+        self, layers: Sequence[Sequence[Tap]], places: Sequence[Place], at: Place
+    ) -> Iterator[list[State]]:
+        """The states of each row of a tile."""
+        d, reducer = self.d, self.reducer
+
+        @cache
+        def columns(cell: int) -> list[State]:
+            def layer(i: int) -> State:
+                return self._column(layers[i], places, at.along(d.row, cell))
+
+            return sliding(reducer, layer, d.rows, d.down.most, d.down.stride, 1)
+
+        for row in range(d.rows):
+            column = partial(lambda row, cell: columns(cell)[row], row)
+            yield sliding(reducer, column, d.tile, d.row.most, d.row.stride, d.row.dilation)
 
     def _vectors(self, width: int) -> Iterator[tuple[list[Place], list[Slot]]]:
         places, slots = steps(self.d.channel, width)
@@ -234,8 +270,3 @@ class _Row:
 
     def _column(self, taps: Sequence[Tap], places: Sequence[Place], at: Place) -> State:
         return self.reducer.reduce([tap.load(self.reducer, self.input, places, at) for tap in taps])
-
-    def _interior_column(
-        self, taps: Sequence[Tap], places: Sequence[Place], at: Place, cell: int
-    ) -> State:
-        return self._column(taps, places, at.along(self.d.row, cell))

@@ -27,7 +27,7 @@ _MOST_SHARING = 12  # on a long axis, running combinations are quicker than more
 _BAND = 32
 _LONGEST_BAND = 100  # keeps a running sum's chain of additions short enough for float32
 _CHUNK_VECTORS = 8
-_FEW_PIXELS, _NARROW_CHUNK_BYTES = 2048, 128
+_FEW_PIXELS, _NARROW_CHUNK_BYTES, _ENOUGH_CHUNKS = 2048, 128, 16
 _PASS_CHAIN = 4  # additions that a cell passes through in one pass along a row
 
 # Unrolled: `step` windows at a time in registers. Looped: one window at a time.
@@ -162,7 +162,8 @@ class _Sizer:
         self.vectors = max(1, _CHUNK_VECTORS // stage.registers_for(reducer, self.lanes))
         channels, vectors = self.channel.window.size, self.vectors
         if problem.outputs // channels < _FEW_PIXELS:  # the channels must give threads their work
-            vectors = min(vectors, _NARROW_CHUNK_BYTES // reducer.target.vector_bytes)
+            narrow = _NARROW_CHUNK_BYTES // reducer.target.vector_bytes
+            vectors = min(vectors, max(narrow, channels // (self.lanes * _ENOUGH_CHUNKS)))
         self.chunk = min(channels, vectors * self.lanes)
         w = self.row.window
         self.per_window = w.size / w.count if w.adaptive else w.stride
