@@ -77,6 +77,8 @@ class Rows:
             workspace.array(t, d.width) for t in (I64, counter, counter)
         )
         self.prepared = k.variable(-2)
+        # Short windows fold across sooner from vectors no longer than they are.
+        self.lanes = min(d.lanes, max(4, ceil_power(d.row.most))) if d.across else d.lanes
 
     def enter(self, column: Int) -> Tile:
         """The tile, with its padding and tables ready. Neighbouring units mostly share those."""
@@ -178,7 +180,7 @@ class Rows:
             places = [Place(pixel * step + c) for pixel, c in lanes[piece.start : piece.stop]]
             return self.reducer.reduce([term.load(Place(first * step), places) for term in terms])
 
-        for cells, state in packed(self.reducer, cover(len(lanes), d.lanes), state_of):
+        for cells, state in packed(self.reducer, cover(len(lanes), self.lanes), state_of):
             chosen = lanes[cells.start : cells.stop]
             real = declared = row.kernel
             if not whole:
@@ -198,7 +200,7 @@ class Rows:
 
     def _along_window(self, cells: States, window: Int) -> State:
         """A vector whose lanes together hold the cells of a window of the tile."""
-        k, row, lanes, reducer = self.k, self.d.row, self.d.lanes, self.reducer
+        k, row, lanes, reducer = self.k, self.d.row, self.lanes, self.reducer
         start, length = window * row.stride, row.kernel
         if row.adaptive and isinstance(window, int) and self.d.short_rows:
             start, length = row.cells(window)
@@ -208,7 +210,8 @@ class Rows:
         def vector(i: Int) -> list[State]:
             return [cells.read(start + i * lanes, lanes)]
 
-        whole, rest = length // lanes, length % lanes
+        fits = isinstance(length, Value) and row.most <= lanes
+        whole, rest = (0, length) if fits else (length // lanes, length % lanes)
         if isinstance(whole, int) and whole <= _MOST_TERMS:
             states = [vector(i)[0] for i in range(whole)]
         else:

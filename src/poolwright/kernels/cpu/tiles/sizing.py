@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from poolwright.codegen.lanes import cover
+from poolwright.codegen.lanes import ceil_power, cover
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64
 from poolwright.codegen.values import Int, ceil_div
@@ -24,6 +24,7 @@ _SMALL_PLANE_BYTES = 12 << 10
 _MOST_UNROLLED = 20  # taps
 _MOST_LOOPED = 32
 _MOST_SHARING = 12  # on a long axis, running combinations are quicker than more overlap unrolled
+_FAR_APART = 6  # cells from one window to the next
 _BAND = 32
 _LONGEST_BAND = 100  # keeps a running sum's chain of additions short enough for float32
 _CHUNK_VECTORS = 8
@@ -168,8 +169,9 @@ class _Sizer:
         w = self.row.window
         self.per_window = w.size / w.count if w.adaptive else w.stride
         self.sharing = 1 if w.adaptive else w.span / w.stride
-        far_apart = 2 * self.per_window >= self.lanes and self.sharing <= 3
-        self.across = far_apart and self.chunk == w.dilation == 1
+        far_apart = self.per_window >= min(self.lanes / 2, _FAR_APART) and self.sharing <= 3
+        # No constant shuffle picks out adaptive windows, however close they lie.
+        self.across = (far_apart or w.adaptive) and self.chunk == w.dilation == 1
 
     def widest(self) -> int:
         """The windows along a row that a tile has if there is room."""
@@ -195,6 +197,8 @@ class _Sizer:
             for axis, band in zip(self.pooled, bands, strict=True)
         )
         row_axis = row.axis(size=baked, strides=abs(row.source) <= 4 * channels)
+        if self.across and row.taps <= lanes:  # then one vector holds any window
+            row_axis = replace(row_axis, most=min(row_axis.most, ceil_power(row.taps)))
         additions = sum(map(_chain, levels)) + self._row_chain(row_axis)
         bounds = problem.bounds([*(v.axis for v in levels), row_axis], additions > LONGEST_CHAIN)
         method, cells = levels[0].method, _fewest_cells(row, fewest)
