@@ -25,6 +25,7 @@ _SEGMENT_BYTES = 1 << 16  # of a row, in one unit of work
 _BAND = 4  # rows of windows in a unit of work, if they share loads
 _ENOUGH_UNITS = 32
 _CACHED_WINDOW_BYTES = 24 << 10
+_MUCH_OVERLAP = 3.5  # windows that a cell lies in
 _LONGEST_BAKED = 4096  # channels
 
 
@@ -57,32 +58,31 @@ def misfit(problem: Arranged, target: Target) -> str | None:
     return None
 
 
+def _is_line(problem: Arranged) -> bool:
+    return all(axis.carried for axis in problem.with_channels[:-2])
+
+
 def ragged(problem: Arranged, target: Target) -> str | None:
-    channels, lanes = (
-        problem.axes[-1].window.size,
-        stage.register_lanes(stage.sketch(problem, target)),
-    )
-    return (
-        "the channels fill their vectors badly"
-        if channels % lanes and channels < 3 * lanes
-        else None
-    )
+    """Why blocks would do better. They gain most while they combine rows, which a line lacks."""
+    channels = problem.axes[-1].window.size
+    lanes = stage.register_lanes(stage.sketch(problem, target))
+    if channels % lanes and channels < 3 * lanes and (channels < lanes or not _is_line(problem)):
+        return "the channels fill their vectors badly"
+    return None
 
 
 def drawback(problem: Arranged, target: Target) -> str | None:
     """Why tiles would do better."""
-    *outer, _, channel = problem.with_channels
-    if (
-        channel.window.size < stage.register_lanes(stage.sketch(problem, target))
-        and problem.taps > _MOST_UNROLLED
-    ):
+    channels, is_line = problem.with_channels[-1].window.size, _is_line(problem)
+    loops = problem.taps > _MOST_UNROLLED
+    if loops and channels < stage.register_lanes(stage.sketch(problem, target)):
         return "the channels fill less than a vector"
-    is_line = all(axis.carried for axis in outer)
-    if max(axis.overlap for axis in problem.axes) > (12 if is_line else 3.5):
+    if max(axis.overlap for axis in problem.axes) > (12 if is_line else _MUCH_OVERLAP):
         return "the windows overlap too much"
-    window_bytes = problem.taps * channel.window.size * problem.reduction.source.itemsize
-    if not is_line and problem.overlap > (3.5 if window_bytes > _CACHED_WINDOW_BYTES else 16):
-        return "the cells that windows share would not stay in the first-level cache"
+    is_large = problem.taps * channels * problem.reduction.source.itemsize > _CACHED_WINDOW_BYTES
+    is_dear = is_large or loops or problem.reduction.index is not None
+    if not is_line and problem.overlap > (_MUCH_OVERLAP if is_dear else 16):
+        return "the cells that windows share are too dear to take again"
     return None
 
 

@@ -63,7 +63,9 @@ def drawback(problem: Arranged, target: Target) -> str | None:
         return "the windows overlap too much"
     # Each tap of a vector of results is then gathered from that many vectors.
     apart = min(along.window.size // along.window.count, along.window.size / shape.lanes)
-    if along.taps * apart > (48 if shape.lanes > 8 else 96) and not shape.inner:
+    # Tiles gain little where no rows are combined, and pick out dilated taps no quicker.
+    most = 48 if along.window.count < shape.lanes else 160 if shape.outer_taps == 1 else 96
+    if along.taps * apart > most and along.window.dilation == 1 and not shape.inner:
         return "the taps would take too many shuffles"
     return None
 
