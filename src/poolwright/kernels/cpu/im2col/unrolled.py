@@ -29,6 +29,7 @@ from poolwright.kernels.program import Stage
 
 _LONGEST_RUN = 32  # vectors
 _MOST_MOVES = 48
+_STREAMED_BYTES = 8 << 10  # of a piece, so that filling one overlaps with writing the last out
 _LOADS_AHEAD = 4  # of their stores, for cores that run in order
 
 
@@ -79,9 +80,11 @@ def stage(nest: Nest, target: Target) -> Stage:
 
     baked = {loop.axis: ["kernel", "tap"] for loop in (*unrolled, run)}
     blocks = Blocks.of(nest, target, baked, max(taps[:-1], key=nest.turns, default=None))
-    tiles = (*map(nest.tiled, outer), nest.tiled(row, max(16, 4 * UNIT_BYTES // nest.bytes(taps))))
-    piece_bytes = int(tiles[-1].length) * nest.bytes(taps)
+    short = nest.tiled(row, max(2, _STREAMED_BYTES // nest.bytes(taps)))
+    piece_bytes = int(short.length) * nest.bytes(taps)
     streamed = dense and streaming.pays(nest, target, piece_bytes)
+    windows = short if streamed else nest.tiled(row, max(16, 4 * UNIT_BYTES // nest.bytes(taps)))
+    tiles = (*map(nest.tiled, outer), windows)
     description = Unrolled(blocks, tiles, tuple(looped), tuple(unrolled), real, spill, streamed)
     units = math.prod(int(tile.pieces) for tile in tiles)
     return Stage(
