@@ -10,7 +10,7 @@ from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, maximum, minimum, select
 from poolwright.kernels.access import Place, Slot, steps
-from poolwright.kernels.axes import UNIT, Arranged, Axis
+from poolwright.kernels.axes import UNIT, Arranged, Axis, Strided
 from poolwright.kernels.cpu import stage
 from poolwright.kernels.cpu.frame import overlapping, segment, units
 from poolwright.kernels.dynamic import Dynamic
@@ -103,18 +103,10 @@ def plan(problem: Arranged, target: Target) -> Program:
     width = _even_width(size, lanes, spare // registers if dense else 1)
 
     regular = not any(axis.window.adaptive for axis in rest)
-    interior = row.window.count - row.axis().leading - row.axis().trailing
-    shares = row.window.dilation == 1 and row.window.kernel >= 2 * row.window.stride
     # Loops keep fewer lines of memory in use at once, which wins unless they are short or narrow.
+    shares = row.window.dilation == 1 and row.window.kernel >= 2 * row.window.stride
     unrolls = problem.taps <= (_MOST_UNROLLED if shares or width < 4 * lanes else 9)
-    tile = 0
-    if dense and regular and unrolls and interior > 0:
-        shares = row.window.dilation == 1 and row.window.kernel > row.window.stride
-        tile = min(
-            interior, 1 if not shares or registers > 2 else 4 if row.window.stride == 1 else 2
-        )
-    tall = down.window.dilation == 1 and down.window.kernel > down.window.stride
-    rows = 2 if tile and tall and registers <= 2 and down.window.count >= _BAND else 1
+    rows, tile = _tile(down, row, registers) if dense and regular and unrolls else (1, 0)
     band = _BAND if rows > 1 else 1
     bands = max(1, down.window.count // band)
     loads = rows * max(1, tile) * problem.taps * registers
@@ -155,6 +147,21 @@ def plan(problem: Arranged, target: Target) -> Program:
     return stage.program(
         emit, description, problem, target, parts * channel_segments, text, effort=effort
     )
+
+
+def _tile(down: Strided, row: Strided, registers: int) -> tuple[int, int]:
+    """How many interior windows, down and along, share their loads without spilling."""
+
+    def shares(axis: Strided) -> bool:
+        w = axis.window
+        return w.dilation == 1 and w.kernel > w.stride and registers <= 2
+
+    interior = row.window.count - row.axis().leading - row.axis().trailing
+    if interior <= 0:
+        return 1, 0
+    rows = 2 if shares(down) and down.window.count >= _BAND else 1
+    is_wide = row.window.stride == 1 and rows * registers <= 2
+    return rows, min(interior, 1 if not shares(row) else 4 if is_wide else 2)
 
 
 def _even_width(size: int, lanes: int, most_vectors: int) -> int:
