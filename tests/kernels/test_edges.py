@@ -9,6 +9,7 @@ import pytest
 from poolwright.reference.windows import per_axis
 from poolwright.runtime.targets import host_target
 from tests.kernels.examples import KERNELS, example, program_of, resized
+from tests.support.cases import Case
 from tests.support.memory import SIDES
 from tests.support.probes import forget_plans, kernels_selected
 
@@ -107,6 +108,26 @@ def test_sizes_either_side_of_a_tile(name):
             low, high = (middle, high) if form(axis, middle) == form(axis, low) else (low, middle)
         cases += [resized(case, axis, low), resized(case, axis, high)]
     check_all(cases or [case])
+
+
+@pytest.mark.parametrize("name", ["avg_pool", "max_pool"])
+@pytest.mark.parametrize("padding", [[0, 0], [1, 2], [3, 3]])
+def test_bands_with_any_number_of_rows_clear_of_the_padding(name, padding):
+    """Rows of channels-last windows are done in pairs, if a band has two that need no masking."""
+    options = {"layout": "HWC", "stride": 1, "padding": [padding, [1, 1]]}
+    cases = [Case(name, [rows, 7, 64], "float32", 3, options) for rows in range(3, 12)]
+    assert "channel_vectors" in map(name_of, cases)
+    for case, side in itertools.product(cases, SIDES):
+        check(dataclasses.replace(case, side=side))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("taps", [2, 4, 5, 8, 9, 16, 17, 32, 33])
+def test_adaptive_windows_either_side_of_a_narrow_vector(taps, dtype):
+    windows = 150
+    shape = [5, (taps - 1) * windows - 7]  # most windows have `taps` cells, and none has more
+    case = Case("adaptive_avg_pool", shape, dtype, [2, windows], {"layout": "HW"})
+    assert check(case) == {"separable_tiles"}
 
 
 def work_per_cell(case):
