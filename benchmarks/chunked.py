@@ -10,11 +10,12 @@ from functools import partial
 
 import numpy as np
 
+import poolwright as pw
 from benchmarks import draws
 from benchmarks.arrays import dense
-from poolwright.bench import ours as in_memory
 from poolwright.bench.cases import Case
 from poolwright.bench.harness import Run, Suite
+from poolwright.bench.ours import call_of
 
 CHUNK_BYTES = 16 << 20
 REDUCTIONS = {"max": np.max, "min": np.min, "avg": np.mean, "sum": np.sum, "nanmean": np.nanmean}
@@ -51,9 +52,9 @@ def computing(build, threads):
 
 
 def ours(case, threads):
-    (run,) = in_memory.runs(case, threads)
-    x, call = chunked(case, case.pooled_axes), run.call
-    yield computing(partial(call.func, x, *call.args[1:], **call.keywords), threads)
+    x, (op, options) = chunked(case, case.pooled_axes), call_of(case)
+    function = getattr(pw, f"{op}_pool")
+    yield computing(partial(function, x, case.kernel, layout=case.layout, **options), threads)
 
 
 def coarsen(case, threads):
