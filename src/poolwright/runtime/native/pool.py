@@ -33,7 +33,7 @@ _IDLE, _ASLEEP, _INVITED, _WORKING = range(4)
 _SPIN_NANOSECONDS = 5_000  # then a waiting thread offers its core to others
 _YIELD_NANOSECONDS = 300_000  # and then it sleeps
 _NAP_MICROSECONDS = 50
-_WAKE_COST = 3 << 20  # a lone job below this is over before a sleeper could help
+_WAKE_COST = 6 << 20  # a lone job below this is over before a sleeper could help
 
 
 def share(k: NativeBuilder, address: Value, lane: Value) -> None:
