@@ -193,10 +193,11 @@ def pool(batch):
     assert thread_count() == before, "a worker is to keep to one thread"
     return pooled
 
+# One batch for each worker, since sending a batch starts threads of its own.
 loader = torch.utils.data.DataLoader(
-    images, collate_fn=pool, num_workers=2, multiprocessing_context="fork"
+    images[:2], collate_fn=pool, num_workers=2, multiprocessing_context="fork"
 )
-assert torch.equal(torch.stack(list(loader)), wanted)
+assert torch.equal(torch.stack(list(loader)), wanted[:2])
 """
 
 
