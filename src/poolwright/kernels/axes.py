@@ -182,6 +182,11 @@ class Arranged:
         return self.axes if self.axes[-1].carried and self.axes[:-1] else (*self.axes, UNIT)
 
     @property
+    def is_line(self) -> bool:
+        """Whether nothing outside the row is pooled."""
+        return all(axis.carried for axis in self.with_channels[:-2])
+
+    @property
     def rows_last(self) -> tuple[Strided, ...]:
         """The axes, with the innermost pooled one moved to the end."""
         last = max((i for i, axis in enumerate(self.axes) if not axis.carried), default=0)

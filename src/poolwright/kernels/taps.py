@@ -55,6 +55,16 @@ def unrolled(
     return taps
 
 
+def unrolled_rows(
+    reducer: Reducer, axes: Sequence[Axis], windows: Sequence[Int], rows: int
+) -> list[list[Tap]]:
+    """The taps of `rows` consecutive windows of the last axis, by their cell on that axis."""
+    *outer, down = axes
+    tall = replace(down, most=down.most + (rows - 1) * down.stride)
+    taps = unrolled(reducer, [*outer, tall], windows, Place())
+    return [taps[i :: tall.most] for i in range(tall.most)]
+
+
 def is_inside(reducer: Reducer, axes: Sequence[Axis], windows: Sequence[Int]) -> Truth:
     """Whether the given window of each axis is one of those that `inside_of` describes."""
     inside: Truth = True

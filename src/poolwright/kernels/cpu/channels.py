@@ -8,16 +8,24 @@ from functools import cache, partial
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int, maximum, minimum, select
+from poolwright.codegen.values import Int, select
 from poolwright.kernels.access import Place, Slot, steps
 from poolwright.kernels.axes import UNIT, Arranged, Axis, Strided
 from poolwright.kernels.cpu import stage
-from poolwright.kernels.cpu.frame import overlapping, segment, units
+from poolwright.kernels.cpu.frame import overlapping, segment, unclipped, units
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.folds import chains_are_long, sliding
 from poolwright.kernels.program import Program
 from poolwright.kernels.reducers.base import State
-from poolwright.kernels.taps import Tap, folded, inside_of, is_inside, slot_of, unrolled
+from poolwright.kernels.taps import (
+    Tap,
+    folded,
+    inside_of,
+    is_inside,
+    slot_of,
+    unrolled,
+    unrolled_rows,
+)
 
 _MOST_UNROLLED = 32  # taps
 _LOADS_PER_TURN = 32  # of the interior loop
@@ -58,22 +66,18 @@ def misfit(problem: Arranged, target: Target) -> str | None:
     return None
 
 
-def _is_line(problem: Arranged) -> bool:
-    return all(axis.carried for axis in problem.with_channels[:-2])
-
-
 def ragged(problem: Arranged, target: Target) -> str | None:
     """Why blocks would do better. They gain most while they combine rows, which a line lacks."""
     channels = problem.axes[-1].window.size
     lanes = stage.register_lanes(stage.sketch(problem, target))
-    if channels % lanes and channels < 3 * lanes and (channels < lanes or not _is_line(problem)):
+    if channels % lanes and channels < 3 * lanes and (channels < lanes or not problem.is_line):
         return "the channels fill their vectors badly"
     return None
 
 
 def drawback(problem: Arranged, target: Target) -> str | None:
     """Why tiles would do better."""
-    channels, is_line = problem.with_channels[-1].window.size, _is_line(problem)
+    channels, is_line = problem.with_channels[-1].window.size, problem.is_line
     loops = problem.taps > _MOST_UNROLLED
     if loops and channels < stage.register_lanes(stage.sketch(problem, target)):
         return "the channels fill less than a vector"
@@ -183,8 +187,8 @@ def emit(k: CpuKernel, d: Channels, hasty: bool) -> None:
                 plane.any_window(row, window)
             continue
         (down,) = inside_of(plane.reducer, [d.down])
-        high, low = _unclipped(down, top, bottom) if down.inside else (top, bottom)
-        first, last = _unclipped(d.row, start, stop)
+        high, low = unclipped(down, top, bottom) if down.inside else (top, bottom)
+        first, last = unclipped(d.row, start, stop)
         fits = (k.value(last - first, k.index) >= d.tile) & (low - high >= d.rows)
         fits &= is_inside(plane.reducer, d.outer, outer)
         with k.when(fits):
@@ -194,11 +198,6 @@ def emit(k: CpuKernel, d: Channels, hasty: bool) -> None:
             done = select(fits & (row >= high) & (row < low), last - first, 0)
             with k.loop(start, stop - done) as window:
                 plane.any_window(row, select(window < first, window, window + done))
-
-
-def _unclipped(axis: Axis, start: Int, stop: Int) -> tuple[Int, Int]:
-    """Those of a range of windows that touch no padding."""
-    return maximum(start, axis.leading), minimum(stop, axis.count - axis.trailing)
 
 
 class _Plane:
@@ -235,22 +234,19 @@ class _Plane:
         """Does windows `first` to `last` of some rows, in tiles that share their loads."""
         k, d, reducer = self.k, self.d, self.reducer
         *axes, down = inside_of(reducer, [*d.outer, d.down])
-        # The taps of one window that covers all the rows, by their cell on that axis.
-        tall = replace(down, most=down.most + (d.rows - 1) * down.stride)
-        taps = unrolled(reducer, [*axes, tall], [*self.outer, row], Place())
-        layers = [taps[i :: tall.most] for i in range(tall.most)]
+        layers = unrolled_rows(reducer, [*axes, down], [*self.outer, row], d.rows)
         slot = slot_of(axes, self.outer).counting(d.row.kernel, d.row.kernel)
         for window in overlapping(k, first, last, d.tile):
             for channel in overlapping(k, *self.channels, d.tile_width):
                 at = Place().along(d.channel, channel).along(d.row, d.row.start(window))
                 corner = slot.shifted(d.channel, channel).shifted(d.row, window)
                 for places, slots in self._vectors(d.tile_width):
-                    for i, states in enumerate(self._tile(layers, places, at)):
+                    for i, states in enumerate(self._tile_states(layers, places, at)):
                         for j, state in enumerate(states):
                             place = corner.along(down, row + i).shifted(replace(d.row, before=0), j)
                             self.output.store(place, slots, state)
 
-    def _tile(
+    def _tile_states(
         self, layers: Sequence[Sequence[Tap]], places: Sequence[Place], at: Place
     ) -> Iterator[list[State]]:
         """The states of each row of a tile."""
@@ -263,9 +259,11 @@ class _Plane:
 
             return sliding(reducer, layer, d.rows, d.down.most, d.down.stride, 1)
 
-        for row in range(d.rows):
-            column = partial(lambda row, cell: columns(cell)[row], row)
-            yield sliding(reducer, column, d.tile, d.row.most, d.row.stride, d.row.dilation)
+        def windows(row: int) -> list[State]:
+            along = d.tile, d.row.most, d.row.stride, d.row.dilation
+            return sliding(reducer, lambda cell: columns(cell)[row], *along)
+
+        return map(windows, range(d.rows))
 
     def _vectors(self, width: int) -> Iterator[tuple[list[Place], list[Slot]]]:
         places, slots = steps(self.d.channel, width)

@@ -83,12 +83,17 @@ def overlapping(k: CpuKernel, start: Int, stop: Int, step: int) -> Iterator[Int]
         cursor.set(stop - step)
 
 
+def unclipped(axis: Axis, start: Int, stop: Int) -> tuple[Int, Int]:
+    """Those of a range of windows that touch no padding."""
+    return maximum(start, axis.leading), minimum(stop, axis.count - axis.trailing)
+
+
 def interior_and_edges(
     k: CpuKernel, axis: Axis, start: Int, stop: Int, step: int, allowed: Truth
 ) -> Iterator[tuple[Int, bool]]:
     """Loops over a range of windows: `step` at a time, with True, where they touch no padding and
     that is `allowed`, and else singly. The body is built once for each of the two."""
-    first, last = maximum(start, axis.leading), minimum(stop, axis.count - axis.trailing)
+    first, last = unclipped(axis, start, stop)
     cursor = k.variable(start)
     with k.forever():
         with k.when(cursor.get().equals(first) & allowed):

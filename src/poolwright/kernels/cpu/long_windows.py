@@ -65,11 +65,11 @@ def misfit(problem: Arranged, target: Target) -> str | None:
 
 def drawback(problem: Arranged, target: Target) -> str | None:
     """Why tiles would do better."""
-    *outer, row, channel = problem.with_channels
+    *_, row, channel = problem.with_channels
     if max(axis.overlap for axis in problem.axes) > 3.5:
         return "the windows overlap too much"
     plain = not row.clipped and not row.window.adaptive and row.overlap <= 1
-    if row.whole or (plain and all(axis.carried for axis in outer)):
+    if row.whole or (plain and problem.is_line):
         return None
     lanes = stage.register_lanes(stage.sketch(problem, target))
     is_long = row.taps * channel.window.size >= _MOST_UNROLLED * lanes

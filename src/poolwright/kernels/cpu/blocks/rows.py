@@ -16,7 +16,7 @@ from poolwright.kernels.cpu.blocks.lattice import Cells, Lattice, Layers, Loaded
 from poolwright.kernels.cpu.frame import interior_and_edges, overlapping, segment, units
 from poolwright.kernels.folds import sliding
 from poolwright.kernels.reducers.base import Factor, State
-from poolwright.kernels.taps import clamping_is_exact, inside_of, is_inside, slot_of, unrolled
+from poolwright.kernels.taps import clamping_is_exact, inside_of, is_inside, slot_of, unrolled_rows
 
 _UNBOUNDED = 1 << 62
 
@@ -81,12 +81,10 @@ class _Rows:
             axes, down = tuple(inside_of(self.reducer, axes)), replace(down, inside=True)
         slot = slot_of(axes, outer).counting(d.group, d.group)
         self.slots = [slot.along(down, row + i) for i in range(self.count)]
-        # The taps of one window that covers all the rows, by their cell on that axis.
-        tall = replace(down, most=down.most + (self.count - 1) * down.stride)
-        taps = unrolled(self.reducer, [*axes, tall], [*outer, row], Place())
-        self.taps = [taps[i :: tall.most] for i in range(tall.most)]
+        self.taps = unrolled_rows(self.reducer, [*axes, down], [*outer, row], self.count)
+        taps = list(itertools.chain(*self.taps))
         unmasked = all(isinstance(tap.outside, int) and tap.outside >= 0 for tap in taps)
-        self.is_column = self.reducer.separable and unmasked and len(taps) == tall.most
+        self.is_column = self.reducer.separable and unmasked and len(taps) == len(self.taps)
 
     def segment(self, part: Int) -> None:
         k, d, along = self.k, self.d, self.d.along

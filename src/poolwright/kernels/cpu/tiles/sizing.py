@@ -155,7 +155,7 @@ class _Sizer:
         *outer, self.row, self.channel = problem.with_channels
         self.lanes = stage.register_lanes(reducer)
         # Down a series of wide rows, running combinations beat doubling.
-        if all(a.carried for a in outer) and self.channel.window.size >= 8 * self.lanes:
+        if problem.is_line and self.channel.window.size >= 8 * self.lanes:
             outer, self.row, self.channel = [*outer, self.row], self.channel, UNIT
         self.carried = [axis for axis in outer if axis.carried]
         self.pooled = [axis for axis in outer if not axis.carried]
