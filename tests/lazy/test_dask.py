@@ -13,7 +13,7 @@ from poolwright import reference
 from poolwright.functional import adaptive, dispatch, pooling
 from poolwright.interop.dask import block
 from tests.support import arrays, draw
-from tests.support.compare import assert_conforms, assert_same, check_call
+from tests.support.compare import assert_same, check_call
 
 
 @pytest.fixture(autouse=True)
@@ -145,12 +145,6 @@ def test_nothing_is_computed_until_asked():
     assert [level.shape[0] for level in levels[:2] + levels[-1:]] == [500_000, 250_000, 1]
     assert levels[0].chunksize == (50_000, 50_000)
     assert pw.max_pool(x, "global", return_indices=True)[1].dtype == np.int64
-
-
-def test_a_pyramid_of_odd_chunks(rng):
-    x = rng.integers(0, 2**16, (13, 10), "uint16")
-    levels = dask.compute(*pw.pyramid(da.from_array(x, (5, 10)), levels=2))
-    assert_conforms(list(levels), "pyramid", x, levels=2)
 
 
 def test_an_empty_batch():

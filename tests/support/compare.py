@@ -6,6 +6,7 @@ import pytest
 import poolwright as pw
 from poolwright import reference
 from poolwright.reference.numbers import from_float, is_float
+from poolwright.reference.pooling import pyramid_calls
 
 # Of the sum of magnitudes. The second is the same number of float64 roundings.
 FLOAT32_BOUND, FLOAT64_BOUND = 1e-5, 2e-14
@@ -52,8 +53,11 @@ def _judge(actual, expected, name, x, args, options):
     if isinstance(expected, tuple):
         assert_same(actual[1], expected[1])
         actual, expected = actual[0], expected[0]
-    if isinstance(expected, list):
-        return assert_same(actual, expected)
+    if name == "pyramid":
+        calls = pyramid_calls(x, *args, **options)
+        for got, level, (name, kernel, keywords) in zip(actual, expected, calls, strict=True):
+            _judge(got, level, name, x, [kernel], keywords)
+        return None
     wrong = _differing(actual, expected)
     if wrong.any() and not _is_exact(name, np.asarray(x).dtype, expected.dtype, options):
         with np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ from poolwright.functional.apply import apply, shortcut_for
 from poolwright.ops import binding
 from poolwright.ops.pool import Pool
 
-# Arrays that one of our modules takes whole, with its `pool(function, x, kernel, options)`.
+# Arrays that one of our modules takes whole, with its `pool` and `pyramid`.
 _CONTAINERS = (
     ("xarray", "DataArray", "poolwright.interop.xarray"),
     ("xarray", "Dataset", "poolwright.interop.xarray"),
@@ -28,15 +28,21 @@ def dispatch(function: Callable[..., Any], call: tuple[Any, ...]) -> Any:
 
     keywords = [name for name in function.__kwdefaults__ or () if name != "out"]
     options = dict(zip(keywords, call[4:], strict=True), out=out)
-    if type(x) is not np.ndarray:
-        for module, class_name, ours in _CONTAINERS:
-            if is_instance(x, module, class_name):
-                return importlib.import_module(ours).pool(function, x, kernel, options)
+    if container := container_for(x):
+        return container.pool(function, x, kernel, options)
     operator = Pool.for_function(function.__name__, kernel, options)
     layout, quant, device = options["layout"], options["quant"], options["device"]
     if is_instance(x, "numpy.ma", "MaskedArray"):
         return _pool_masked(operator, x, out, layout=layout, quant=quant, device=device)
     return apply(operator, x, layout=layout, quant=quant, out=out, device=device, options=call[2:])
+
+
+def container_for(x: Any) -> Any:
+    if type(x) is not np.ndarray:
+        for module, class_name, ours in _CONTAINERS:
+            if is_instance(x, module, class_name):
+                return importlib.import_module(ours)
+    return None
 
 
 def masked_out_cells(out: Any) -> "np.ndarray[Any, Any]":

@@ -1,16 +1,16 @@
 """Image pyramids."""
 
-import itertools
-import re
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from poolwright.arrays import adapter_for, is_instance
-from poolwright.core.arguments import choice, integer, refusal
+from poolwright.core.arguments import as_sequence, choice, refusal
 from poolwright.core.errors import ValidationError
+from poolwright.core.layout import checked_layout, pooled_axes
+from poolwright.core.levels import Level, is_per_level, resolve_levels
 from poolwright.core.spec import TensorSpec
-from poolwright.functional.dispatch import masked_out_cells
+from poolwright.functional.dispatch import container_for, masked_out_cells
 from poolwright.functional.pooling import Sizes, avg_pool, max_pool, min_pool, mode_pool, sum_pool
 from poolwright.ops import binding
 from poolwright.ops.pool import Pool
@@ -24,9 +24,35 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+@dataclass(frozen=True)
+class Pyramid:
+    """How each level is pooled: a pooling function, and its keywords."""
+
+    function: Callable[..., Any]
+    options: dict[str, Any]
+
+    def kernel(self, level: Level) -> list[int]:
+        axes = pooled_axes(self.layout(len(level)), len(level))
+        return [min(level[axis].kernel, level[axis].size) for axis in axes]
+
+    def layout(self, rank: int) -> str | None:
+        layout = self.options["layout"]
+        return None if layout is None else checked_layout(layout, rank)
+
+    def operator(self, level: Level) -> Pool:
+        return Pool.for_function(self.function.__name__, self.kernel(level), self.options)
+
+    def __call__(self, x: Any, levels: Sequence[Level], out: Any = None) -> list[Any]:
+        """The `levels` of an array in memory."""
+        return [
+            self.function(x, self.kernel(level), **self.options | {"out": array})
+            for level, array in zip(levels, out or [None] * len(levels), strict=True)
+        ]
+
+
 def pyramid(
     x: Any,
-    factor: Sizes = 2,
+    factor: Sizes | Sequence[Sizes] = 2,
     *,
     levels: int | None = None,
     op: str = "avg",
@@ -35,56 +61,53 @@ def pyramid(
     out: Any = None,
     device: str | None = None,
 ) -> list[Any]:
-    """Ever smaller levels, each pooled from the one before. `x` itself is not among them.
+    """Ever smaller levels: level i is `x` pooled by `factor**i`. `x` itself is not among them.
 
     >>> pyramid([1, 2, 3, 4, 9])
-    [array([2, 4, 9]), array([3, 9]), array([6])]
+    [array([2, 4, 9]), array([2, 9]), array([4])]
 
-    It stops after `levels`, or when nothing shrinks any more. Partial blocks at the edges are
-    kept, and integer means round half to even, so that brightness does not drift. `out` is a
-    list of arrays, one for each level wanted.
+    It stops after `levels`, or when nothing shrinks any more. `factor` may be a list with a tuple
+    for each level, which says how much smaller it is than the one before. Partial blocks at the
+    edges are kept, and integer means round half to even. `out` is a list of arrays, one for each
+    level wanted.
     """
     function = _FUNCTIONS[choice("op", op, _FUNCTIONS)]
-    options: dict[str, Any] = {"ceil_mode": True, "nodata": nodata}
-    if op == "avg":
+    options = dict(function.__kwdefaults__ or {}, ceil_mode=True, nodata=nodata)
+    options |= {"layout": layout, "device": device}
+    if "rounding" in options:
         options["rounding"] = "half_even"
-    pool = partial(function, kernel=factor, layout=layout, device=device, **options)
-    if levels is not None:
-        levels = integer("levels", levels, 0, 2**31 - 1)
-    if isinstance(factor, str):
-        raise refusal("factor", factor, "it must be an integer, or one for each pooled axis")
-    if not hasattr(x, "shape") and not hasattr(x, "sizes"):
-        x = adapter_for(x).view(x, "x")
-    result: list[Any] = []
-    try:
+    pooling = Pyramid(function, options)
+    if container := container_for(x):
         if out is not None:
-            _check_out(out, levels, x, Pool(op, factor, **options), layout)
-            levels = len(out)
-        while len(result) != levels:
-            level = pool(x, out=None if out is None else out[len(result)])
-            if out is None and _shape(level) == _shape(x):
-                break
-            result.append(level)
-            x = level
-    except ValidationError as error:
-        raise ValidationError(re.sub("^kernel=", "factor=", str(error))) from None
-    return result
+            raise refusal("out", type(out), "Dask and xarray results are new objects; drop out")
+        return container.pyramid(pooling, x, factor, levels)  # type: ignore[no-any-return]
+    if not hasattr(x, "shape"):
+        x = adapter_for(x).view(x, "x")
+    shape = tuple(x.shape)
+    if out is not None:
+        if not isinstance(out, list | tuple) or levels not in (None, len(out)):
+            raise refusal("out", out, "it must be a list with one array for each level")
+        levels = len(out)
+        if levels and not is_per_level(factor):  # `out` may ask for levels that no longer shrink
+            resolve_levels(shape, pooling.layout(len(shape)), factor, 0)
+            axes = pooled_axes(pooling.layout(len(shape)), len(shape))
+            step: Any = as_sequence(factor) or [factor] * len(axes)
+            factor = [step] * levels
+    wanted = resolve_levels(shape, pooling.layout(len(shape)), factor, levels)
+    if out is not None:
+        _check_out(pooling, x, wanted, out)
+    return pooling(x, wanted, out)
 
 
-def _shape(array: Any) -> Any:
-    return tuple(array.shape) if hasattr(array, "shape") else dict(array.sizes)  # or a Dataset
-
-
-def _check_out(out: Any, levels: int | None, x: Any, operator: Pool, layout: str | None) -> None:
+def _check_out(pooling: Pyramid, x: Any, levels: Sequence[Level], out: Any) -> None:
     """Refuses a fault in any level before the first is written."""
-    if not isinstance(out, list | tuple) or levels not in (None, len(out)):
-        raise refusal("out", out, "it must be a list with one array for each level")
     if is_instance(x, "numpy.ma", "MaskedArray"):
         x, out = x.data, list(map(masked_out_cells, out))
     views = [adapter_for(x).view(x, "x"), *map(binding.out_view, out)]
     binding.require_one_device(views, views[0].device)
     binding.require_apart(views[:1], views[1:])
-    specs = [TensorSpec(view.shape, view.dtype, layout, strides=view.strides) for view in views]
-    for source, level in itertools.pairwise(specs):
-        if not (status := operator.validate(source, level)):
+    layout = pooling.options["layout"]
+    source, *specs = (TensorSpec(v.shape, v.dtype, layout, strides=v.strides) for v in views)
+    for level, spec in zip(levels, specs, strict=True):
+        if not (status := pooling.operator(level).validate(source, spec)):
             raise ValidationError(status.reason)

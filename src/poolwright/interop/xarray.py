@@ -11,7 +11,10 @@ from poolwright.core.arguments import is_default, refusal
 from poolwright.core.dtypes import cast_scalar, is_float, is_supported, native
 from poolwright.core.geometry import resolve_adaptive, resolve_windows
 from poolwright.core.layout import CARRIED, POOLED, checked_layout, pooled_axes
+from poolwright.core.levels import factors_of, is_per_level, resolve_levels
 from poolwright.core.window import AxisWindow
+from poolwright.functional.dispatch import container_for
+from poolwright.functional.pyramid import Pyramid
 
 _BY_DIMENSION = {"stride": None, "padding": 0, "dilation": 1}
 _FILL_ATTRIBUTES = ("_FillValue", "missing_value")
@@ -23,25 +26,71 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
     if options["out"] is not None:
         raise refusal("out", type(options["out"]), "xarray results are new objects; drop out")
     windows = _windows(x, kernel, options, adaptive="stride" not in options)
-    if isinstance(x, xr.DataArray):
-        results = _pool_variable(function, x.variable, windows, options)
-        coords = _coordinates(x, windows)
-        arrays = [xr.DataArray(variable, coords, name=x.name) for variable in results]
-        return tuple(arrays) if len(arrays) > 1 else arrays[0]
-    values: dict[Hashable, Any] = {}
-    indices: dict[Hashable, Any] = {}
-    bounds = _bounds(x, windows)
-    for name, array in x.data_vars.items():
-        if name in bounds:
-            values[name] = bounds[name]
-        elif is_supported(array.dtype) and windows.keys() & set(array.dims):
-            values[name], *found = _pool_variable(function, array.variable, windows, options)
-            indices |= dict.fromkeys([name] * len(found), *found)
+    results = _pool(x, [windows], lambda v: [_pool_variable(function, v, windows, options)])[0]
+    return results if len(results) > 1 else results[0]
+
+
+def pyramid(pooling: Pyramid, x: Any, factor: Any, levels: int | None) -> list[Any]:
+    def step(entry: Any) -> list[int]:
+        if isinstance(entry, str):
+            raise refusal("factor", entry, "it must be an integer, or one for each pooled axis")
+        windows = _windows(x, entry, pooling.options, adaptive=False)
+        dims.update(windows)
+        return [windows[dim].kernel if dim in windows else 1 for dim in x.sizes]
+
+    dims: set[Hashable] = set()
+    steps = list(map(step, factor)) if is_per_level(factor) else step(factor)
+    shape = [size if dim in dims else 1 for dim, size in x.sizes.items()]
+    each = [
+        {dim: window for dim, window in zip(x.sizes, level, strict=True) if dim in dims}
+        for level in resolve_levels(shape, None, steps, levels)
+    ]
+
+    def of_variable(variable: Any) -> list[list[Any]]:
+        data, nodata = _absent_cells(variable, pooling.options["nodata"])
+        layout = _layout(variable.dims, each[0])
+        sizes = variable.sizes.items()
+        own = [tuple(level.get(d) or AxisWindow(n, n) for d, n in sizes) for level in each]
+        call = Pyramid(pooling.function, pooling.options | {"nodata": nodata, "layout": layout})
+        if container := container_for(data):
+            arrays = container.pyramid(call, data, factors_of(own, layout), None)
         else:
-            values[name] = _at_centres(array.variable, windows)
-    coords = _coordinates(x, windows)
-    result = xr.Dataset(values, coords, x.attrs)
-    return (result, xr.Dataset(indices, coords)) if indices else result
+            arrays = call(data, own)
+        return [[_like(variable, values)] for values in arrays]
+
+    return [results[0] for results in _pool(x, each, of_variable)] if each else []
+
+
+def _pool(x: Any, each: list[dict[Hashable, AxisWindow]], pooled: Any) -> list[tuple[Any, ...]]:
+    if isinstance(x, xr.DataArray):
+        return [
+            tuple(xr.DataArray(v, _coordinates(x, windows), name=x.name) for v in results)
+            for windows, results in zip(each, pooled(x.variable), strict=True)
+        ]
+    done = {
+        name: pooled(array.variable)
+        for name, array in x.data_vars.items()
+        if name not in _bounds(x, each[0])
+        and is_supported(array.dtype)
+        and each[0].keys() & set(array.dims)
+    }
+    levels: list[tuple[Any, ...]] = []
+    for number, windows in enumerate(each):
+        values: dict[Hashable, Any] = {}
+        indices: dict[Hashable, Any] = {}
+        bounds = _bounds(x, windows)
+        for name, array in x.data_vars.items():
+            if name in bounds:
+                values[name] = bounds[name]
+            elif name in done:
+                values[name], *found = done[name][number]
+                indices |= dict.fromkeys([name] * len(found), *found)
+            else:
+                values[name] = _at_centres(array.variable, windows)
+        coords = _coordinates(x, windows)
+        result = xr.Dataset(values, coords, x.attrs)
+        levels.append((result, xr.Dataset(indices, coords)) if indices else (result,))
+    return levels
 
 
 def _windows(
@@ -111,6 +160,10 @@ def _pool_variable(
         extent = [axis.count for axis in axes]
     result = function(data, extent, **options)
     values, *indices = result if isinstance(result, tuple) else (result,)
+    return [_like(variable, values), *(xr.Variable(variable.dims, i) for i in indices)]
+
+
+def _like(variable: Any, values: Any) -> Any:
     attrs = dict(variable.attrs)
     for key in _FILL_ATTRIBUTES:  # netCDF insists that these have the variable's type
         if (
@@ -118,10 +171,7 @@ def _pool_variable(
             and cast_scalar(attrs[key], values.dtype) is not None
         ):
             attrs[key] = values.dtype.type(attrs[key])
-    return [
-        xr.Variable(variable.dims, values, attrs, _links(variable)),
-        *(xr.Variable(variable.dims, i) for i in indices),
-    ]
+    return xr.Variable(variable.dims, values, attrs, _links(variable))
 
 
 def _layout(dims: tuple[Hashable, ...], pooled: Mapping[Hashable, AxisWindow]) -> str | None:

@@ -4,6 +4,8 @@
 `empty`, `quant` and `out_quant`; the adaptive functions take those from `layout` on.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -122,31 +124,26 @@ def adaptive_max_pool(
     return _adaptive(x, size, **window).extreme(True, return_indices, index_dtype)
 
 
-def pyramid(
-    x: Any,
-    factor: Any = 2,
-    *,
-    levels: int | None = None,
-    op: str = "avg",
-    layout: str | None = None,
-    nodata: Any = None,
-) -> list[Any]:
-    """Ever smaller levels, each pooled from the one before: `levels`, or until none is smaller."""
-    pool: Any = {
-        "avg": avg_pool,
-        "max": max_pool,
-        "min": min_pool,
-        "sum": sum_pool,
-        "mode": mode_pool,
-    }[op]
-    options = {"rounding": "half_even"} if op == "avg" else {}
-    axes = pooled_axes(layout, np.ndim(x))
-    shrinking = [a for a, f in zip(axes, per_axis(factor, len(axes)), strict=True) if f > 1]
-    result: list[Any] = []
-    while len(result) != levels and any(np.shape(x)[axis] > 1 for axis in shrinking):
-        x = pool(x, factor, ceil_mode=True, layout=layout, nodata=nodata, **options)
-        result.append(x)
-    return result
+def pyramid(x: Any, factor: Any = 2, **options: Any) -> list[Any]:
+    """Each level is `x` itself, pooled by the product of the factors so far."""
+    calls = pyramid_calls(x, factor, **options)
+    return [globals()[name](x, kernel, **keywords) for name, kernel, keywords in calls]
+
+
+def pyramid_calls(
+    x: Any, factor: Any = 2, *, levels: int | None = None, op: str = "avg", **options: Any
+) -> Iterator[tuple[str, list[int], dict[str, Any]]]:
+    """The function, kernel and keywords of each level: `levels`, or until none is smaller."""
+    options |= {"ceil_mode": True} | ({"rounding": "half_even"} if op == "avg" else {})
+    sizes = np.take(np.shape(x), pooled_axes(options.get("layout"), np.ndim(x)))
+    listed = isinstance(factor, list | tuple) and any(np.ndim(entry) for entry in factor)
+    kernel = np.ones(len(sizes), int)
+    for entry in itertools.islice(factor if listed else itertools.repeat(factor), levels):
+        larger = np.minimum(kernel * per_axis(entry, len(sizes)), sizes)
+        if not listed and (larger == kernel).all():
+            return
+        kernel = larger
+        yield f"{op}_pool", kernel.tolist(), options
 
 
 def max_unpool(

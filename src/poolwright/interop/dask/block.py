@@ -94,7 +94,7 @@ def _pool_irregular(
     """Adaptive windows have a few lengths. Those of each are laid side by side, and so slide."""
     pooled = pooled_axes(call.layout, len(block))
     outputs: list[Any] = []
-    for groups in itertools.product(*map(_groups_by_length, block)):
+    for groups in itertools.product(*map(groups_by_length, block)):
         lengths, places, taps = zip(*groups, strict=True)
         gathered = cells
         for axis in pooled:
@@ -115,7 +115,7 @@ def _empty_like(array: Any, shape: list[int]) -> Any:
     return np.empty_like(array, shape=shape)
 
 
-def _groups_by_length(cut: Cut) -> list[tuple[int, Any, Any]]:
+def groups_by_length(cut: Cut) -> list[tuple[int, Any, Any]]:
     """For each length of window: it, the windows that have it, and their cells in a row."""
     starts, stops = np.array(cut.bounds, np.int64).reshape(-1, 2).T
     groups = []

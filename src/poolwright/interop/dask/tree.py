@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -51,7 +51,7 @@ def reduce_part(call: Call, block: Sequence[Cut], pieces: list[Any]) -> Part:
         count = math.prod(np.ix_(*lengths))
     index = None
     if reduction.op == "mode":
-        value = Tally.of(cells, [cut.count for cut in block])
+        value = Tally.of(cells, block)
     elif reduction.index is not None:
         value, index = pooled(call.sliding_function, cells, return_indices="tensor")
         value = _unmasked(value)
@@ -86,6 +86,35 @@ def _unmasked(values: Any) -> Any:
 def merge(call: Call, *parts: Part) -> Part:
     with np.errstate(all="ignore"):
         return functools.reduce(functools.partial(_merge_two, call.resolved.reduction), parts)
+
+
+def regroup(
+    call: Call, block: Sequence[Cut], origins: Sequence[Sequence[Cut]], *parts: Part
+) -> Part:
+    """The part of `block`, from `parts` whose windows each lie within one of its own, or none."""
+    shape = tuple(cut.count for cut in block)
+    moved, tallies = [], []
+    for origin, part in zip(origins, parts, strict=True):
+        targets = [
+            (np.arange(old.count) + old.first) // (new.axis.kernel // old.axis.kernel) - new.first
+            for old, new in zip(origin, block, strict=True)
+        ]
+        if isinstance(part.value, Tally):
+            tallies.append((part.value, targets))
+            part = replace(part, value=part.count)
+        for axis, (target, size) in enumerate(zip(targets, shape, strict=True)):
+            firsts, ends = (np.searchsorted(target, np.arange(size) + end) for end in (0, 1))
+            taps = firsts + np.arange((ends - firsts).max())[:, None]
+            part = merge(call, *[_taken(part, axis, tap, tap >= ends) for tap in taps])
+        moved.append(part)
+    part = merge(call, *moved)
+    return replace(part, value=Tally.joined(shape, tallies)) if tallies else part
+
+
+def _taken(part: Part, axis: int, windows: Any, none: Any) -> Part:
+    count, value = (array.take(windows, axis, mode="clip") for array in (part.count, part.value))
+    count.swapaxes(0, axis)[none] = value.swapaxes(0, axis)[none] = 0
+    return replace(part, count=count, value=value)
 
 
 def _merge_two(reduction: Reduction, a: Part, b: Part) -> Part:
@@ -143,6 +172,7 @@ def _values(reduction: Reduction, part: Part) -> Any:
     quant, out_quant = reduction.quant, reduction.out_quant
     if reduction.op in ("max", "min", "mode"):
         value = value.most_frequent() if isinstance(value, Tally) else value
+        value = value.astype(native(reduction.source), copy=False)
         return max_pool(value, each, quant=quant, out_quant=out_quant) if quant else value
     if _wraps(reduction):
         return value
