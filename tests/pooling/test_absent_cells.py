@@ -81,3 +81,49 @@ def test_a_mask_acts_as_nodata_does(device, rng, name, dtype, nodata):
         masked = np.ma.MaskedArray(x, (x != x) | (x == nodata))
         y = check(name, masked, 3, **options).filled(nodata)
         np.testing.assert_allclose(y, check(name, x, 3, nodata=nodata, **options), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "cells", "options", "expected"),
+    [
+        ("avg_pool", "int16", [-1, 1, 0], {"nodata": 0}, 1),
+        ("avg_pool", "int16", [-3, 1, 1], {"nodata": 0}, -1),
+        ("avg_pool", "int64", [-3, 1, 1], {"nodata": 0}, -1),
+        ("avg_pool", "int64", [3, -1, -1], {"nodata": 0}, 1),
+        ("avg_pool", "uint8", [99, 99, 101], {"nodata": 100}, 99),
+        ("avg_pool", "uint8", [1, 1, 1], {"nodata": 0, "divisor": 9}, 1),
+        ("avg_pool", "float32", [1, 3, 2], {"nodata": 2}, 2 + 2**-22),
+        ("avg_pool", "float16", [-1, 1, 0], {"nodata": 0}, 2**-24),
+        ("avg_pool", "bfloat16", [1, 3 - 2**-6, 2], {"nodata": 2}, 2 - 2**-7),
+        ("sum_pool", "float64", [1, 1, 2], {"nodata": 2}, 2 + 2**-51),
+        ("sum_pool", "float32", [200, 200, 1], {"nodata": 255, "dtype": "uint8"}, 254),
+        ("lp_pool", "float32", [3, 4, 5], {"nodata": 5}, 5 + 2**-21),
+        (
+            "max_pool",
+            "uint8",
+            [7, 9, 1],
+            {"nodata": 2, "quant": pw.Quant(1), "out_quant": pw.Quant(4)},
+            3,
+        ),
+        ("avg_pool", "int16", [-1, 1, 0], {"nodata": 0, "empty": -9}, 0),
+    ],
+    ids=str,
+)
+def test_a_valid_result_never_reads_as_absent(device, name, dtype, cells, options, expected):
+    x = np.tile(np.array(cells, dtype), 50)
+    assert check(name, x, 3, device=device, **options).tolist() == [expected] * 50
+
+
+def test_an_integer_sum_that_meets_nodata_is_refused_unless_something_else_marks(device):
+    x = np.uint8([1, 2] * 40 + [200, 55, 255, 255, 255, 9])
+    with pytest.raises(pw.ValidationError, match="empty="):
+        pw.sum_pool(x, 2, nodata=255, device=device)
+    assert pw.sum_pool(x[-4:], 2, nodata=255, device=device).tolist() == [255, 9]
+    marked = check("sum_pool", x, 2, nodata=255, min_count=2, empty=999, device=device)
+    assert marked[-3:].tolist() == [255, 999, 999]
+    masked = check("sum_pool", np.ma.array(x), 2, nodata=255, device=device)
+    assert masked[-3:].tolist() == [255, None, 9]
+
+
+def test_empty_stands_in_for_nan_in_an_integer_result():
+    assert pw.avg_pool(np.uint8([3, 5]), 2, empty=7, **ONE_EMPTY_WINDOW).tolist() == [7, 4]

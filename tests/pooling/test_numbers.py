@@ -74,10 +74,28 @@ def test_integer_means_do_not_overflow(device, dtype, cells):
         assert pw.avg_pool(np.full(cells, limit, dtype), "global", device=device) == limit
 
 
-def test_a_sum_of_64_bit_integers_wraps_as_numpys_does(device):
-    x = np.array([2**62, 2**62, 2**62, 5], "int64")
-    assert pw.sum_pool(x, 4, device=device).item() == x.sum() == 5 - 2**62
-    assert pw.sum_pool(x, 4, dtype="int32", device=device).item() == 2**31 - 1
+@pytest.mark.parametrize(
+    ("dtype", "cells"),
+    [("int64", [2**62, 2**62]), ("int64", [-(2**63), -1]), ("uint64", [2**64 - 1, 1])],
+)
+def test_a_sum_past_64_bits_is_refused_or_saturates(device, dtype, cells):
+    x = np.array([1, 2] * 40 + cells, dtype)
+    with pytest.raises(pw.ValidationError, match="dtype="):
+        pw.sum_pool(x, 2, device=device)
+    limit = np.iinfo(dtype).min if cells[0] < 0 else np.iinfo(dtype).max
+    assert pw.sum_pool(x, 2, dtype=dtype, device=device).tolist() == [3] * 40 + [limit]
+    assert pw.sum_pool(x[:-2], 2, device=device).tolist() == [3] * 40
+
+
+def test_a_sum_may_pass_64_bits_on_the_way(device):
+    x = np.int64([2**63 - 1, 2**63 - 1, -(2**63), 1])
+    assert pw.sum_pool(x, 4, device=device).item() == 2**63 - 1
+
+
+def test_a_64_bit_sum_is_exact_in_a_window_of_billions_of_taps():
+    x = np.int64([[2**62, 2**41 - 1, -5], [-(2**61), 2**41 - 1, 2**32]])
+    y = pw.sum_pool(x, (2**16, 2**16), padding=[(0, 2**16 - 2), (0, 2**16 - 3)])
+    assert y.item() == sum(x.ravel().tolist())
 
 
 def test_a_byte_sum_past_32_bits():

@@ -5,7 +5,7 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
-from poolwright.reference.numbers import from_float, is_float
+from poolwright.reference.numbers import from_float, is_float, neighbours
 from poolwright.reference.pooling import pyramid_calls
 
 # Of the sum of magnitudes. The second is the same number of float64 roundings.
@@ -63,7 +63,12 @@ def _judge(actual, expected, name, x, args, options):
         with np.errstate(all="ignore"):
             low, high = _interval(name, x, args, options, expected.dtype)
             values = _plain(actual)
-            wrong &= ~np.ma.filled((low <= values) & (values <= high), False)
+            marker = options.get("nodata") if options.get("empty") is None else None
+            if marker is not None and marker == marker:  # a result moves off it, either way
+                below, above = _plain(neighbours(marker, expected.dtype))
+                low = np.ma.where(low == marker, min(below, marker), low)
+                high = np.ma.where(high == marker, max(above, marker), high)
+            wrong &= ~np.ma.filled((low <= values) & (values <= high) & (values != marker), False)
     return _report(wrong, actual, expected)
 
 

@@ -135,8 +135,7 @@ def _pooling_options(draw, name, dtype):
         maybe(0.35, "return_indices", True, "image", "tensor", *["window"] * (name == f"{op}_pool"))
         if "return_indices" in options:
             maybe(0.4, "index_dtype", "int32", "uint32")
-        if name == f"{op}_pool":
-            maybe(0.1, "empty", 0, 1)
+    maybe(0.1, "empty", 0, 1)
     if op == "avg" and result in INTEGERS:
         maybe(0.5, "rounding", "half_even", "trunc", "floor")
     if op == "lp":

@@ -10,7 +10,6 @@ from unittest import mock
 from poolwright.devices import cpu
 from poolwright.functional import apply
 from poolwright.kernels import registry
-from poolwright.kernels.indexed.problem import IndexedProblem
 from poolwright.runtime import launch, loader
 from poolwright.runtime.targets import host_target
 from tests.support.compare import assert_same
@@ -83,7 +82,7 @@ def _run_stages(program, inputs, expected, side, careful):
     outputs = [Guarded(array, side) for array in expected]
     for output, array in zip(outputs, expected, strict=True):
         output.array[...] = array == 0  # so that no cell is right by chance
-    if isinstance(program.problem, IndexedProblem) and program.problem.op == "put":
+    if program.checked:
         outputs[-1].array[...] = 0  # the caller clears the flag, and the kernel only sets it
     arrays = [
         *inputs,

@@ -17,10 +17,10 @@ def propagates_nan(target: Target) -> bool:
     return target.isa in ("neon", "ptx")
 
 
-def float_extreme(a: Value, b: Value, largest: bool, hasty: bool = False) -> Value:
+def float_extreme(a: Value, b: Value, largest: bool, fast: bool = False) -> Value:
     """The larger or smaller float; NaN if either is.
 
-    A `hasty` one may drop a NaN on x86, but then raises the invalid-operation flag.
+    A `fast` one may drop a NaN on x86, but then raises the invalid-operation flag.
     """
     a, b = agree(a, b)
     k = a.k
@@ -42,7 +42,7 @@ def float_extreme(a: Value, b: Value, largest: bool, hasty: bool = False) -> Val
         return k.intrinsic("llvm.x86." + family.format(name), a.type, a.lanes, a, b)
 
     result = _by_register(instruction, a, b)
-    if hasty:
+    if fast:
         return result
     # All ones is a NaN, and `or` is cheaper than a blend.
     ones = -(a.is_nan() | b.is_nan()).to(a.type.signed)

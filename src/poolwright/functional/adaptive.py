@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from poolwright.core.quant import Quant
 from poolwright.functional.apply import calls
 from poolwright.functional.dispatch import dispatch
-from poolwright.kernels.problem import Rounding
+from poolwright.kernels.statistics.statistic import Rounding
 
 Size: TypeAlias = int | Sequence[int | None] | Mapping[Any, int | None]
 
@@ -22,6 +22,7 @@ def adaptive_avg_pool(
     out_quant: Quant | None = None,
     rounding: Rounding = "half_away",
     dtype: Any = None,
+    empty: float | None = None,
     out: Any = None,
     device: str | None = None,
 ) -> Any:
@@ -34,7 +35,7 @@ def adaptive_avg_pool(
     """
     call = (
         x, out, "adaptive_avg", size, layout, nodata, min_count, quant, out_quant, rounding, dtype,
-        device,
+        empty, device,
     )  # fmt: skip
     result = calls.call(*call)
     return dispatch(adaptive_avg_pool, call) if result is None else result

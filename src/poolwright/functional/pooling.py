@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from poolwright.core.quant import Quant
 from poolwright.functional.apply import calls
 from poolwright.functional.dispatch import dispatch
-from poolwright.kernels.problem import Rounding
+from poolwright.kernels.statistics.statistic import Rounding
 
 # One number for all pooled axes, one for each, or for xarray one for each named dimension.
 Sizes: TypeAlias = int | Sequence[int] | Mapping[Any, int]
@@ -105,6 +105,7 @@ def avg_pool(
     divisor: int | None = None,
     rounding: Rounding = "half_away",
     dtype: Any = None,
+    empty: float | None = None,
     out: Any = None,
     device: str | None = None,
 ) -> Any:
@@ -118,7 +119,7 @@ def avg_pool(
     """
     call = (
         x, out, "avg", kernel, stride, padding, dilation, ceil_mode, layout, nodata, min_count,
-        quant, out_quant, count_include_pad, divisor, rounding, dtype, device,
+        quant, out_quant, count_include_pad, divisor, rounding, dtype, empty, device,
     )  # fmt: skip
     result = calls.call(*call)
     return dispatch(avg_pool, call) if result is None else result
@@ -138,6 +139,7 @@ def sum_pool(
     quant: Quant | None = None,
     out_quant: Quant | None = None,
     dtype: Any = None,
+    empty: float | None = None,
     out: Any = None,
     device: str | None = None,
 ) -> Any:
@@ -148,7 +150,7 @@ def sum_pool(
     """
     call = (
         x, out, "sum", kernel, stride, padding, dilation, ceil_mode, layout, nodata, min_count,
-        quant, out_quant, dtype, device,
+        quant, out_quant, dtype, empty, device,
     )  # fmt: skip
     result = calls.call(*call)
     return dispatch(sum_pool, call) if result is None else result
@@ -171,6 +173,7 @@ def lp_pool(
     mean: bool = False,
     count_include_pad: bool = False,
     dtype: Any = None,
+    empty: float | None = None,
     out: Any = None,
     device: str | None = None,
 ) -> Any:
@@ -183,7 +186,7 @@ def lp_pool(
     """
     call = (
         x, out, "lp", kernel, stride, padding, dilation, ceil_mode, layout, nodata, min_count,
-        quant, out_quant, p, mean, count_include_pad, dtype, device,
+        quant, out_quant, p, mean, count_include_pad, dtype, empty, device,
     )  # fmt: skip
     result = calls.call(*call)
     return dispatch(lp_pool, call) if result is None else result
@@ -202,6 +205,7 @@ def mode_pool(
     min_count: int = 1,
     quant: Quant | None = None,
     out_quant: Quant | None = None,
+    empty: float | None = None,
     out: Any = None,
     device: str | None = None,
 ) -> Any:
@@ -212,7 +216,7 @@ def mode_pool(
     """
     call = (
         x, out, "mode", kernel, stride, padding, dilation, ceil_mode, layout, nodata, min_count,
-        quant, out_quant, device,
+        quant, out_quant, empty, device,
     )  # fmt: skip
     result = calls.call(*call)
     return dispatch(mode_pool, call) if result is None else result

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from poolwright.codegen.lanes import gather, scatter, vector_of
-from poolwright.codegen.types import U8, Type, storage
-from poolwright.codegen.values import Int, Pointer, minimum
+from poolwright.codegen.types import I32, U8, Type, storage
+from poolwright.codegen.values import Int, Pointer, Value, maximum, minimum
 from poolwright.kernels.axes import Axis
-from poolwright.kernels.reducers.base import Cells, Factor, Reducer, State, Tally
+from poolwright.kernels.statistics.reducer import Cells, Factor, Reducer, State, Tally
 
 
 class Place(NamedTuple):
@@ -113,13 +114,17 @@ class Output:
         types += [U8] * reduction.masked
         first = 1 + reduction.masked
         self.pointers = [buffer(first + i, type) for i, type in enumerate(types)]
-        self.next_buffer = first + len(types)
+        self.flag = buffer(first + len(types), I32) if reduction.checked else None
+        self.next_buffer = first + len(types) + reduction.checked
 
     def store(self, at: Slot, lanes: Sequence[Slot], state: State) -> None:
         """Finishes the windows that lie these steps from `at`, whose own counts are ignored."""
         offsets = [lane.offset for lane in lanes]
-        for pointer, value in zip(self.pointers, self.finish(at, lanes, state), strict=True):
+        results = self.finish(at, lanes, state)
+        for pointer, value in zip(self.pointers, results, strict=True):
             scatter(pointer + at.offset, offsets, value)
+        if self.flag is not None:
+            report(self.flag, self.reducer.fault(state, results[0]))
 
     def finish(self, at: Slot, lanes: Sequence[Slot], state: State) -> State:
         k, bounds, origin = state[0].k, self.reducer.bounds, None
@@ -127,6 +132,13 @@ class Output:
             steps = vector_of(k, [lane.origin for lane in lanes], bounds.position)
             origin = steps + k.value(at.origin, bounds.position)
         return self.reducer.finish(state, Tally(at.real, at.declared, origin))
+
+
+def report(flag: Pointer, faults: Value) -> None:
+    """Sets the flag if any lane has a fault. Threads may race, since any fault will do."""
+    worst = functools.reduce(maximum, map(faults.part, range(faults.lanes)))
+    with flag.k.when(worst.differs(0)):
+        flag.store(worst)
 
 
 def steps(axis: Axis, lanes: int) -> tuple[list[Place], list[Slot]]:

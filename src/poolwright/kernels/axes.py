@@ -14,8 +14,9 @@ from poolwright.codegen.types import I32, I64
 from poolwright.codegen.values import Int, ceil_div, maximum, minimum
 from poolwright.core.window import AxisWindow
 from poolwright.kernels.dynamic import Dynamic
-from poolwright.kernels.problem import PoolProblem, Reduction
-from poolwright.kernels.reducers.base import Bounds
+from poolwright.kernels.problem import PoolProblem
+from poolwright.kernels.statistics.reducer import Bounds
+from poolwright.kernels.statistics.statistic import Reduction
 
 # Global windows longer than this get their length at run time.
 _LONGEST_BAKED = 4096

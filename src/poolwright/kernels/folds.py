@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from poolwright.codegen.builder import Builder, Variable
 from poolwright.codegen.values import Int, minimum
-from poolwright.kernels.reducers.base import LONGEST_CHAIN, Reducer, State
+from poolwright.kernels.statistics.reducer import LONGEST_CHAIN, Reducer, State
 
 # An inexact sum starts afresh after this many terms, and the subtotals are summed in turn.
 _RADIX = 32

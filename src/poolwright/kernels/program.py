@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 
 class Hazard(enum.Flag):
-    """The floating-point exception flags that show a hasty kernel's result may be wrong."""
+    """The floating-point exception flags that show a fast kernel's result may be wrong."""
 
     NONE = 0
     INVALID = enum.auto()
@@ -70,3 +70,4 @@ class Program:
     name: str = ""
     explanation: str = ""
     problem: object = None  # what it solves
+    checked: bool = False  # its last output is a flag, which a CPU's caller must clear

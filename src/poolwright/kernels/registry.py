@@ -51,5 +51,14 @@ def select(problem: object, target: Target) -> Program:
             break
         passed_over.append(f"  not {kernel.name}: {reason}")
     program = kernel.program(arranged, target)
+    if target.is_gpu and type(problem).__name__ == "PoolProblem" and arranged.reduction.checked:
+        from poolwright.kernels.gpu.frame import with_cleared_flag
+
+        program = with_cleared_flag(program, 2 + 2 * arranged.reduction.masked, target)
+    checked = getattr(problem, "op", "") == "put" or (
+        type(problem).__name__ == "PoolProblem" and arranged.reduction.checked
+    )
     lines = [f"{kernel.name}: {kernel.summary}", *filter(None, [program.explanation]), *passed_over]
-    return replace(program, name=kernel.name, explanation="\n".join(lines), problem=problem)
+    return replace(
+        program, name=kernel.name, explanation="\n".join(lines), problem=problem, checked=checked
+    )

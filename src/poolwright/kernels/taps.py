@@ -10,7 +10,7 @@ from poolwright.codegen.values import Int, Truth, Value, maximum, minimum
 from poolwright.kernels.access import Place, Slot, Source
 from poolwright.kernels.axes import Axis
 from poolwright.kernels.folds import ONE_CHAIN, Accumulator, fold
-from poolwright.kernels.reducers.base import Reducer, State
+from poolwright.kernels.statistics.reducer import Reducer, State
 
 
 class Tap(NamedTuple):

@@ -12,7 +12,8 @@ from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import same_strides
 from poolwright.kernels.gradients.problem import GradientProblem
-from poolwright.kernels.problem import PoolProblem, Reduction
+from poolwright.kernels.problem import PoolProblem
+from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.ops.operator import Job, Operator
 from poolwright.ops.pool import Pool, Resolved
 
@@ -54,7 +55,7 @@ class PoolGradient(Operator):
         forward = self.pool.describe(self.source)
         result, problem = forward.outputs[0], forward.problem(forward.inputs, forward.outputs)
         reduction, expected = problem.reduction, [result]
-        if reduction.op == "lp":
+        if reduction.statistic.name == "lp":
             expected += [self.source, result]
         elif reduction.index is not None:
             expected.append(result)
@@ -70,11 +71,11 @@ def _mirrored(forward: PoolProblem) -> PoolProblem | None:
     """At stride 1 and with one divisor, the gradient of a sum or mean is such a pooling itself."""
     reduction, windows = forward.reduction, forward.windows
     divisor = reduction.divisor
-    if reduction.op not in ("sum", "avg") or any(
+    if reduction.statistic.name not in ("sum", "avg") or any(
         w.adaptive or w.stride > 1 or max(w.before, w.overhang) >= w.span for w in windows
     ):
         return None
-    if reduction.op == "avg" and divisor is None:
+    if reduction.statistic.name == "avg" and divisor is None:
         if not reduction.count_include_pad and any(w.before or w.overhang for w in windows):
             return None
         if any(w.overhang > w.after for w in windows):
@@ -92,7 +93,7 @@ def _mirrored(forward: PoolProblem) -> PoolProblem | None:
         )
         for w in windows
     )
-    sums = Reduction(reduction.op, reduction.result, reduction.source, divisor=divisor)
+    sums = Reduction(reduction.statistic, reduction.result, reduction.source, divisor=divisor)
     return PoolProblem(mirrored, forward.result_strides, forward.source_strides, sums)
 
 

@@ -22,13 +22,15 @@ class Job(NamedTuple):
     `outputs` are dense, in the memory order that the operator prefers. `problem` is given the
     specs of the inputs and outputs as the kernel will see them; it is not called for an empty
     result, and does not raise. With `shared_strides`, those inputs all have the same element
-    strides, and so have those outputs.
+    strides, and so have those outputs. If there are `refusals`, the kernel has one more output,
+    a flag, and they give the error for each number that it may set that to.
     """
 
     inputs: Specs
     outputs: Specs
     problem: Callable[[Specs, Specs], Any]
     shared_strides: bool = False
+    refusals: tuple[tuple[int, str], ...] = ()
 
 
 class Operator(abc.ABC):
@@ -76,7 +78,7 @@ class Operator(abc.ABC):
         if out_spec is not None:
             writes = _addressable(writes, job.shared_strides, swaps_bytes=False)
         problem = job.problem(reads, writes) if writes[0].size else None
-        task = Task(self.input_names, job.inputs, job.outputs, reads, writes, problem)
+        task = Task(self.input_names, job.inputs, job.outputs, reads, writes, problem, job.refusals)
         return self.plan_class(task, device, target)
 
     def _checked_job(self, spec: object, out_spec: object) -> Job:

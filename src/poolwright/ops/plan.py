@@ -16,6 +16,7 @@ from poolwright.devices import Device, Executable, cpu, find_device
 from poolwright.devices.host import Cpu
 from poolwright.kernels.program import Program
 from poolwright.ops import binding
+from poolwright.ops.checked import FLAG, Checked
 from poolwright.ops.work import Window
 from poolwright.runtime.capacity import memory_capacity
 from poolwright.runtime.targets import named_target
@@ -36,6 +37,7 @@ class Task(NamedTuple):
     reads: tuple[TensorSpec, ...]
     writes: tuple[TensorSpec, ...]
     problem: Any
+    refusals: tuple[tuple[int, str], ...] = ()
 
 
 class Plan:
@@ -69,7 +71,11 @@ class Plan:
         return registry.select(self.task.problem, device.target)
 
     def load(self, device: Device) -> Executable:
-        return device.load(self.program, self.task.reads, self.task.writes)
+        task = self.task
+        if not task.refusals:
+            return device.load(self.program, task.reads, task.writes)
+        flagged = device.load(self.program, task.reads, (*task.writes, FLAG))
+        return Checked(flagged, dict(task.refusals))
 
     def __getattr__(self, name: str) -> Any:
         # `run` is made on first use, since the functions never need it.
@@ -147,12 +153,13 @@ class Plan:
             raise refusal("mode", mode, "it must be 'rapid', 'normal' or 'exhaustive'")
         if file is not None and not isinstance(file, str | os.PathLike):
             raise refusal("file", file, "it must be a path")
-        if not isinstance(self.executable, accelerator.Executable):
+        executable = getattr(self.executable, "executable", self.executable)
+        if not isinstance(executable, accelerator.Executable):
             raise ValidationError(
                 f"{self!r} launches no GPU kernel, so there is nothing to tune; "
                 "configure it with device='opencl' or device='cuda'"
             )
-        return tuner.tune(self.executable, mode, None if file is None else Path(file))
+        return tuner.tune(executable, mode, None if file is None else Path(file))
 
     def _run(self, *arrays: Any, out: Any = None, window: Window | None = None) -> Any:
         task, signature = self.task, None
@@ -179,7 +186,7 @@ class Plan:
 
     def shortcut(self, like: Any) -> Callable[[Any], Any] | None:
         """A quick `run` for arrays with the signature of `like`, on which this plan has run."""
-        if not self.in_place or self.executable is None:
+        if not self.in_place or self.executable is None or self.task.refusals:
             return None
         return adapter_for(like).shortcut(self.executable, self.task.outputs, like)
 

@@ -12,26 +12,28 @@ from poolwright.core.geometry import resolve_adaptive, resolve_windows
 from poolwright.core.quant import Quant
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.window import AxisWindow
-from poolwright.kernels.problem import Op, PoolProblem, Reduction
+from poolwright.kernels.problem import PoolProblem
+from poolwright.kernels.statistics import STATISTICS
+from poolwright.kernels.statistics.statistic import Reduction, Statistic
 from poolwright.ops import indices
 from poolwright.ops.operator import Job, Operator, Specs
-from poolwright.ops.reduction import checked_reduction
+from poolwright.ops.reduction import checked_reduction, refusals
 
-_CELLS = ("nodata", "min_count", "out_quant")
+_CELLS = ("nodata", "min_count", "empty", "out_quant")
 _WINDOW = ("stride", "padding", "dilation", "ceil_mode")
-_EXTREME = ("return_indices", "index_dtype", "empty")
+_ABOUT_PADDING = ("count_include_pad", "divisor")
 
-# For each operation, its reduction and the keywords that it takes.
-OPERATIONS: dict[str, tuple[Op, tuple[str, ...]]] = {
-    "max": ("max", (*_CELLS, *_WINDOW, *_EXTREME)),
-    "min": ("min", (*_CELLS, *_WINDOW, *_EXTREME)),
-    "avg": ("avg", (*_CELLS, *_WINDOW, "count_include_pad", "divisor", "rounding", "dtype")),
-    "sum": ("sum", (*_CELLS, *_WINDOW, "dtype")),
-    "lp": ("lp", (*_CELLS, *_WINDOW, "p", "mean", "count_include_pad", "dtype")),
-    "mode": ("mode", (*_CELLS, *_WINDOW)),
-    "adaptive_avg": ("avg", (*_CELLS, "rounding", "dtype")),
-    "adaptive_max": ("max", (*_CELLS, *_EXTREME)),
-}
+
+def operations() -> dict[str, tuple[Statistic, tuple[str, ...]]]:
+    """For each name that `Pool` takes, its statistic and its keywords."""
+    sliding, adaptive = {}, {}
+    for name, statistic in STATISTICS.items():
+        keywords = (*_CELLS, *statistic.keywords, *(own.name for own in statistic.own_keywords))
+        sliding[name] = statistic, (*keywords, *_WINDOW)
+        if statistic.adaptive:
+            unpadded = tuple(keyword for keyword in keywords if keyword not in _ABOUT_PADDING)
+            adaptive[f"adaptive_{name}"] = statistic, unpadded
+    return sliding | adaptive
 
 
 class Resolved(NamedTuple):
@@ -93,7 +95,8 @@ class Pool(Operator):
     def resolve(self, spec: TensorSpec, masked: bool = False) -> Resolved:
         """Checks the arguments, and gives the windows and result types. Any size will do."""
         shape, layout = spec.checked().shape, spec.layout
-        op, keywords = OPERATIONS[choice("op", self.op, OPERATIONS)]
+        known = operations()
+        statistic, keywords = known[choice("op", self.op, known)]
         for name, default in _DEFAULTS.items():
             value = getattr(self, name)
             if value is not default and name not in keywords and not is_default(value, default):
@@ -106,7 +109,7 @@ class Pool(Operator):
             windows = resolve_adaptive(shape, layout, self.kernel)
         kind = indices.checked_kind(self.return_indices, adaptive="stride" not in keywords)
         index = indices.checked_dtype(self.index_dtype, kind, windows, layout)
-        reduction = checked_reduction(op, self, spec, windows, index, masked)
+        reduction = checked_reduction(statistic, self, spec, windows, index, masked)
         return Resolved(windows, reduction, kind, indices.index_weights(kind, shape, layout))
 
     def describe(self, spec: TensorSpec, /, *mask: TensorSpec) -> Job:
@@ -127,7 +130,7 @@ class Pool(Operator):
             strides = source.element_strides, writes[0].element_strides
             return PoolProblem(windows, *strides, seen, weights, kind == "window")
 
-        return Job((spec, *mask), tuple(outputs), problem, shared_strides=True)
+        return Job((spec, *mask), tuple(outputs), problem, True, refusals(reduction))
 
 
 _DEFAULTS: dict[str, Any] = {

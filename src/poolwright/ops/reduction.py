@@ -1,19 +1,20 @@
 """From the keywords about numbers to a checked `Reduction`."""
 
 import math
-import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol, get_args
 
 from poolwright.core import dtypes
-from poolwright.core.arguments import as_number, choice, flag, integer, refusal
+from poolwright.core.arguments import choice, flag, integer, refusal
 from poolwright.core.dtypes import DType, cast_scalar, is_float
 from poolwright.core.errors import ValidationError
-from poolwright.core.limits import MAX_TAPS, MAX_WIDE_MEAN_TAPS
+from poolwright.core.limits import MAX_TAPS
 from poolwright.core.quant import Quant, checked_quant
 from poolwright.core.spec import TensorSpec
 from poolwright.core.window import AxisWindow
-from poolwright.kernels.problem import Op, Reduction, Rounding
+from poolwright.kernels.statistics.reducer import MET_MARKER, OVERFLOWED
+from poolwright.kernels.statistics.statistic import Reduction, Rounding, Statistic
 
 _ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
 
@@ -26,34 +27,33 @@ class Keywords(Protocol):
     nodata: Any
     min_count: Any
     empty: Any
-    p: Any
-    mean: Any
     count_include_pad: Any
     divisor: Any
     rounding: Any
 
 
 def checked_reduction(
-    op: Op,
+    statistic: Statistic,
     given: Keywords,
     spec: TensorSpec,
     windows: Sequence[AxisWindow],
     index: DType | None,
     masked: bool,
 ) -> Reduction:
-    result = _result_dtype(op, given.dtype, spec)
-    nodata = None if given.nodata is None else _checked_nodata(given.nodata, spec.dtype, result)
+    result = _result_dtype(statistic, given.dtype, spec)
+    marks = result if given.empty is None or statistic.picks else spec.dtype
+    nodata = None if given.nodata is None else _checked_nodata(given.nodata, spec.dtype, marks)
+    own = [(k.name, k.check(k.name, getattr(given, k.name))) for k in statistic.own_keywords]
     min_count = integer("min_count", given.min_count, 1, MAX_TAPS)
     if min_count > 1 and nodata is None and not masked:
         rule = "a window with too few cells gives the no-data value; pass nodata= or a masked array"
         raise refusal("min_count", min_count, rule)
     reduction = Reduction(
-        op,
+        statistic,
         spec.dtype,
         result,
         index,
-        p=_checked_power(given.p),
-        mean=flag("mean", given.mean),
+        settings=tuple(own),
         count_include_pad=flag("count_include_pad", given.count_include_pad),
         divisor=None if given.divisor is None else integer("divisor", given.divisor, 1, 2**31 - 1),
         rounding=choice("rounding", given.rounding, _ROUNDINGS),
@@ -62,31 +62,30 @@ def checked_reduction(
         min_count=min_count,
         empty=None if given.empty is None else _held("empty", given.empty, result),
         quant=spec.quant,
-        out_quant=_result_quant(op, given, spec.quant, result),
+        out_quant=_result_quant(statistic, given, spec.quant, result),
     )
-    _check_window_size(reduction, windows)
-    if nodata is None and not masked and not is_float(result):
+    _check_window_size(
+        reduction, math.prod([w.most_cells if w.adaptive else w.kernel for w in windows])
+    )
+    if not reduction.skips and given.empty is None and not is_float(result):
         _refuse_nan(reduction, windows)
-    return reduction
+    if given.dtype is not None:
+        return reduction
+    return guarding_overflow(reduction, math.prod([w.most_cells for w in windows]))
 
 
-def _result_dtype(op: Op, dtype: Any, spec: TensorSpec) -> DType:
+def _result_dtype(statistic: Statistic, dtype: Any, spec: TensorSpec) -> DType:
     if dtype is not None:
         result = dtypes.as_dtype(dtype)
         if result.kind == "b" or not result.isnative:
             raise refusal("dtype", dtype, "it must be a float or integer type in native byte order")
         return result
-    if spec.quant is None:
-        if op == "sum":
-            return dtypes.sum_dtype(spec.dtype)
-        if op == "avg":
-            return dtypes.mean_dtype(spec.dtype)
-        if op == "lp" and not is_float(spec.dtype):
-            return dtypes.FLOAT32
-    return dtypes.native(spec.dtype)
+    return statistic.result_type(spec.dtype) if spec.quant is None else dtypes.native(spec.dtype)
 
 
-def _result_quant(op: Op, given: Keywords, quant: Quant | None, result: DType) -> Quant | None:
+def _result_quant(
+    statistic: Statistic, given: Keywords, quant: Quant | None, result: DType
+) -> Quant | None:
     if given.out_quant is not None:
         if quant is None:
             rule = "it requantises a quantised input; pass quant= too, such as Quant(1.0)"
@@ -94,8 +93,8 @@ def _result_quant(op: Op, given: Keywords, quant: Quant | None, result: DType) -
         return checked_quant("out_quant", given.out_quant, result)
     if quant is None or is_float(result):
         return None
-    if op in ("sum", "lp"):
-        rule = f"the result of {op!r} outgrows its range; pass out_quant=, or a float dtype="
+    if not statistic.keeps_range:
+        rule = f"{statistic.name!r} outgrows its range; pass out_quant=, or a float dtype="
         raise refusal("quant", quant, rule)
     if result not in dtypes.QUANTISED or cast_scalar(quant.zero_point, result) is None:
         rule = f"with {quant} it must be a float, or uint8, int8 or int16 that holds the zero point"
@@ -115,40 +114,51 @@ def _checked_nodata(value: object, source: DType, result: DType) -> int | float:
     kept = cast_scalar(nodata, result)
     if kept is None or (kept != nodata and nodata is not math.nan):
         rule = f"it marks results too, and {result.name} cannot hold it exactly"
-        raise refusal("nodata", value, f"{rule}; pass a wider dtype=")
+        raise refusal("nodata", value, f"{rule}; pass empty=, or a wider dtype=")
     return nodata
 
 
-def _checked_power(p: object) -> float:
-    number = as_number(p)
-    if number is None or not (0 < number <= sys.float_info.max or number == math.inf):
-        raise refusal("p", p, "it must be a number above 0, or math.inf")
-    return float(number)
-
-
-def _check_window_size(reduction: Reduction, windows: Sequence[AxisWindow]) -> None:
-    taps = math.prod([w.most_cells if w.adaptive else w.kernel for w in windows])
-    source = reduction.source
-    wide_mean = reduction.op == "avg" and source.itemsize == 8 and source.kind in "iu"
-    limit = MAX_WIDE_MEAN_TAPS if wide_mean else MAX_TAPS
-    if taps > limit:
+def _check_window_size(reduction: Reduction, taps: int) -> None:
+    statistic, source = reduction.statistic, reduction.source
+    if taps > (limit := statistic.most_taps(source)):
         raise ValidationError(
-            f"a window has {taps} taps, and the limit for {reduction.op!r} of {source.name} is "
+            f"a window has {taps} taps, and the limit for {statistic.name!r} of {source.name} is "
             f"{limit}; use a smaller kernel, or pool in two steps"
         )
 
 
 def _refuse_nan(reduction: Reduction, windows: Sequence[AxisWindow]) -> None:
     """The result type has no NaN, so no window may give one."""
-    divides = (reduction.op == "avg" or reduction.mean) and reduction.divisor is None
+    divides = reduction.divides and reduction.divisor is None
     if divides and reduction.count_include_pad:
         gives_nan = any(window.has_windows_past_padding for window in windows)
     else:
-        gives_nan = (divides or reduction.op == "mode") and any(
-            window.has_empty_windows for window in windows
-        )
+        needs_a_cell = divides or not reduction.statistic.separable
+        gives_nan = needs_a_cell and any(window.has_empty_windows for window in windows)
     if gives_nan:
         raise ValidationError(
-            f"a window holds no cell, so its {reduction.op!r} is NaN, which "
-            f"{reduction.result.name} cannot hold; pass less padding, nodata= or a float type"
+            f"a window holds no cell, so its {reduction.statistic.name!r} is NaN, which "
+            f"{reduction.result.name} cannot hold; pass less padding, empty=, nodata= or floats"
         )
+
+
+def guarding_overflow(reduction: Reduction, taps: int) -> Reduction:
+    """The same, but refusing a total of so many cells that its result type cannot hold."""
+    if not reduction.is_exact_total:
+        return reduction
+    cells, results = map(dtypes.integer_range, (reduction.source, reduction.result))
+    may_overflow = cells[0] * taps < results[0] or cells[1] * taps > results[1]
+    return replace(reduction, refuses_overflow=may_overflow)
+
+
+def refusals(reduction: Reduction) -> tuple[tuple[int, str], ...]:
+    """The error for each number that a kernel may set its flag to."""
+    overflow = (
+        f"a sum passes the range of {reduction.result.name}; use floats, as in dtype='float64', "
+        f"or saturate with dtype={reduction.result.name!r}"
+    )
+    marker = (
+        f"nodata={reduction.nodata}: a sum of valid cells comes to the same number, and would read "
+        "as absent; pass empty= with a marker that no sum reaches, or use a masked array"
+    )
+    return ((OVERFLOWED, overflow), (MET_MARKER, marker)) if reduction.checked else ()

@@ -3,59 +3,21 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-import numpy as np
-
 from poolwright.core.arguments import choice, refusal
 from poolwright.core.dtypes import native
 from poolwright.core.errors import ValidationError
 from poolwright.core.layout import mend, pooled_axes
 from poolwright.core.spec import TensorSpec, checked_shape, dense_spec
-from poolwright.devices import Device, Executable
 from poolwright.kernels.indexed.problem import IndexedAxis, IndexedProblem
 from poolwright.ops.indices import KINDS, index_weights
 from poolwright.ops.operator import Job, Operator, Specs
-from poolwright.ops.plan import Plan
-
-FLAG = TensorSpec((1,), "int32")
-
-
-class Checked:
-    """Runs an `executable` whose last output is a flag, and raises if that gets set."""
-
-    def __init__(self, executable: Executable, shape: tuple[int, ...]) -> None:
-        self.executable, self._shape = executable, shape
-        self.workspace_bytes, self.units = executable.workspace_bytes, executable.units
-
-    def run(self, *arrays: Any, part: tuple[int, int] | None = None) -> None:
-        flag = np.zeros(FLAG.shape, FLAG.dtype)
-        self.executable.run(*arrays, flag, part=part)
-        self.require_clear(flag[0])
-
-    def launch_raw(self, threads: int, *addresses: int) -> None:
-        """As that of a CPU's executable."""
-        flag = np.zeros(FLAG.shape, FLAG.dtype)
-        self.executable.launch_raw(threads, *addresses, flag)  # type: ignore[attr-defined]
-        self.require_clear(flag[0])
-
-    def require_clear(self, flag: float) -> None:
-        if flag:
-            raise ValidationError(
-                f"indices: each must be -1, or name a cell of its own plane in {self._shape}, "
-                "and one does not; pass the shape, layout and index kind that pooling had"
-            )
-
-
-class _UnpoolPlan(Plan):
-    def load(self, device: Device) -> Executable:
-        task = self.task
-        executable = device.load(self.program, task.reads, (*task.writes, FLAG))
-        return Checked(executable, task.outputs[0].shape)
 
 
 @dataclass
 class Unpool(Operator):
     """`max_unpool` as an operator. It takes the specs of the values and of the indices.
 
+    >>> import numpy as np
     >>> specs = TensorSpec((2,), "float32"), TensorSpec((2,), "int64")
     >>> Unpool((4,)).configure(specs).run(np.float32([5, 7]), np.int64([1, 2]))
     array([0., 5., 7., 0.], dtype=float32)
@@ -66,7 +28,6 @@ class Unpool(Operator):
     index_kind: str = "spatial"
 
     input_names = ("values", "indices")
-    plan_class = _UnpoolPlan
 
     def describe(self, spec: TensorSpec, /, *indices: TensorSpec) -> Job:
         if not indices:
@@ -78,7 +39,11 @@ class Unpool(Operator):
         def problem(reads: Specs, writes: Specs) -> IndexedProblem:
             return _problem("put", writes[0], reads[0], reads[1], kind)
 
-        return Job((spec, *indices), (result,), problem)
+        stray = (
+            f"indices: each must be -1, or name a cell of its own plane in {shape}, "
+            "and one does not; pass the shape, layout and index kind that pooling had"
+        )
+        return Job((spec, *indices), (result,), problem, refusals=((1, stray),))
 
 
 @dataclass

@@ -20,6 +20,7 @@ from poolwright.reference.pooling import (
     max_unpool,
     min_pool,
     mode_pool,
+    pool,
     pyramid,
     sum_pool,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "max_unpool",
     "min_pool",
     "mode_pool",
+    "pool",
     "pyramid",
     "sum_pool",
 ]

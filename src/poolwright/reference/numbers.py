@@ -21,6 +21,17 @@ def limits(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
+def neighbours(value: Any, dtype: DType) -> Array:
+    """The finite values of `dtype` on each side of `value`; twice the same if one is lacking."""
+    if is_float(dtype):
+        near = np.nextafter(np.array(value, dtype), np.array([-np.inf, np.inf], dtype))
+        return np.asarray(near[np.isfinite(near)][[0, -1]])
+    lowest, highest = limits(dtype)
+    return np.array([n for n in (int(value) - 1, int(value) + 1) if lowest <= n <= highest], dtype)[
+        [0, -1]
+    ]
+
+
 def sum_type(dtype: DType) -> DType:
     return np.dtype("float32") if dtype == "float16" else np.zeros(1, dtype).sum().dtype
 

@@ -1,127 +1,52 @@
-"""The pooling functions.
-
-`**window` takes `stride`, `padding`, `dilation`, `ceil_mode`, `layout`, `nodata`, `min_count`,
-`empty`, `quant` and `out_quant`; the adaptive functions take those from `layout` on.
-"""
+"""The pooling functions."""
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from poolwright.core.errors import ValidationError
+from poolwright.kernels.statistics import STATISTICS
 from poolwright.reference.numbers import Array
 from poolwright.reference.reductions import Cells, indexed_axes
 from poolwright.reference.windows import adaptive_windows, per_axis, pooled_axes, sliding_windows
 
-
-def _sliding(
-    x: Any,
-    kernel: Any,
-    *,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool | str = False,
-    layout: str | None = None,
-    **values: Any,
-) -> Cells:
-    windows = sliding_windows(
-        np.shape(x),
-        kernel,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        layout=layout,
-    )
-    return Cells(x, windows, layout, **values)
+_PLACING = ("stride", "padding", "dilation", "ceil_mode")
+_ABOUT_CELLS = ("nodata", "min_count", "empty", "quant", "out_quant")
 
 
-def _adaptive(x: Any, size: Any, *, layout: str | None = None, **values: Any) -> Cells:
-    return Cells(x, adaptive_windows(np.shape(x), size, layout), layout, **values)
+def pool(op: str, x: Any, kernel: Any, *, layout: str | None = None, **keywords: Any) -> Any:
+    """Any statistic, by the name that `poolwright.Pool` takes."""
+
+    def taken(names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: keywords.pop(name) for name in names if name in keywords}
+
+    statistic = STATISTICS[op.removeprefix("adaptive_")]
+    if op == statistic.name:
+        windows = sliding_windows(np.shape(x), kernel, layout=layout, **taken(_PLACING))
+    else:
+        windows = adaptive_windows(np.shape(x), kernel, layout)
+    cells = Cells(statistic, x, windows, layout, **taken(_ABOUT_CELLS))
+    return statistic.define(cells, **keywords)
 
 
-def max_pool(
-    x: Any,
-    kernel: Any,
-    *,
-    return_indices: bool | str = False,
-    index_dtype: Any = "int64",
-    **window: Any,
-) -> Any:
-    """The largest cell of each window."""
-    return _sliding(x, kernel, **window).extreme(True, return_indices, index_dtype)
+max_pool = partial(pool, "max")
+min_pool = partial(pool, "min")
+avg_pool = partial(pool, "avg")
+sum_pool = partial(pool, "sum")
+lp_pool = partial(pool, "lp")
+mode_pool = partial(pool, "mode")
 
 
-def min_pool(
-    x: Any,
-    kernel: Any,
-    *,
-    return_indices: bool | str = False,
-    index_dtype: Any = "int64",
-    **window: Any,
-) -> Any:
-    """The smallest cell of each window."""
-    return _sliding(x, kernel, **window).extreme(False, return_indices, index_dtype)
-
-
-def avg_pool(
-    x: Any,
-    kernel: Any,
-    *,
-    count_include_pad: bool = False,
-    divisor: int | None = None,
-    rounding: str = "half_away",
-    dtype: Any = None,
-    **window: Any,
-) -> Any:
-    """The sum of each window over `divisor`, or else over its number of cells."""
-    return _sliding(x, kernel, **window).mean(count_include_pad, divisor, rounding, dtype)
-
-
-def sum_pool(x: Any, kernel: Any, *, dtype: Any = None, **window: Any) -> Any:
-    """The sum of each window."""
-    return _sliding(x, kernel, **window).sum(dtype)
-
-
-def lp_pool(
-    x: Any,
-    kernel: Any,
-    *,
-    p: float = 2,
-    mean: bool = False,
-    count_include_pad: bool = False,
-    dtype: Any = None,
-    **window: Any,
-) -> Any:
-    """The p-th root of the sum, or the mean, of |x|^p."""
-    return _sliding(x, kernel, **window).lp(p, mean, count_include_pad, dtype)
-
-
-def mode_pool(x: Any, kernel: Any, **window: Any) -> Any:
-    """The most frequent value of each window; the smallest wins a tie."""
-    return _sliding(x, kernel, **window).mode()
-
-
-def adaptive_avg_pool(
-    x: Any, size: Any, *, rounding: str = "half_away", dtype: Any = None, **window: Any
-) -> Any:
+def adaptive_avg_pool(x: Any, size: Any, **keywords: Any) -> Any:
     """Output i is the mean of cells floor(i * I / O) up to ceil((i + 1) * I / O)."""
-    return _adaptive(x, size, **window).mean(False, None, rounding, dtype)
+    return pool("adaptive_avg", x, size, **keywords)
 
 
-def adaptive_max_pool(
-    x: Any,
-    size: Any,
-    *,
-    return_indices: bool | str = False,
-    index_dtype: Any = "int64",
-    **window: Any,
-) -> Any:
-    """Output i is the largest of cells floor(i * I / O) up to ceil((i + 1) * I / O)."""
-    return _adaptive(x, size, **window).extreme(True, return_indices, index_dtype)
+def adaptive_max_pool(x: Any, size: Any, **keywords: Any) -> Any:
+    return pool("adaptive_max", x, size, **keywords)
 
 
 def pyramid(x: Any, factor: Any = 2, **options: Any) -> list[Any]:

@@ -1,11 +1,13 @@
 """What becomes of the cells of each window."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from poolwright.core.errors import ValidationError
 from poolwright.core.quant import Quant
+from poolwright.kernels.statistics.statistic import Statistic
 from poolwright.reference import numbers
 from poolwright.reference.numbers import Array, DType, is_float
 from poolwright.reference.windows import Windows, letters, pooled_axes
@@ -16,6 +18,7 @@ class Cells:
 
     def __init__(
         self,
+        statistic: Statistic,
         x: Any,
         windows: Windows,
         layout: str | None = None,
@@ -27,7 +30,7 @@ class Cells:
     ) -> None:
         data = np.asarray(np.ma.getdata(x))
         self.shape, self.dtype = data.shape, data.dtype.newbyteorder("=")
-        self.windows, self.layout = windows, layout
+        self.statistic, self.windows, self.layout = statistic, windows, layout
         self.quant, self.out_quant = quant, out_quant or quant
         self.masked = np.ma.isMaskedArray(x)
         with np.errstate(invalid="ignore"):
@@ -40,13 +43,15 @@ class Cells:
         self.nodata, self.empty = nodata, empty
         self.lacking = self.count < max(min_count, 1)
 
-    def extreme(self, largest: bool, return_indices: bool | str, index_dtype: Any) -> Any:
+    def extreme(
+        self, largest: bool, return_indices: bool | str = False, index_dtype: Any = "int64"
+    ) -> Any:
         lowest, highest = numbers.limits(self.dtype)
         identity = lowest if largest else highest
         taps = self._taps_or(identity)
         best = taps.max(-1) if largest else taps.min(-1)
         values = self._finish(
-            np.where(self.count == 0, best.astype(self.dtype), self._requantise(best))
+            np.where(self.count == 0, best.astype(self.dtype), self._picked(best))
         )
         if not return_indices:
             return values
@@ -54,19 +59,34 @@ class Cells:
         indices = self._index(winner, return_indices)
         return values, np.where(self.lacking, -1, indices).astype(index_dtype)
 
-    def sum(self, dtype: Any) -> Any:
-        default = self.dtype if self.quant else numbers.sum_type(self.dtype)
-        result = self._type(dtype, default)
-        if result == default and result.kind in "iu" and not self.quant:
-            return self._finish(self._taps_or(0).sum(-1, result))  # wraps, as `numpy.sum` does
-        return self._finish(self._sum_over(np.array(1), result, "half_away"))
+    def sum(self, dtype: Any = None) -> Any:
+        result = self._type(dtype, self.dtype if self.quant else numbers.sum_type(self.dtype))
+        values = self._sum_over(np.array(1), result, "half_away")
+        if self._is_total:
+            valid = values[~self.lacking]
+            if (
+                dtype is None
+                and (valid != numbers.exact_sum(self._taps_or(0))[~self.lacking]).any()
+            ):
+                raise ValidationError(f"a sum passes the range of {result}")
+            if self.empty is None and not self.masked and (valid == self.nodata).any():
+                raise ValidationError("a sum equals nodata; pass empty=")
+        return self._finish(values)
 
-    def mean(self, count_include_pad: bool, divisor: int | None, rounding: str, dtype: Any) -> Any:
+    def mean(
+        self,
+        count_include_pad: bool = False,
+        divisor: int | None = None,
+        rounding: str = "half_away",
+        dtype: Any = None,
+    ) -> Any:
         counts = self._divisor(count_include_pad, divisor)
         result = self._type(dtype, numbers.mean_type(self.dtype))
         return self._finish(self._sum_over(counts.clip(1), result, rounding), counts == 0)
 
-    def lp(self, p: float, mean: bool, count_include_pad: bool, dtype: Any) -> Any:
+    def lp(
+        self, p: float = 2, mean: bool = False, count_include_pad: bool = False, dtype: Any = None
+    ) -> Any:
         counts = self._divisor(count_include_pad, None if mean else 1)
         zero_point = self.quant.zero_point if self.quant else 0
         taps = abs(self._taps_or(zero_point).astype(float) - zero_point)
@@ -79,12 +99,29 @@ class Cells:
                 powers = (taps / scale[..., None]) ** p
                 norm = scale * (powers.sum(-1) / counts.clip(1)) ** (1 / p)
         result = self._type(dtype, self.dtype if self.quant or is_float(self.dtype) else "float32")
-        if self.quant:
-            norm = norm * self.quant.scale
+        return self._finish(self._encoded(norm * self._scale, result), counts == 0)
+
+    def real(self, function: Callable[[Any], Any], dtype: Any = None) -> Any:
+        """For any statistic. `function` reduces the last axis of a masked array of real values."""
+        zero_point = self.quant.zero_point if self.quant else 0
+        taps = np.ma.MaskedArray(
+            (self.taps.astype(float) - zero_point) * self._scale, ~self.present
+        )
+        with np.errstate(all="ignore"):
+            values = np.ma.filled(function(taps), 0)
+        result = self._type(
+            dtype, self.dtype if self.quant else self.statistic.result_type(self.dtype)
+        )
+        return self._finish(self._encoded(values, result), self.count == 0)
+
+    @property
+    def _scale(self) -> float:
+        return self.quant.scale if self.quant else 1
+
+    def _encoded(self, real: Array, result: DType) -> Array:
         if self.out_quant and not is_float(result):
-            norm = norm / self.out_quant.scale + self.out_quant.zero_point
-        values = numbers.from_float(norm, result)
-        return self._finish(values, counts == 0)
+            real = real / self.out_quant.scale + self.out_quant.zero_point
+        return self._off_marker(numbers.from_float(real, result), real)
 
     def mode(self) -> Any:
         """Sorts the present cells to the front, and takes the first longest run."""
@@ -96,7 +133,7 @@ class Cells:
         values = np.take_along_axis(ordered, longest[..., None], -1)[..., 0]
         if is_float(self.dtype):
             values = np.where(np.isnan(ordered[..., -1]), np.nan, values)
-        return self._finish(self._requantise(values), self.count == 0)
+        return self._finish(self._picked(values), self.count == 0)
 
     def _taps_or(self, absent: Any) -> Array:
         return np.where(self.present, self.taps, np.array(absent, self.taps.dtype))
@@ -117,17 +154,33 @@ class Cells:
             with np.errstate(all="ignore"):
                 quotient = (taps / scale[..., None]).sum(-1) / divisor * scale
             whole = {"half_even": np.rint, "trunc": np.trunc, "floor": np.floor}.get(rounding)
-            if whole and not is_float(result):
-                quotient = whole(quotient)
-            return numbers.from_float(quotient, result)
+            rounded = whole(quotient) if whole and not is_float(result) else quotient
+            return self._off_marker(numbers.from_float(rounded, result), quotient)
         total = numbers.exact_sum(taps) - (self.count * self.quant.zero_point if self.quant else 0)
-        return numbers.from_quotient(total, divisor, result, rounding, self.quant, self.out_quant)
+        return self._quotient(total, divisor, result, rounding)
 
-    def _requantise(self, values: Array) -> Array:
+    def _quotient(self, total: Array, divisor: Any, result: DType, rounding: str) -> Array:
+        wide, quants = np.dtype(float) if is_float(result) else result, (self.quant, self.out_quant)
+        floor = numbers.from_quotient(total, divisor, wide, "floor", *quants)
+        values = numbers.from_quotient(total, divisor, result, rounding, *quants)
+        return values if self._is_total else self._off_marker(values, floor)
+
+    @property
+    def _is_total(self) -> bool:
+        return self.statistic.additive and not is_float(self.dtype) and not self.quant
+
+    def _off_marker(self, values: Array, exact: Array) -> Array:
+        """Those that equal `nodata` move to the neighbour on the side of their `exact` value."""
+        if self.nodata is None or self.empty is not None or self.nodata != self.nodata:
+            return values
+        below, above = numbers.neighbours(self.nodata, values.dtype)
+        return np.where(values == self.nodata, np.where(exact < self.nodata, below, above), values)
+
+    def _picked(self, values: Array) -> Array:
         if self.quant is None:
             return values.astype(self.dtype)
         steps = values.astype("int64") - self.quant.zero_point
-        return numbers.from_quotient(steps, 1, self.dtype, "half_away", self.quant, self.out_quant)
+        return self._quotient(steps, 1, self.dtype, "half_away")
 
     def _index(self, winner: Array, kind: bool | str) -> Array:
         if kind == "window":
@@ -145,7 +198,9 @@ class Cells:
         """Windows short of cells take `empty`, else `nodata` or a mask, else NaN if `undefined`."""
         emptied = (self.count == 0) & (self.empty is not None)
         if self.nodata is not None:
-            values[self.lacking] = self.nodata
+            values[self.lacking] = (
+                self.nodata if self.empty is None or self.statistic.picks else self.empty
+            )
         elif not self.masked and (undefined & ~emptied).any():
             if not is_float(values.dtype):
                 raise ValidationError(f"an empty window gives NaN, which {values.dtype} lacks")

@@ -18,8 +18,8 @@ from poolwright.core.quant import Quant
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.strides import dense_strides, same_strides
 from poolwright.functional.apply import remember, typed_key
+from poolwright.ops.checked import FLAG, Checked
 from poolwright.ops.plan import Plan
-from poolwright.ops.unpool import FLAG, Checked
 from poolwright.torch.step import Step, Tensors
 from poolwright.torch.steps import build
 

@@ -31,7 +31,9 @@ class Call:
 
     @property
     def sliding_function(self) -> Callable[..., Any]:
-        function: Callable[..., Any] = getattr(pooling, f"{self.resolved.reduction.op}_pool")
+        function: Callable[..., Any] = getattr(
+            pooling, f"{self.resolved.reduction.statistic.name}_pool"
+        )
         return function
 
 

@@ -14,7 +14,7 @@ from poolwright.functional.pooling import avg_pool, max_pool, sum_pool
 from poolwright.interop.dask.block import Call, joined, pool_cells
 from poolwright.interop.dask.cuts import Cut
 from poolwright.interop.dask.tally import Tally
-from poolwright.kernels.problem import Reduction
+from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.runtime.threads import thread_limit
 
 
@@ -50,15 +50,19 @@ def reduce_part(call: Call, block: Sequence[Cut], pieces: list[Any]) -> Part:
         lengths = [[stop - start for start, stop in cut.bounds] for cut in block]
         count = math.prod(np.ix_(*lengths))
     index = None
-    if reduction.op == "mode":
+    if reduction.statistic.name == "mode":
         value = Tally.of(cells, block)
     elif reduction.index is not None:
         value, index = pooled(call.sliding_function, cells, return_indices="tensor")
         value = _unmasked(value)
-    elif reduction.op in ("max", "min"):
+    elif reduction.statistic.name in ("max", "min"):
         value = pooled(call.sliding_function, cells)
-    elif reduction.op == "lp":
-        power = {"p": reduction.p, "mean": reduction.mean, "quant": reduction.quant}
+    elif reduction.statistic.name == "lp":
+        power = {
+            "p": reduction.own["p"],
+            "mean": reduction.own.get("mean"),
+            "quant": reduction.quant,
+        }
         value = pooled(call.sliding_function, cells, dtype="float64", **power)
     elif is_float(reduction.source):
         value = pooled(call.sliding_function, cells, dtype="float64")
@@ -76,7 +80,11 @@ def reduce_part(call: Call, block: Sequence[Cut], pieces: list[Any]) -> Part:
 def _wraps(reduction: Reduction) -> bool:
     """Whether this is a sum of 64-bit integers in their own type, which wraps as NumPy's does."""
     source = native(reduction.source)
-    return reduction.op == "sum" and source == reduction.result and source.name.endswith("int64")
+    return (
+        reduction.statistic.name == "sum"
+        and source == reduction.result
+        and source.name.endswith("int64")
+    )
 
 
 def _unmasked(values: Any) -> Any:
@@ -119,18 +127,22 @@ def _taken(part: Part, axis: int, windows: Any, none: Any) -> Part:
 
 def _merge_two(reduction: Reduction, a: Part, b: Part) -> Part:
     count, index = a.count + b.count, None
-    averaged = reduction.mean or (reduction.op == "avg" and is_float(reduction.source))
+    averaged = reduction.own.get("mean") or (
+        reduction.statistic.name == "avg" and is_float(reduction.source)
+    )
     shares = [part.count / np.maximum(count, 1) if averaged else 1 for part in (a, b)]
-    if reduction.op in ("max", "min"):
+    if reduction.statistic.name in ("max", "min"):
         second = _second_wins(reduction, a, b)
         value = np.where(second, b.value, a.value)
         index = None if a.index is None else np.where(second, b.index, a.index)
-    elif reduction.op == "lp":
+    elif reduction.statistic.name == "lp":
         value = largest = np.maximum(a.value, b.value)
-        if reduction.p < math.inf:
+        if reduction.own["p"] < math.inf:
             scale = np.where((largest > 0) & np.isfinite(largest), largest, 1)
-            powers = [(part.value / scale) ** reduction.p for part in (a, b)]
-            value = scale * (shares[0] * powers[0] + shares[1] * powers[1]) ** (1 / reduction.p)
+            powers = [(part.value / scale) ** reduction.own["p"] for part in (a, b)]
+            value = scale * (shares[0] * powers[0] + shares[1] * powers[1]) ** (
+                1 / reduction.own["p"]
+            )
     elif averaged:
         value = shares[0] * a.value + shares[1] * b.value
     else:
@@ -141,7 +153,7 @@ def _merge_two(reduction: Reduction, a: Part, b: Part) -> Part:
 def _second_wins(reduction: Reduction, a: Part, b: Part) -> Any:
     """A NaN beats all, and of equals the first in row-major order wins."""
     a_is_nan, b_is_nan = a.value != a.value, b.value != b.value
-    wins = (b.value > a.value if reduction.op == "max" else b.value < a.value) | (
+    wins = (b.value > a.value if reduction.statistic.name == "max" else b.value < a.value) | (
         b_is_nan > a_is_nan
     )
     if a.index is not None:
@@ -170,19 +182,21 @@ def _values(reduction: Reduction, part: Part) -> Any:
     """Windows of one cell let the kernels do the requantising and converting."""
     value, each = part.value, (1,) * part.count.ndim
     quant, out_quant = reduction.quant, reduction.out_quant
-    if reduction.op in ("max", "min", "mode"):
+    if reduction.statistic.name in ("max", "min", "mode"):
         value = value.most_frequent() if isinstance(value, Tally) else value
         value = value.astype(native(reduction.source), copy=False)
         return max_pool(value, each, quant=quant, out_quant=out_quant) if quant else value
     if _wraps(reduction):
         return value
-    if reduction.op == "lp":
+    if reduction.statistic.name == "lp":
         value = value / out_quant.scale + out_quant.zero_point if out_quant else value
     elif is_float(reduction.source):
         value = value * (part.count / reduction.divisor) if reduction.divisor else value
     else:
         total = value - part.count * quant.zero_point if quant else value
-        divisor = reduction.divisor or (np.maximum(part.count, 1) if reduction.op == "avg" else 1)
+        divisor = reduction.divisor or (
+            np.maximum(part.count, 1) if reduction.statistic.name == "avg" else 1
+        )
         divisor = np.asarray(divisor).astype(total.dtype)
         if not is_float(reduction.result):
             return _rounded_quotient(total, divisor, reduction)

@@ -14,8 +14,9 @@ from poolwright.kernels.cpu import stage
 from poolwright.kernels.cpu.frame import units
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.base import State
-from poolwright.kernels.reducers.mode import GOLDEN_RATIO, Mode
+from poolwright.kernels.statistics.mode import GOLDEN_RATIO, Votes
+from poolwright.kernels.statistics.reducer import State
+from poolwright.kernels.statistics.statistic import MOST_AT_ONCE
 from poolwright.kernels.taps import each_cell, slot_of
 
 
@@ -29,9 +30,9 @@ class Ballots:
 
 
 def misfit(problem: Arranged, target: Target) -> str | None:
-    if problem.reduction.op != "mode":
+    if not problem.reduction.statistic.votes:
         return "it is only for the mode"
-    return None if problem.taps > Mode.MOST_SORTED else "the window can be sorted in registers"
+    return None if problem.taps > MOST_AT_ONCE else "the window can be sorted in registers"
 
 
 def plan(problem: Arranged, target: Target) -> Program:
@@ -51,10 +52,10 @@ def plan(problem: Arranged, target: Target) -> Program:
     )
 
 
-def emit(k: CpuKernel, d: Ballots, hasty: bool) -> None:
-    reducer, source, output = d.pooling.open(k, hasty)
+def emit(k: CpuKernel, d: Ballots, fast: bool) -> None:
+    reducer, source, output = d.pooling.open(k, fast)
     mode = reducer.core
-    assert isinstance(mode, Mode)
+    assert isinstance(mode, Votes)
     count = _Count(k, d, mode)
     *outer, row = d.axes
     for windows in units(k, [axis.count for axis in d.axes]):
@@ -79,7 +80,7 @@ def emit(k: CpuKernel, d: Ballots, hasty: bool) -> None:
 class _Count:
     """The votes of one window. Labels come in runs, and the run in hand needs no table."""
 
-    def __init__(self, k: CpuKernel, d: Ballots, mode: Mode) -> None:
+    def __init__(self, k: CpuKernel, d: Ballots, mode: Votes) -> None:
         self.k, self.d, self.mode, workspace = k, d, mode, Workspace(k.scratch)
         self.keys = workspace.array(mode.order.type, d.slots)
         self.votes, self.taken = workspace.array(I64, d.slots), workspace.array(I64, d.slots)

@@ -16,7 +16,7 @@ from poolwright.kernels.cpu.frame import overlapping, segment, unclipped, units
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.folds import chains_are_long, sliding
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.base import State
+from poolwright.kernels.statistics.reducer import State
 from poolwright.kernels.taps import (
     Tap,
     folded,
@@ -175,13 +175,13 @@ def _even_width(size: int, lanes: int, most_vectors: int) -> int:
     return min(size, math.ceil(vectors / blocks) * lanes)
 
 
-def emit(k: CpuKernel, d: Channels, hasty: bool) -> None:
+def emit(k: CpuKernel, d: Channels, fast: bool) -> None:
     counts = [*(axis.count for axis in d.outer), d.bands, d.channel_segments, d.row_segments]
     for *outer, band, channel_segment, row_segment in units(k, counts):
         channels = segment(channel_segment, d.channel_segments, d.segment_length, d.channel.size)
         top, bottom = segment(band, d.bands, d.band, d.down.count)
         start, stop = segment(row_segment, d.row_segments, d.row_length, d.row.count)
-        plane = _Plane(k, d, hasty, outer, channels)
+        plane = _Plane(k, d, fast, outer, channels)
         if not d.tile:
             with k.loop(top, bottom) as row, k.loop(start, stop) as window:
                 plane.any_window(row, window)
@@ -207,12 +207,12 @@ class _Plane:
         self,
         k: CpuKernel,
         d: Channels,
-        hasty: bool,
+        fast: bool,
         outer: Sequence[Int],
         channels: tuple[Int, Int],
     ) -> None:
         self.k, self.d, self.outer, self.channels = k, d, outer, channels
-        self.reducer, self.input, self.output = d.pooling.open(k, hasty)
+        self.reducer, self.input, self.output = d.pooling.open(k, fast)
 
     def any_window(self, row: Int, window: Int) -> None:
         k, d, reducer = self.k, self.d, self.reducer

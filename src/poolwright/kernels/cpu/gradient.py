@@ -16,9 +16,9 @@ from poolwright.kernels.gradients import runs, separated
 from poolwright.kernels.gradients.cover import Reach
 from poolwright.kernels.gradients.shares import Shares, position_type, sum_type
 from poolwright.kernels.indexed.problem import IndexedAxis, IndexedProblem
-from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import Program, Stage
 from poolwright.kernels.registry import Kernel, Table
+from poolwright.kernels.statistics.statistic import Reduction
 
 _VECTORS = 8  # sums that are kept in registers at once
 _LONGEST_BAKED = 4096
@@ -55,7 +55,7 @@ def _emit(k: CpuKernel, lines: Lines, run: str) -> None:
             continue
         emit, size = getattr(runs, run), inner.axis.size
         # Lp's shares take many registers, and a sweep wastes work on a long run.
-        few = lines.reduction.op == "lp" or (run == "swept" and not inner.single)
+        few = lines.reduction.statistic.name == "lp" or (run == "swept" and not inner.single)
         block = lanes * (2 if few else _VECTORS)
         if not isinstance(size, int):
             for start in overlapping(k, 0, size, block):

@@ -17,7 +17,7 @@ from poolwright.kernels.cpu.frame import overlapping, segment, units
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.folds import across_lanes, chains_are_long, fold
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.base import Reducer, State
+from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.taps import folded, slot_of
 
 _MOST_UNROLLED = 16  # vectors
@@ -119,8 +119,8 @@ def plan(problem: Arranged, target: Target) -> Program:
     )
 
 
-def emit(k: CpuKernel, d: LongWindows, hasty: bool) -> None:
-    reducer, source, output = d.pooling.open(k, hasty, d.group)
+def emit(k: CpuKernel, d: LongWindows, fast: bool) -> None:
+    reducer, source, output = d.pooling.open(k, fast, d.group)
     totals = Workspace(k.scratch).states(reducer, d.lanes * max(d.batch, d.vectors))
     across, channels = d.axes[d.across], int(d.channel.size)
     others = [*d.axes[: d.across], *d.axes[d.across + 1 :]]

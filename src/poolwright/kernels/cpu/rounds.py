@@ -18,8 +18,9 @@ from poolwright.kernels.cpu import stage
 from poolwright.kernels.cpu.frame import overlapping, units
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.base import Reducer, State
-from poolwright.kernels.reducers.mode import Mode
+from poolwright.kernels.statistics.mode import Votes
+from poolwright.kernels.statistics.reducer import Reducer, State
+from poolwright.kernels.statistics.statistic import MOST_AT_ONCE
 from poolwright.kernels.taps import each_cell, slot_of
 
 _MOST_TAPS = 255  # so that a byte can count them
@@ -38,9 +39,9 @@ class Rounds:
 
 
 def misfit(problem: Arranged, target: Target) -> str | None:
-    if problem.reduction.op != "mode":
+    if not problem.reduction.statistic.votes:
         return "it is only for the mode"
-    if problem.taps <= (Mode.MOST_SORTED if problem.overlap <= 9 else 16):
+    if problem.taps <= (MOST_AT_ONCE if problem.overlap <= 9 else 16):
         return "the window can be sorted in registers"
     row, lanes = problem.rows_last[-1].window, stage.register_lanes(stage.sketch(problem, target))
     if problem.taps > _MOST_TAPS or _reach(row.stride, row.span, lanes) > _MOST_REACH:
@@ -76,8 +77,8 @@ def plan(problem: Arranged, target: Target) -> Program:
     return stage.program(emit, d, problem, target, count, text, scratch, 8 * problem.overlap)
 
 
-def emit(k: CpuKernel, d: Rounds, hasty: bool) -> None:
-    reducer, source, output = d.pooling.open(k, hasty)
+def emit(k: CpuKernel, d: Rounds, fast: bool) -> None:
+    reducer, source, output = d.pooling.open(k, fast)
     count, length = _Count(k, d, source), _BLOCKS * d.lanes
     for *outer, part in units(k, [*(axis.count for axis in d.outer), d.segments]):
         start = part * length
@@ -93,7 +94,7 @@ def emit(k: CpuKernel, d: Rounds, hasty: bool) -> None:
 class _Count:
     def __init__(self, k: CpuKernel, d: Rounds, source: Input) -> None:
         mode, workspace = source.reducer.core, Workspace(k.scratch)
-        assert isinstance(mode, Mode)
+        assert isinstance(mode, Votes)
         self.k, self.d, self.source, self.mode = k, d, source, mode
         rows = math.prod(axis.most for axis in d.outer)
         self.staged = workspace.states(source.reducer, rows * d.pitch)

@@ -15,7 +15,7 @@ from poolwright.kernels.cpu.frame import code, overlapping
 from poolwright.kernels.dynamic import Dynamic, parameters
 from poolwright.kernels.folds import fold
 from poolwright.kernels.program import Program, Stage
-from poolwright.kernels.reducers.base import State
+from poolwright.kernels.statistics.reducer import State
 
 _CHUNK_BYTES = 1 << 16
 _FEWEST_TAPS = 32  # in a chunk, or its states would be much to write
@@ -77,7 +77,7 @@ def plan(problem: Arranged, target: Target) -> Program:
     first = schedule.plan(parted, target)
 
     pooling = stage.pooling_of(parted, bounds)
-    reducer = pooling.reducer(target, hasty=False)
+    reducer = pooling.reducer(target, fast=False)
     last = carried[-1].size if carried else 1
     lanes = min(stage.register_lanes(reducer), floor_power(int(last)))
     join = Join(
@@ -97,7 +97,7 @@ def plan(problem: Arranged, target: Target) -> Program:
 
 
 def emit_join(k: CpuKernel, d: Join) -> None:
-    reducer = d.pooling.reducer(k.target, hasty=False)
+    reducer = d.pooling.reducer(k.target, fast=False)
     output = Output(reducer, k.buffer)
     partials = d.pooling.shared(k, output)
 

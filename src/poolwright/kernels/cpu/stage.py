@@ -22,10 +22,10 @@ from poolwright.kernels.access import (
 from poolwright.kernels.axes import Arranged, Strided, once
 from poolwright.kernels.cpu.frame import code
 from poolwright.kernels.dynamic import parameters
-from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import Program, Stage
-from poolwright.kernels.reducers import make_reducer
-from poolwright.kernels.reducers.base import Bounds, Reducer, State
+from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.reducer import Bounds, Reducer, State
+from poolwright.kernels.statistics.statistic import Reduction
 
 # Axes up to this long have their size baked in; longer ones share a kernel whatever their size.
 LONGEST_BAKED = 256
@@ -46,13 +46,13 @@ class Pooling:
     partials: Int
     prefetches: bool
 
-    def reducer(self, target: Target, hasty: bool) -> Reducer:
-        return make_reducer(self.reduction, self.bounds, target, hasty)
+    def reducer(self, target: Target, fast: bool) -> Reducer:
+        return make_reducer(self.reduction, self.bounds, target, fast)
 
     def open(
-        self, k: CpuKernel, hasty: bool, group: int = 1, pixel: int = 1
+        self, k: CpuKernel, fast: bool, group: int = 1, pixel: int = 1
     ) -> tuple[Reducer, Input, Output | PartialOutput]:
-        reducer = self.reducer(k.target, hasty)
+        reducer = self.reducer(k.target, fast)
         output = Output(reducer, k.buffer)
         finishes = isinstance(self.partials, int) and self.partials == 0
         sink = output if finishes else PartialOutput(reducer, self.shared(k, output))
@@ -66,7 +66,7 @@ class Pooling:
                 k.prefetch(source + (at.offset + ahead + offset))
 
     def shared(self, k: CpuKernel, output: Output) -> States:
-        careful = self.reducer(k.target, hasty=False)
+        careful = self.reducer(k.target, fast=False)
         return Workspace(k.buffer(output.next_buffer, U8)).states(careful, self.partials)
 
 
@@ -77,10 +77,10 @@ def sketch(problem: Arranged, target: Target) -> Reducer:
 
 
 def _quickest(problem: Arranged, bounds: Bounds, target: Target) -> Reducer:
-    hasty = make_reducer(problem.reduction, bounds, target, True)
-    if problem.partials and not hasty.hands_over:
+    fast = make_reducer(problem.reduction, bounds, target, True)
+    if problem.partials and not fast.hands_over:
         return make_reducer(problem.reduction, bounds, target, False)
-    return hasty
+    return fast
 
 
 def bakes_rows(problem: Arranged, row: Strided) -> bool:
@@ -142,7 +142,7 @@ def program(
     """One stage. `effort` is its time relative to that of reading and writing the data once."""
     pooling: Pooling = description.pooling
     quick = _quickest(problem, pooling.bounds, target)
-    careful = pooling.reducer(target, hasty=False)
+    careful = pooling.reducer(target, fast=False)
     moved = problem.source_bytes + problem.outputs * quick.state_bytes
     stage = Stage(
         code=code(emit, description, target, bool(quick.hazards)),

@@ -20,11 +20,11 @@ from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.gpu import describe
 from poolwright.kernels.gpu.frame import THREADS, stage, unravel
 from poolwright.kernels.gpu.team import LARGEST_GROUP, Team
-from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers import make_reducer
-from poolwright.kernels.reducers.base import Bounds, State
-from poolwright.kernels.reducers.mode import GOLDEN_RATIO, Mode
+from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.mode import GOLDEN_RATIO, Votes
+from poolwright.kernels.statistics.reducer import Bounds, State
+from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.taps import slot_of
 
 _SLOT_BYTES = 8
@@ -46,7 +46,7 @@ class Ballots:
 
 
 def misfit(problem: Arranged, target: Target) -> str | None:
-    return None if problem.reduction.op == "mode" else "it is only for the mode"
+    return None if problem.reduction.statistic.votes else "it is only for the mode"
 
 
 def plan(problem: Arranged, target: Target) -> Program:
@@ -75,7 +75,7 @@ def plan(problem: Arranged, target: Target) -> Program:
 def emit(k: GpuKernel, d: Ballots) -> None:
     reducer = make_reducer(d.reduction, d.bounds, k.target)
     mode, source, output = reducer.core, Input(reducer, k.source), Output(reducer, k.buffer)
-    assert isinstance(mode, Mode)
+    assert isinstance(mode, Votes)
     type, team, counts = mode.order.type, d.team, [axis.count for axis in d.axes]
     member, in_workspace = team.member(k), isinstance(d.tables, Value)
     if in_workspace:

@@ -15,8 +15,8 @@ from poolwright.kernels.patches.axis import Windows
 from poolwright.kernels.patches.overlap import Covered, Entry, Gatherer, Overlap
 from poolwright.kernels.patches.problem import Col2ImProblem
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.base import State
 from poolwright.kernels.registry import Kernel, Table
+from poolwright.kernels.statistics.reducer import State
 from poolwright.kernels.taps import blank
 
 _MOST_UNROLLED = 27

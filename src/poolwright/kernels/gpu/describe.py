@@ -1,13 +1,14 @@
 """What the GPU's pooling schedules share: which numbers are baked in, and how far offsets reach."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64
 from poolwright.kernels.axes import Arranged, Axis, Strided
 from poolwright.kernels.gpu.frame import widest_run
-from poolwright.kernels.gpu.reducers import PackedExtreme, reducer_for
-from poolwright.kernels.reducers.base import Reducer
+from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.reducer import SHORT_POSITION, Bounds, Reducer
 
 # Dividing by a number that is baked in is cheap. Longer axes share a kernel whatever their size.
 LONGEST_BAKED = 512
@@ -34,12 +35,13 @@ def described(axes: Sequence[Strided]) -> tuple[Axis, ...]:
 
 def sketch(problem: Arranged, target: Target) -> Reducer:
     """The reducer that a kernel will have, near enough to plan by."""
-    return reducer_for(problem.reduction, problem.bounds(()), target, short_positions(problem))
+    return make_reducer(problem.reduction, tile_bounds(problem), target)
 
 
-def short_positions(problem: Arranged) -> bool:
+def tile_bounds(problem: Arranged) -> Bounds:
     last = sum((axis.window.size - 1) * axis.weight for axis in problem.axes)
-    return last < PackedExtreme.NOWHERE and problem.fixed_bounds is None
+    short = last < SHORT_POSITION and problem.fixed_bounds is None
+    return replace(problem.bounds(()), short_positions=short)
 
 
 def reach(problem: Arranged) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from poolwright.codegen.gpu import GpuKernel
@@ -10,7 +11,7 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32, I64
 from poolwright.codegen.values import Int, minimum
 from poolwright.kernels.dynamic import bind, parameters
-from poolwright.kernels.program import Code, GpuStage
+from poolwright.kernels.program import Code, GpuStage, Program
 
 Emitter = Callable[[GpuKernel, Any], None]
 
@@ -107,3 +108,13 @@ def items(k: GpuKernel, counts: Sequence[Int], turns: int) -> Iterator[list[Int]
 def widest_run(itemsize: int, *numbers: int) -> int:
     """The most cells in one aligned access, where starts and ends are multiples of `numbers`."""
     return math.gcd(16 // itemsize, *numbers)
+
+
+def with_cleared_flag(program: Program, flag: int, target: Target) -> Program:
+    """A stage comes first that sets the buffer of this number to 0."""
+    first = stage(_emit_clear, flag, target, lambda threads: 1, 0, 1, [1])
+    return replace(program, stages=(first, *program.stages))
+
+
+def _emit_clear(k: GpuKernel, flag: int) -> None:
+    k.buffer(flag, I32).store(k.constant(0, I32))

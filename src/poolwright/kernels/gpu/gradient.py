@@ -13,9 +13,9 @@ from poolwright.kernels.gpu.frame import flat_stage, items
 from poolwright.kernels.gradients import runs
 from poolwright.kernels.gradients.cover import Reach
 from poolwright.kernels.gradients.shares import Shares, position_type
-from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import Program
 from poolwright.kernels.registry import Kernel, Table
+from poolwright.kernels.statistics.statistic import Reduction
 
 _BYTES_EACH = 32
 _MOST_PLANES = 16
@@ -41,7 +41,7 @@ def plan(problem: Arranged, target: Target) -> Program:
         lanes = math.gcd(lanes, describe.result_run(problem))
     turns = max(1, _BYTES_EACH // (lanes * reduction.source.itemsize))
     planes = 1
-    if reduction.op == "lp":
+    if reduction.statistic.name == "lp":
         turns = 1
     elif first.carried and not inner.carried and not inner.whole and lanes <= 2:
         lanes, turns, planes = 1, 1, math.gcd(first.window.size, _MOST_PLANES)

@@ -29,8 +29,8 @@ from poolwright.kernels.gpu import describe
 from poolwright.kernels.gpu.footprint import Footprint, pieces
 from poolwright.kernels.gpu.frame import flat_stage, item
 from poolwright.kernels.gradients.shares import Shares, Sum, position_type
-from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import Program
+from poolwright.kernels.statistics.statistic import Reduction
 
 _MOST_SHARES = 600  # of one thread; bounds the time to compile its code
 _MOST_CELLS = 64
@@ -95,7 +95,7 @@ def plan(problem: Arranged, target: Target) -> Program:
 def _fits(problem: Arranged, strides: Sequence[int]) -> bool:
     pairs = list(zip((axis.window for axis in problem.axes), strides, strict=True))
     shares = math.prod(n * w.kernel for w, n in pairs)
-    effort = _LP_EFFORT if problem.reduction.op == "lp" else 1
+    effort = _LP_EFFORT if problem.reduction.statistic.name == "lp" else 1
     spanned = math.prod(n + w.span // w.stride for w, n in pairs)
     cells = math.prod(n * w.stride for w, n in pairs)
     return cells <= _MOST_CELLS and max(shares * effort, spanned) <= _MOST_SHARES
@@ -124,10 +124,10 @@ def buffers(
     k: GpuKernel, reduction: Reduction, cell_run: int, window_run: int
 ) -> Callable[[int, Type], Pointer]:
     """For `Shares`. The runs are those of arrays shaped as the input, and as the result."""
-    last = 3 if reduction.op == "lp" else 1 + (reduction.index is not None)
+    last = 3 if reduction.statistic.name == "lp" else 1 + (reduction.index is not None)
 
     def buffer(number: int, type: Type) -> Pointer:
-        has_cells = number == last or (number == 1 and reduction.op == "lp")
+        has_cells = number == last or (number == 1 and reduction.statistic.name == "lp")
         pointer = (k.buffer if number == last else k.source)(number, type)
         return k.wide(pointer, cell_run if has_cells else window_run)
 
@@ -170,7 +170,7 @@ class _Tile:
             d.axes, d.stretches, self.first_cells, corner, strict=True
         ):
             # Lp reads its cells, so the first of the tile stands in for one past the end.
-            if cell >= stretch.real and d.reduction.op == "lp":
+            if cell >= stretch.real and d.reduction.statistic.name == "lp":
                 first, cell = select(first + cell < axis.size, first + cell, first), 0
             at, known = at.along(axis, first), known.along(axis, cell)
         total = self.shares.start(at.plus(known), d.cell_run, d.axes[-1].weight)

@@ -17,13 +17,12 @@ from poolwright.kernels.axes import Arranged, Axis
 from poolwright.kernels.folds import chains_are_long, fold
 from poolwright.kernels.gpu import describe
 from poolwright.kernels.gpu.frame import THREADS, stage, unravel
-from poolwright.kernels.gpu.reducers import reducer_for
 from poolwright.kernels.gpu.relay import ALONE, Relay, workspace
 from poolwright.kernels.gpu.team import LARGEST_GROUP, Team
-from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import GpuStage, Program
-from poolwright.kernels.reducers.base import Bounds, Reducer, State
-from poolwright.kernels.reducers.floats import PowerSum
+from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.reducer import Bounds, Reducer, State
+from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.taps import blank, slot_of
 
 # Teams grow until there are enough threads. A second stage pays only if they are far too few.
@@ -65,8 +64,8 @@ class Loops:
 
 
 def plan(problem: Arranged, target: Target, relay: Relay = ALONE) -> Program:
-    sketch, inner = reducer_for(problem.reduction, problem.bounds(()), target), problem.axes[-1]
-    heavy = isinstance(sketch.core, PowerSum)
+    sketch, inner = make_reducer(problem.reduction, problem.bounds(()), target), problem.axes[-1]
+    heavy = sketch.heavy
     widest = 1 if heavy else floor_power(_MOST_STATE_BYTES // (2 * sketch.state_bytes) or 1)
     w, lanes, run = inner.window, 1, 1
     # The lanes of a thread must have the same number of taps.
@@ -88,7 +87,7 @@ def plan(problem: Arranged, target: Target, relay: Relay = ALONE) -> Program:
     passes = [*(share.most for share in shares), -(-parts // joiners.size)]
     bounds = problem.bounds(axes, chains_are_long(passes, more=24))
     d = Loops(problem.reduction, bounds, axes, shares, team, lanes, run, relay)
-    reducer = reducer_for(d.reduction, bounds, target)
+    reducer = make_reducer(d.reduction, bounds, target)
 
     def staged(d: Loops, joins: bool, results: int) -> GpuStage:
         choices = d.team.choices(target, lanes * reducer.state_bytes)
@@ -146,7 +145,7 @@ def _shares(
 
 
 def emit(k: GpuKernel, d: Loops) -> None:
-    reducer = reducer_for(d.reduction, d.bounds, k.target)
+    reducer = make_reducer(d.reduction, d.bounds, k.target)
     width = max(d.lanes, d.run)
     source = d.relay.source(k, reducer, k.source, width)
     (part, *windows), spare = d.team.result(k, [d.parts, *d.counts], k.group)
@@ -187,7 +186,7 @@ def emit(k: GpuKernel, d: Loops) -> None:
 
 
 def emit_join(k: GpuKernel, d: Loops) -> None:
-    reducer = reducer_for(d.reduction, d.bounds, k.target)
+    reducer = make_reducer(d.reduction, d.bounds, k.target)
     windows, spare = d.team.result(k, d.counts, k.group)
     windows[-1] *= d.lanes
     passes = d.parts // d.team.size

@@ -8,7 +8,7 @@ from poolwright.codegen.types import U8, Type
 from poolwright.codegen.values import Int, Pointer
 from poolwright.kernels.access import Input, Output, PartialOutput, Source, States
 from poolwright.kernels.axes import Axis
-from poolwright.kernels.reducers.base import Reducer
+from poolwright.kernels.statistics.reducer import Reducer
 
 Buffers = Callable[[int, Type], Pointer]
 
@@ -44,7 +44,7 @@ ALONE = Relay()
 
 def workspace(reducer: Reducer, buffers: Buffers) -> Pointer:
     reduction = reducer.reduction
-    return buffers(2 + 2 * reduction.masked + (reduction.index is not None), U8)
+    return buffers(2 + 2 * reduction.masked + (reduction.index is not None) + reduction.checked, U8)
 
 
 def _states(

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import U8, Type, storage
+from poolwright.codegen.types import I32, U8, Type, storage
 from poolwright.codegen.values import Int, Pointer, ceil_div, maximum, minimum, select
 from poolwright.kernels.axes import Arranged, once
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.gpu import describe, direct, tilings
 from poolwright.kernels.gpu.frame import THREADS, stage, unravel
 from poolwright.kernels.gpu.tile import Tile, Tiling
-from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import Program
+from poolwright.kernels.statistics.statistic import Reduction
 
 _USUAL_BYTES = 20 << 10
 _MOST_BYTES = 30 << 10
@@ -146,6 +146,7 @@ def emit(k: GpuKernel, d: Slabs) -> None:
     sources, results = _types(d.tiling.reduction)
     staged = [_fetch(k, d, k.source(i, type), start, stop) for i, type in enumerate(sources)]
     staged += [_room(k, type, d.most_results) + result_start % _lanes(type) for type in results]
+    staged += [k.buffer(len(staged), I32)] if d.tiling.reduction.checked else []
     k.barrier()
     counts = [d.tiles, *(f.tiles for f in footprints[d.cut + 1 :])]
     with k.loop(k.thread, tiles * math.prod(counts[1:]), k.threads) as number:

@@ -9,7 +9,7 @@ from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, minimum
 from poolwright.kernels.gpu.frame import ANY_THREADS, unravel
-from poolwright.kernels.reducers.base import State
+from poolwright.kernels.statistics.reducer import State
 
 LARGEST_GROUP = 256
 _RADIX = 8

@@ -14,10 +14,10 @@ from poolwright.kernels.access import Place, Slot, steps
 from poolwright.kernels.axes import Axis
 from poolwright.kernels.folds import sliding
 from poolwright.kernels.gpu.footprint import Footprint, pieces
-from poolwright.kernels.gpu.reducers import reducer_for, works_on_pairs
 from poolwright.kernels.gpu.relay import ALONE, Buffers, Relay
-from poolwright.kernels.problem import Reduction
-from poolwright.kernels.reducers.base import Bounds, Factor, State
+from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.reducer import Bounds, Factor, State
+from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.taps import blank, clamping_is_exact
 
 
@@ -31,7 +31,6 @@ class Tiling:
     footprints: tuple[Footprint, ...]
     source_run: int
     result_run: int
-    short_positions: bool
     relay: Relay = ALONE
 
 
@@ -48,7 +47,7 @@ class Tile:
         starts: tuple[Int, Int] = (0, 0),
     ) -> None:
         self.k, self.tiling, self.coordinates = k, tiling, coordinates
-        reducer = reducer_for(tiling.reduction, tiling.bounds, k.target, tiling.short_positions)
+        reducer = make_reducer(tiling.reduction, tiling.bounds, k.target)
         self.reducer = reducer
         self.source = tiling.relay.source(k, reducer, sources, tiling.source_run)
         self.output = tiling.relay.output(k, reducer, results, tiling.result_run)
@@ -140,7 +139,7 @@ class Tile:
         parts = range(len(reducer.identity))
         vectors = [range(first, first + lanes) for first in range(0, footprint.windows, lanes)]
         # Pairs of halves share an instruction, which gains more than sharing cells does.
-        if footprint.kernel <= footprint.stride or (works_on_pairs(reducer) and lanes > 1):
+        if footprint.kernel <= footprint.stride or (reducer.paired and lanes > 1):
             taps = (zip(*map(footprint.taps, windows), strict=True) for windows in vectors)
             return [reducer.reduce([s for cells in tap for s in picked(cells)]) for tap in taps]
         slid = self._slide(footprint, {cell: picked([cell]) for cell in footprint.cells})

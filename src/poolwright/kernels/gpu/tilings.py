@@ -10,11 +10,9 @@ from poolwright.kernels.axes import Arranged
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.gpu import describe
 from poolwright.kernels.gpu.footprint import Footprint, pieces
-from poolwright.kernels.gpu.reducers import works_on_pairs
 from poolwright.kernels.gpu.tile import Tiling
-from poolwright.kernels.reducers.base import Reducer
-from poolwright.kernels.reducers.floats import PowerSum
-from poolwright.kernels.reducers.mode import Mode
+from poolwright.kernels.statistics.reducer import Reducer
+from poolwright.kernels.statistics.statistic import MOST_AT_ONCE
 
 # Bounds the registers of a thread, and the time to compile its code.
 _MOST_WORK = 400
@@ -26,8 +24,8 @@ _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
 def misfit(problem: Arranged, target: Target) -> str | None:
     if any(axis.window.adaptive for axis in problem.axes):
         return "adaptive windows differ in length"
-    if problem.reduction.op == "mode":
-        return None if problem.taps <= Mode.MOST_SORTED else "the window is too large to sort"
+    if not problem.reduction.statistic.separable:
+        return None if problem.taps <= MOST_AT_ONCE else "the window is too large to sort"
     work = problem.taps * effort(describe.sketch(problem, target))
     return None if work <= _MOST_WORK else "the window is too large to unroll"
 
@@ -40,9 +38,8 @@ def tiling(problem: Arranged, windows: Sequence[int]) -> Tiling:
         for strided, axis, number in zip(problem.axes, axes, windows, strict=True)
     )
     # The taps are unrolled, so these are the bounds of a window whose size is baked in.
-    bounds = problem.bounds(())
-    runs, short = _runs(problem, footprints[-1]), describe.short_positions(problem)
-    return Tiling(problem.reduction, bounds, axes, footprints, *runs, short)
+    bounds, runs = describe.tile_bounds(problem), _runs(problem, footprints[-1])
+    return Tiling(problem.reduction, bounds, axes, footprints, *runs)
 
 
 def best(problem: Arranged, target: Target, staged: bool) -> Tiling:
@@ -58,10 +55,10 @@ def _runs(problem: Arranged, inner: Footprint) -> tuple[int, int]:
 
 def effort(reducer: Reducer) -> float:
     """About how many instructions and registers a cell costs."""
-    if isinstance(reducer.core, PowerSum):
+    if reducer.heavy:
         return 50
     words = sum(max(1, type.size / 4) for type, _ in reducer.identity)
-    words -= works_on_pairs(reducer) / 2
+    words -= reducer.paired / 2
     return words * (1 if reducer.separable else 6)
 
 

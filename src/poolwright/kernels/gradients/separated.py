@@ -20,7 +20,7 @@ _MOST_BETWEEN = 16 << 20  # cells
 
 
 def misfit(problem: Arranged, lanes: int) -> str | None:
-    if problem.reduction.op not in ("sum", "avg"):
+    if problem.reduction.statistic.name not in ("sum", "avg"):
         return "only sums and means separate"
     outer = [axis.window for axis in problem.axes if not axis.carried][:-1]
     if not outer:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 from poolwright.codegen.builder import Builder, Variable
 from poolwright.codegen.halves import from_float, to_float
 from poolwright.codegen.lanes import vector_of
-from poolwright.codegen.transcendental import exp2, integer_power, log2_ratio
 from poolwright.codegen.types import F32, F64, I32, I64, Type, storage
 from poolwright.codegen.values import Int, Operand, Pointer, Value, select
 from poolwright.kernels.access import Place
 from poolwright.kernels.axes import Arranged, Axis
-from poolwright.kernels.problem import Reduction
+from poolwright.kernels.statistics.statistic import Reduction, Sloped
 
 # Reads what belongs to a vector of windows from any array that is shaped as the result.
 Reader = Callable[[Pointer], Value]
@@ -51,7 +50,7 @@ class Shares:
         dtypes = [reduction.result]
         if reduction.index is not None:
             dtypes.append(reduction.index)
-        elif reduction.op == "lp":
+        elif reduction.statistic.name == "lp":
             dtypes += [reduction.source, reduction.result]
         self._incoming, *self._saved, self._outgoing = (
             buffer(number, storage(dtype))
@@ -64,7 +63,7 @@ class Shares:
     def divisor(self, axis: Axis, window: Int) -> Int:
         """One axis's factor of what a mean divides by."""
         reduction = self.reduction
-        if reduction.divisor is not None or not (reduction.op == "avg" or reduction.mean):
+        if reduction.divisor is not None or not reduction.divides:
             return 1
         return axis.declared(window) if reduction.count_include_pad else axis.cells(window)[1]
 
@@ -83,7 +82,7 @@ class Shares:
             runs = [(skip + lane) // channels for lane in range(lanes)]
             steps = vector_of(k, [run * weight for run in runs], self.position)
             position = steps + k.value(at.position, self.position)
-        elif self.reduction.op == "lp":
+        elif self.reduction.statistic.name == "lp":
             loaded = self.load(self._saved[0] + at.offset, lanes)
             cells = to_float(loaded, self.reduction.source, self.type)
         return Sum(at.offset, Variable(k.constant(0, self.type, lanes)), position, cells)
@@ -95,7 +94,9 @@ class Shares:
             share = select(read(self._saved[0]).to(self.position).equals(to.position), share, 0)
         elif to.cells is not None:
             norm = to_float(read(self._saved[1]), self.reduction.result, self.type)
-            share = share * _slope(to.cells, norm, self.reduction.p)
+            rule = self.reduction.statistic.derivative(self.reduction.own)
+            assert isinstance(rule, Sloped)
+            share = share * rule.slope(to.cells, norm, self.reduction)
         to.total.set(to.total.get() + (share if held is None else select(held, share, 0)))
 
     def finish(self, done: Sum) -> None:
@@ -104,17 +105,3 @@ class Shares:
 
     def _alignment(self, pointer: Pointer, lanes: int) -> int:
         return pointer.type.size * lanes if self.aligned else 1
-
-
-def _slope(x: Value, norm: Value, p: float) -> Value:
-    """The derivative of an Lp norm by one cell; 0 at the corners, where either is 0."""
-    if p == 2:
-        return select(norm.equals(0), 0, x / norm)
-    if p == 1:
-        size = x * 0 + 1
-    elif p == int(p) <= 16:
-        size = integer_power(abs(x) / norm, int(p) - 1)
-    else:
-        # The logarithm ignores NaN and infinity; the last term brings them back.
-        size = exp2(log2_ratio(abs(x), norm.spread(x.lanes)) * (p - 1)) + norm * 0
-    return select(x.equals(0) | norm.equals(0), 0, select(x < 0, -size, size))

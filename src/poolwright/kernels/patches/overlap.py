@@ -14,11 +14,11 @@ from poolwright.kernels.access import Input, Place
 from poolwright.kernels.folds import chains_are_long, fold
 from poolwright.kernels.patches.axis import Cover, Windows, most_covering, times
 from poolwright.kernels.patches.problem import Col2ImProblem
-from poolwright.kernels.problem import Reduction
-from poolwright.kernels.reducers import make_reducer
-from poolwright.kernels.reducers.base import Bounds, Cells, Factor, Reducer, State, Tally
-from poolwright.kernels.reducers.floats import FloatReducer
-from poolwright.kernels.reducers.results import encode_real
+from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.reducer import Bounds, Cells, Factor, Reducer, State, Tally
+from poolwright.kernels.statistics.results import encode_real
+from poolwright.kernels.statistics.statistic import Reduction
+from poolwright.kernels.statistics.sums import FloatReducer
 
 
 class WeightedSum(FloatReducer):
@@ -26,7 +26,7 @@ class WeightedSum(FloatReducer):
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.type = self.float_type(precise=True)
-        return ((self.type, 0.0),) * (2 if self.reduction.op == "avg" else 1)
+        return ((self.type, 0.0),) * (2 if self.reduction.divides else 1)
 
     def widen(self, cells: Cells) -> State:
         return (self.number(cells),)
@@ -52,11 +52,11 @@ class Overlap:
         weights = None if problem.weights is None else storage(problem.weights)
         return cls(problem.reduction, weights, tuple(map(most_covering, problem.axes)))
 
-    def reducer(self, target: Target, hasty: bool = False) -> Reducer:
+    def reducer(self, target: Target, fast: bool = False) -> Reducer:
         bounds = Bounds(math.prod(self.most), long_chains=chains_are_long(self.most))
         if self.weights is not None:
-            return WeightedSum(self.reduction, bounds, target, hasty)
-        return make_reducer(self.reduction, bounds, target, hasty)
+            return WeightedSum(self.reduction, bounds, target, fast)
+        return make_reducer(self.reduction, bounds, target, fast)
 
 
 class Entry(NamedTuple):
@@ -81,10 +81,10 @@ class Gatherer:
         k: Builder,
         overlap: Overlap,
         buffer: Callable[[int, Type], Pointer],
-        hasty: bool = False,
+        fast: bool = False,
     ) -> None:
         self.k, self.overlap = k, overlap
-        self.reducer = overlap.reducer(k.target, hasty)
+        self.reducer = overlap.reducer(k.target, fast)
         self._matrix = Input(self.reducer, buffer)
         self._weights = None if overlap.weights is None else buffer(1, overlap.weights)
         self.image = buffer(1 if self._weights is None else 2, storage(overlap.reduction.result))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolwright.core.window import AxisWindow
-from poolwright.kernels.problem import Reduction
+from poolwright.kernels.statistics.statistic import Reduction
 
 
 class PatchAxis(NamedTuple):

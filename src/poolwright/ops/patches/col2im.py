@@ -18,8 +18,9 @@ from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
 from poolwright.devices import Device, Executable
 from poolwright.kernels.patches.problem import Col2ImProblem, PatchAxis
-from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import Program
+from poolwright.kernels.statistics import STATISTICS
+from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.ops.operator import Job, Operator, Specs
 from poolwright.ops.patches.constants import WithConstants, host_constant
 from poolwright.ops.patches.geometry import Patches
@@ -108,7 +109,7 @@ class Col2Im(Operator):
             if table is not None:
                 for axis, step in zip(weighed, dense_strides(table.shape), strict=True):
                     axes[axis] = axes[axis]._replace(weight=step)
-            reduction = Reduction("avg" if is_mean else "sum", reads[0].dtype, result)
+            reduction = Reduction(STATISTICS["avg" if is_mean else "sum"], reads[0].dtype, result)
             return Blend(Col2ImProblem(tuple(axes), reduction), table)
 
         return Job((spec,), (dense_spec(shape, result, layout),), problem)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from poolwright.codegen.builder import Builder
 from poolwright.codegen.lanes import cover
 from poolwright.codegen.values import assemble
-from poolwright.kernels.reducers.base import Reducer, State
+from poolwright.kernels.statistics.reducer import Reducer, State
 
 # The states of one set of lanes: a single one, or one per tap while a reducer is not separable.
 Layers = list[State]

@@ -15,7 +15,7 @@ from poolwright.kernels.cpu import stage
 from poolwright.kernels.cpu.blocks.lattice import Cells, Lattice, Layers, Loaded, Reduced
 from poolwright.kernels.cpu.frame import interior_and_edges, overlapping, segment, units
 from poolwright.kernels.folds import sliding
-from poolwright.kernels.reducers.base import Factor, State
+from poolwright.kernels.statistics.reducer import Factor, State
 from poolwright.kernels.taps import clamping_is_exact, inside_of, is_inside, slot_of, unrolled_rows
 
 _UNBOUNDED = 1 << 62
@@ -43,8 +43,8 @@ class Blocks:
     ahead: Int  # from the cells that are read to those that are prefetched
 
 
-def emit(k: CpuKernel, d: Blocks, hasty: bool) -> None:
-    reducer = d.pooling.reducer(k.target, hasty)
+def emit(k: CpuKernel, d: Blocks, fast: bool) -> None:
+    reducer = d.pooling.reducer(k.target, fast)
     for *outer, band, part in units(k, [*(axis.count for axis in d.outer), d.bands, d.segments]):
         start, stop = segment(band, d.bands, d.band, d.down.count)
         inside = is_inside(reducer, d.outer, outer)
@@ -54,10 +54,10 @@ def emit(k: CpuKernel, d: Blocks, hasty: bool) -> None:
             and (not d.down.clipped or clamping_is_exact(reducer, d.down))
         ):
             with k.loop(start, stop) as row:
-                _Rows(k, d, hasty, outer, row).segment(part)
+                _Rows(k, d, fast, outer, row).segment(part)
             continue
         for row, whole in interior_and_edges(k, d.down, start, stop, d.rows, inside):
-            _Rows(k, d, hasty, outer, row, d.rows if whole else 0).segment(part)
+            _Rows(k, d, fast, outer, row, d.rows if whole else 0).segment(part)
 
 
 class _Rows:
@@ -67,15 +67,13 @@ class _Rows:
         self,
         k: CpuKernel,
         d: Blocks,
-        hasty: bool,
+        fast: bool,
         outer: Sequence[Int],
         row: Int,
         together: int = 0,
     ) -> None:
         self.k, self.d, self.count = k, d, max(1, together)
-        self.reducer, self.input, self.output = d.pooling.open(
-            k, hasty, d.group, int(d.planar.size)
-        )
+        self.reducer, self.input, self.output = d.pooling.open(k, fast, d.group, int(d.planar.size))
         axes, down = d.outer, d.down
         if together:
             axes, down = tuple(inside_of(self.reducer, axes)), replace(down, inside=True)

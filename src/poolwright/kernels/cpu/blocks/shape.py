@@ -8,7 +8,7 @@ from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
 from poolwright.kernels.axes import UNIT, Arranged, Strided, once
 from poolwright.kernels.cpu import stage
-from poolwright.kernels.reducers.base import Reducer
+from poolwright.kernels.statistics.reducer import Reducer
 
 
 class Shape:

@@ -20,7 +20,7 @@ from poolwright.kernels.patches.axis import Cover, most_covering
 from poolwright.kernels.patches.overlap import Covered, Entry, Gatherer
 from poolwright.kernels.patches.problem import Col2ImProblem, PatchAxis
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.base import State
+from poolwright.kernels.statistics.reducer import State
 
 _SCATTERED_LANES = 8
 _FEW_WINDOWS = 4
@@ -73,8 +73,8 @@ def _reach(problem: Col2ImProblem) -> tuple[Int, Int]:
     return Dynamic(sum(min(end, 0) for end in ends)), Dynamic(sum(max(end, 0) for end in ends))
 
 
-def emit(k: CpuKernel, phases: Phases, hasty: bool) -> None:
-    rows, g = phases.rows, Gatherer(k, phases.rows.overlap, k.buffer, hasty)
+def emit(k: CpuKernel, phases: Phases, fast: bool) -> None:
+    rows, g = phases.rows, Gatherer(k, phases.rows.overlap, k.buffer, fast)
     axis, block = rows.axes[-1], phases.lanes * phases.vectors
     back, _ = axis.cover_steps
     lanes = [range(start, start + phases.lanes) for start in range(0, block, phases.lanes)]

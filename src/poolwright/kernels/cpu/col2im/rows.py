@@ -67,26 +67,26 @@ class Rows:
 
 def sum_lanes(problem: Col2ImProblem, target: Target) -> int:
     """How many sums a register holds."""
-    identity = Overlap.of(problem).reducer(target, hasty=True).identity
+    identity = Overlap.of(problem).reducer(target, fast=True).identity
     return target.vector_bytes // max(type.size for type, _ in identity)
 
 
 def most_vectors(problem: Col2ImProblem, target: Target) -> int:
     """How many vectors of cells to gather at once."""
-    return 8 // len(Overlap.of(problem).reducer(target, hasty=True).identity)
+    return 8 // len(Overlap.of(problem).reducer(target, fast=True).identity)
 
 
 def program(
     emit: Callable[..., None], description: Any, problem: Col2ImProblem, target: Target
 ) -> Program:
-    """`description` has `rows`, and `emit` takes it and whether to be hasty."""
+    """`description` has `rows`, and `emit` takes it and whether to be fast."""
     rows: Rows = description.rows
     sizes = [axis.window.size for axis in problem.axes]
     entries = math.prod(sizes) * math.prod(map(most_covering, problem.axes))
     cost = entries * problem.reduction.source.itemsize
     cost += math.prod(sizes) * problem.reduction.result.itemsize
-    hazards = rows.overlap.reducer(target, hasty=True).hazards
+    hazards = rows.overlap.reducer(target, fast=True).hazards
     careful = None if hazards == Hazard.NONE else code(emit, description, target, False)
     count = math.prod([*sizes[:-1], int(rows.segments)])
-    hasty = code(emit, description, target, True)
-    return Program((Stage(hasty, parameters(description), count, cost, 0, hazards, careful),))
+    fast = code(emit, description, target, True)
+    return Program((Stage(fast, parameters(description), count, cost, 0, hazards, careful),))

@@ -16,7 +16,7 @@ from poolwright.kernels.patches.axis import Windows
 from poolwright.kernels.patches.overlap import Covered, Entry, Gatherer
 from poolwright.kernels.patches.problem import Col2ImProblem, PatchAxis
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.base import State
+from poolwright.kernels.statistics.reducer import State
 
 _MOST_LOADS = 64
 _SCATTERED_LANES = 8
@@ -104,8 +104,8 @@ def _strides(row: PatchAxis, lanes: int, vectors: int) -> Strides | None:
     return Strides(w.kernel, w.stride, lanes, floor_power(group))
 
 
-def emit(k: CpuKernel, runs: Runs, hasty: bool) -> None:
-    rows, g = runs.rows, Gatherer(k, runs.rows.overlap, k.buffer, hasty)
+def emit(k: CpuKernel, runs: Runs, fast: bool) -> None:
+    rows, g = runs.rows, Gatherer(k, runs.rows.overlap, k.buffer, fast)
     axis, s = rows.axes[-1], runs.strides
     for covered, row, first, last in rows.each(k, g):
         if s is None:

@@ -20,7 +20,7 @@ from poolwright.kernels.cpu.transposition import SHUFFLE_BYTES, transpose
 from poolwright.kernels.patches.overlap import Covered, Entry, Gatherer
 from poolwright.kernels.patches.problem import Col2ImProblem
 from poolwright.kernels.program import Program
-from poolwright.kernels.reducers.base import State
+from poolwright.kernels.statistics.reducer import State
 
 _MOST_TAPS = 16
 _MOST_LOADS = 100
@@ -93,8 +93,8 @@ def program(problem: Col2ImProblem, target: Target) -> Program:
     return shared.program(emit, _describe(problem, target), problem, target)
 
 
-def emit(k: CpuKernel, d: Unrolled, hasty: bool) -> None:
-    g, length = Gatherer(k, d.rows.overlap, k.buffer, hasty), d.rows.length
+def emit(k: CpuKernel, d: Unrolled, fast: bool) -> None:
+    g, length = Gatherer(k, d.rows.overlap, k.buffer, fast), d.rows.length
     head = [min(step, d.head - d.lanes) for step in range(0, d.head, d.lanes)]
     tail = range(d.steps - d.tail, d.steps, d.lanes)
     for covered, row, first, last in d.rows.each(k, g):

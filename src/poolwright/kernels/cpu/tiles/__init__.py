@@ -40,8 +40,8 @@ def plan(problem: Arranged, target: Target) -> Program:
     return stage.program(emit, d, problem, target, count, text, d.scratch_bytes, effort=3)
 
 
-def emit(k: CpuKernel, d: Tiles, hasty: bool) -> None:
-    reducer, source, output = d.pooling.open(k, hasty)
+def emit(k: CpuKernel, d: Tiles, fast: bool) -> None:
+    reducer, source, output = d.pooling.open(k, fast)
     workspace = Workspace(k.scratch)
     passes = [Columns(k, d, i, reducer, workspace) for i in range(len(d.levels))]
     rows = Rows(k, d, reducer, workspace, passes[-1].results, output)

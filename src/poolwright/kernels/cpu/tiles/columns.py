@@ -13,7 +13,7 @@ from poolwright.kernels.cpu.frame import overlapping
 from poolwright.kernels.cpu.tiles.rows import Tile
 from poolwright.kernels.cpu.tiles.sizing import CORE_ROWS, Tiles
 from poolwright.kernels.folds import fold, sliding
-from poolwright.kernels.reducers.base import Reducer, State
+from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.taps import Tap, tap_at
 
 Range = tuple[Int, Int]

@@ -26,7 +26,7 @@ from poolwright.kernels.cpu.frame import overlapping
 from poolwright.kernels.cpu.stage import packed
 from poolwright.kernels.cpu.tiles.sizing import Tiles
 from poolwright.kernels.folds import across_lanes, fold
-from poolwright.kernels.reducers.base import Reducer, State
+from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.taps import blank
 
 _MOST_TERMS = 5  # of one pass

@@ -14,7 +14,7 @@ from poolwright.kernels.axes import UNIT, Arranged, Axis, Strided, once
 from poolwright.kernels.cpu import stage
 from poolwright.kernels.dynamic import Dynamic
 from poolwright.kernels.folds import chain
-from poolwright.kernels.reducers.base import LONGEST_CHAIN, Reducer
+from poolwright.kernels.statistics.reducer import LONGEST_CHAIN, Reducer
 
 MOST_BYTES = 64 << 20
 _PREFERRED_BYTES = 768 << 10  # about a second-level cache

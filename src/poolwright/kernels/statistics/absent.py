@@ -1,14 +1,12 @@
 """Wraps a reducer so that some cells, or all the cells of a window, may be missing."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from poolwright.codegen.halves import to_float
-from poolwright.codegen.types import F32, F64, I64, U8, Type
+from poolwright.codegen.types import BOOL, I64, U8, Type
 from poolwright.codegen.values import Value, select
-from poolwright.kernels.reducers.base import Cells, Reducer, State, Tally, product
-from poolwright.kernels.reducers.results import cell, is_float
+from poolwright.kernels.statistics.reducer import MET_MARKER, Cells, Reducer, State, Tally, product
+from poolwright.kernels.statistics.results import cell, equals
 
 
 class Wrapper(Reducer):
@@ -16,10 +14,10 @@ class Wrapper(Reducer):
 
     def __init__(self, inner: Reducer) -> None:
         self.inner = inner
-        self.idempotent, self.separable = inner.idempotent, inner.separable
+        self.idempotent, self.paired, self.heavy = inner.idempotent, inner.paired, inner.heavy
         self.inexact, self.hazards = inner.inexact, inner.hazards
         self.hands_over, self.invertible = inner.hands_over, inner.invertible
-        super().__init__(inner.reduction, inner.bounds, inner.target, inner.hasty)
+        super().__init__(inner.reduction, inner.bounds, inner.target, inner.fast)
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         return self.inner.identity
@@ -29,6 +27,9 @@ class Wrapper(Reducer):
 
     def combine(self, a: State, b: State) -> State:
         return self.inner.combine(a, b)
+
+    def fault(self, state: State, result: Value) -> Value:
+        return self.inner.fault(state, result)
 
     def hand_over(self, state: State) -> State:
         parts = len(self.inner.identity)
@@ -68,25 +69,30 @@ class SkipAbsent(Wrapper):
     def finish(self, state: State, tally: Tally) -> State:
         reduction, count = self.reduction, state[-1]
         values, *indices = self.inner.finish(state[:-1], replace(tally, present=count))
-        too_few = count < min(reduction.min_count, self.bounds.taps + 1)
-        if reduction.nodata is not None:
-            values = select(too_few, cell(reduction.nodata, reduction.result), values)
+        too_few = self._too_few(count)
+        if reduction.nodata is not None and reduction.marker is not None:
+            values = select(too_few, cell(reduction.marker, reduction.result), values)
         indices = [select(too_few, -1, index) for index in indices]
         if reduction.empty is not None:
             values = select(count.equals(0), cell(reduction.empty, reduction.result), values)
             too_few = too_few & count.differs(0)
         return (values, *indices, *([too_few.to(U8)] if reduction.masked else []))
 
+    def fault(self, state: State, result: Value) -> Value:
+        fault, marker = self.inner.fault(state[:-1], result), self.reduction.avoided
+        if self.reduction.refuses_marker and marker is not None:
+            fault = select(equals(result, marker, self.reduction.result), MET_MARKER, fault)
+        return select(self._too_few(state[-1]), 0, fault)
+
+    def _too_few(self, count: Value) -> Value:
+        return count < min(self.reduction.min_count, self.bounds.taps + 1)
+
     def _present(self, cells: Cells) -> Value:
-        source, nodata = self.reduction.source, self.reduction.nodata
+        value, source, nodata = cells.value, self.reduction.source, self.reduction.nodata
         unmasked = None if cells.mask is None else cells.mask.equals(0)
         if nodata is None:
-            assert unmasked is not None
-            return unmasked
-        value = cells.value
-        if is_float(source):
-            value = to_float(value, source, F64 if value.type == F64 else F32)
-        valid = ~value.is_nan() if math.isnan(nodata) else value.differs(nodata)
+            return value.k.constant(True, BOOL, value.lanes) if unmasked is None else unmasked
+        valid = ~equals(value, nodata, source)
         return valid if unmasked is None else valid & unmasked
 
 

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from poolwright import reference
-from poolwright.kernels.reducers import REDUCERS
-from poolwright.ops.pool import OPERATIONS
+from poolwright.kernels.statistics import STATISTICS
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "new_reducer.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "new_statistic.py"
 
 
 @pytest.mark.parametrize(
@@ -26,6 +25,6 @@ def test_range_is_the_maximum_less_the_minimum(device, rng, layout, shape, dtype
     x = rng.integers(0, 200, shape).astype(dtype)
     options = {"stride": 1, "padding": "same", "layout": layout}
     expected = reference.max_pool(x, window, **options) - reference.min_pool(x, window, **options)
-    with mock.patch.dict(REDUCERS), mock.patch.dict(OPERATIONS):
+    with mock.patch.dict(STATISTICS):
         relief = runpy.run_path(str(EXAMPLE))["relief"]
         np.testing.assert_array_equal(relief(x, window, layout, device), expected, strict=True)

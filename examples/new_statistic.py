@@ -1,4 +1,4 @@
-"""A new pooling operation for every device: the range of a window, as in a relief map."""
+"""A new statistic in one file: the range of a window, as in a relief map."""
 
 import math
 
@@ -7,19 +7,36 @@ import numpy as np
 import poolwright as pw
 from poolwright.codegen.halves import to_float
 from poolwright.codegen.idioms import float_extreme
-from poolwright.kernels.reducers import REDUCERS
-from poolwright.kernels.reducers.base import Reducer
-from poolwright.kernels.reducers.results import encode_real
-from poolwright.ops.pool import OPERATIONS
+from poolwright.kernels.statistics.reducer import Reducer
+from poolwright.kernels.statistics.results import encode_real
+from poolwright.kernels.statistics.statistic import Composed, Statistic, register
 
 
-class Range(Reducer):
+@register
+class Range(Statistic):
+    name = "range"
+    keywords = ("dtype",)
+
+    def reducer(self, reduction, bounds, target):
+        return Extremes
+
+    def define(self, cells, **keywords):
+        return cells.real(lambda taps: taps.max(-1) - taps.min(-1), **keywords)
+
+    def derivative(self, own):
+        return Composed(lambda pool, x: pool("max", x) - pool("min", x))
+
+    def when_empty(self, reduction):
+        return 0
+
+
+class Extremes(Reducer):
     """The state is the largest cell and the smallest."""
 
-    idempotent = True
+    idempotent = True  # taking a cell twice changes nothing
 
-    def prepare(self):
-        self.type = self.float_type()
+    def prepare(self):  # the type and identity of each part of the state
+        self.type = self.float_type(precise=self.source.bits > 16 and not self.source.is_float)
         return (self.type, -math.inf), (self.type, math.inf)
 
     def widen(self, cells):
@@ -31,10 +48,6 @@ class Range(Reducer):
 
     def finish(self, state, tally):
         return (encode_real(state[0] - state[1], self.reduction),)
-
-
-REDUCERS["range"] = lambda reduction, bounds: Range
-OPERATIONS["range"] = ("range", ("stride", "padding", "dilation", "ceil_mode", "nodata", "dtype"))
 
 
 def relief(heights, window, layout=None, device="cpu"):

@@ -2,26 +2,39 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+from poolwright.codegen.target import Target
 from poolwright.codegen.types import Type
 from poolwright.codegen.values import Value, maximum, minimum, select
-from poolwright.kernels.reducers.base import Cells, Reducer, State, Tally
-from poolwright.kernels.reducers.extremes import requantised
-from poolwright.kernels.reducers.order import Order
-from poolwright.kernels.reducers.results import is_float
+from poolwright.core.dtypes import is_float
+from poolwright.kernels.statistics.order import Order
+from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
+from poolwright.kernels.statistics.results import requantised
+from poolwright.kernels.statistics.statistic import Reduction, Statistic, register
 
 GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; as a hash, it scatters runs of labels
 
 
-class Mode(Reducer):
+@register
+class Mode(Statistic):
+    name = "mode"
+    separable = False
+    keeps_range = picks = votes = True
+
+    def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
+        return Votes
+
+    def define(self, cells: Any, **keywords: Any) -> Any:
+        return cells.mode(**keywords)
+
+
+class Votes(Reducer):
     """A cell's state is its key and a vote. `reduce` sorts the keys and finds the longest run.
 
     A window too large to sort in registers needs a schedule of its own, which hands `finish`
     the winning key and the number of votes cast.
     """
-
-    separable = False
-    MOST_SORTED = 32
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.order = Order(self.reduction.source, nan_last=True, merge=True)

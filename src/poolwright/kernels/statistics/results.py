@@ -1,30 +1,45 @@
 """Turns a computed number into a cell of the result: scaling, rounding and saturation."""
 
-from typing import Any
+import math
 
 import numpy as np
 
-from poolwright.codegen.halves import from_float
+from poolwright.codegen.halves import from_float, to_float
 from poolwright.codegen.idioms import narrowed
-from poolwright.codegen.types import F32, I32, Type, is_half, storage
+from poolwright.codegen.types import F32, F64, I32, Type, is_half, storage
 from poolwright.codegen.values import Value, maximum, minimum, select
-from poolwright.kernels.problem import Reduction, Rounding
+from poolwright.core.dtypes import DType, integer_range, is_float
+from poolwright.kernels.statistics.reducer import Reducer
+from poolwright.kernels.statistics.statistic import Reduction, Rounding
 
 
-def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind not in "biu"
-
-
-def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
-    type = storage(dtype)
-    return (0, 1) if dtype.kind == "b" else (int(type.lowest), int(type.highest))
-
-
-def cell(number: int | float, dtype: np.dtype[Any]) -> int | float:
+def cell(number: int | float, dtype: DType) -> int | float:
     """A number as the storage type of `dtype` holds it."""
     if is_half(dtype):
         return int(np.array(number, dtype.newbyteorder("=")).view(np.uint16))
     return number
+
+
+def equals(cells: Value, number: int | float, dtype: DType) -> Value:
+    """Which cells of `dtype` are this number, which may be NaN."""
+    if is_float(dtype):
+        cells = to_float(cells, dtype, F64 if cells.type == F64 else F32)
+    return cells.is_nan() if math.isnan(number) else cells.equals(number)
+
+
+def off_marker(result: Value, rounded_up: Value, reduction: Reduction) -> Value:
+    """Moves a result that would read as absent to the nearest other value of its type."""
+    marker, dtype = reduction.avoided, reduction.result
+    if marker is None or reduction.is_exact_total:
+        return result
+    if is_float(dtype):
+        steps = np.nextafter(np.array(marker, dtype), np.array([-np.inf, np.inf], dtype)).tolist()
+        near = [step for step in steps if math.isfinite(step)]
+    else:
+        lowest, highest = integer_range(dtype)
+        near = [step for step in (marker - 1, marker + 1) if lowest <= step <= highest]
+    below, above = (result.k.constant(cell(near[i], dtype), result.type) for i in (0, -1))
+    return select(equals(result, marker, dtype), select(rounded_up, below, above), result)
 
 
 def encode_real(x: Value, reduction: Reduction) -> Value:
@@ -33,7 +48,8 @@ def encode_real(x: Value, reduction: Reduction) -> Value:
     if quant is not None:
         x = _scaled(x, quant.scale / (1 if out_quant is None else out_quant.scale))
     if is_float(reduction.result):
-        return from_float(x, reduction.result)
+        result = from_float(x, reduction.result)
+        return off_marker(result, x < to_float(result, reduction.result, x.type), reduction)
     zero_point = 0 if out_quant is None else out_quant.zero_point
     rounding = reduction.rounding
     lowest, highest = integer_range(reduction.result)
@@ -41,10 +57,10 @@ def encode_real(x: Value, reduction: Reduction) -> Value:
     if rounding != "half_even":
         x, zero_point = x + zero_point, 0
     codes = _rounded(x, rounding, lowest - zero_point, highest - zero_point, type)
-    return narrowed(codes + zero_point, type)
+    return off_marker(narrowed(codes + zero_point, type), x < codes.to(x.type), reduction)
 
 
-def encode_integer(x: Value, lowest: int, highest: int, dtype: np.dtype[Any]) -> Value:
+def encode_integer(x: Value, lowest: int, highest: int, dtype: DType) -> Value:
     """An integer that lies between `lowest` and `highest`, saturated to the integer `dtype`."""
     floor, ceiling = integer_range(dtype)
     if max(lowest, x.type.lowest) < floor:
@@ -79,3 +95,12 @@ def _rounded(x: Value, rounding: Rounding, lowest: int, highest: int, type: Type
             away = (abs(rest) > 0.5) | away & (whole & 1).differs(0)
         whole = select(away, select(rest < 0, whole - 1, whole + 1), whole)
     return select(x > top, highest, whole) if spare else whole
+
+
+def requantised(cells: Value, reducer: Reducer) -> Value:
+    """The result for a cell that was picked out of the input."""
+    reduction = reducer.reduction
+    if reduction.quant is None or reduction.quant == reduction.out_quant:
+        return cells
+    steps = cells.to(I32) - reduction.quant.zero_point
+    return encode_real(steps.to(reducer.float_type()), reduction)

@@ -12,8 +12,8 @@ from poolwright.codegen.builder import Builder
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, F64, I32, Type, storage
 from poolwright.codegen.values import Value, select
-from poolwright.kernels.problem import Reduction
 from poolwright.kernels.program import Hazard
+from poolwright.kernels.statistics.statistic import Reduction
 
 State: TypeAlias = tuple[Value, ...]
 # A number, a number for each lane, or a run-time value of any integer type.
@@ -21,6 +21,9 @@ Factor: TypeAlias = int | tuple[int, ...] | Value
 
 # A float32 sum stays within 1e-5 of exact if no cell passes through more additions than this.
 LONGEST_CHAIN = 150
+SHORT_POSITION = 0xFFFF
+# What the flag of a `checked` reduction is set to.
+OVERFLOWED, MET_MARKER = 1, 2
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Bounds:
     position: Type = I32  # holds the position of any cell
     long_chains: bool = False  # sums may pass through more than LONGEST_CHAIN additions
     position_unit: int = 0  # if set, an index is (position - origin) / this
+    short_positions: bool = False  # all are below SHORT_POSITION
 
 
 class Cells(NamedTuple):
@@ -88,25 +92,29 @@ class Reducer(ABC):
     identity: tuple[tuple[Type, int | float], ...]
     # Whether taking a cell twice changes nothing.
     idempotent = False
-    # Whether a window may be reduced in parts; if not, only `reduce` applies, to all of its taps.
-    separable = True
     # Whether rounding makes the result depend on the order of combination.
     inexact = False
     # Whether `without` undoes `combine`, exactly.
     invertible = False
-    # Flags that show this reducer's result may be wrong; only a hasty one has any.
+    # Flags that show this reducer's result may be wrong; only a fast one has any.
     hazards = Hazard.NONE
-    # Whether `hand_over` can turn a hasty state into a careful one.
+    # Whether `hand_over` can turn a fast state into an exact one.
     hands_over = True
     # How many neighbouring cells `widen_groups` can combine for less than `widen` costs.
     group = 1
+    # Whether one instruction of a GPU combines two neighbouring lanes.
+    paired = False
+    # Whether `combine` takes tens of instructions.
+    heavy = False
 
-    def __init__(self, reduction: Reduction, bounds: Bounds, target: Target, hasty: bool) -> None:
+    def __init__(self, reduction: Reduction, bounds: Bounds, target: Target, fast: bool) -> None:
         self.reduction = reduction
         self.bounds = bounds
         self.target = target
-        self.hasty = hasty
+        self.fast = fast
         self.source = storage(reduction.source)
+        # If not, `combine` does not apply, and `reduce` takes all the taps of a window.
+        self.separable = reduction.statistic.separable
         self.identity = self.prepare()
 
     @abstractmethod
@@ -123,6 +131,10 @@ class Reducer(ABC):
     def finish(self, state: State, tally: Tally) -> State:
         """The cells of each output buffer."""
 
+    def fault(self, state: State, result: Value) -> Value:
+        """For a `checked` reduction: what to set the flag to, or 0."""
+        return result.k.constant(0, I32, result.lanes)
+
     def widen_groups(self, cells: Cells, group: int) -> State:
         """One lane for each `group` neighbouring cells: a power of two, up to `self.group`."""
         return self.widen(cells)
@@ -131,7 +143,7 @@ class Reducer(ABC):
         return tuple(x - y for x, y in zip(a, b, strict=True))
 
     def hand_over(self, state: State) -> State:
-        """The state for a careful reducer to go on with: the same bits, hasty or not."""
+        """The state for an exact reducer to go on with: the same bits, fast or not."""
         return state
 
     def reduce(self, states: Sequence[State]) -> State:
@@ -161,9 +173,8 @@ class Reducer(ABC):
     @property
     def counts_cells(self) -> bool:
         """Whether `finish` may look at its tally's counts."""
-        reduction = self.reduction
-        sums_codes = reduction.op == "sum" and reduction.quant is not None
-        return reduction.op == "avg" or reduction.mean or sums_codes or self.bounds.has_empty
+        sums_codes = self.reduction.statistic.additive and self.reduction.quant is not None
+        return self.reduction.divides or sums_codes or self.bounds.has_empty
 
     @property
     def state_bytes(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from poolwright.codegen.idioms import with_sign
 from poolwright.codegen.types import Type, storage
 from poolwright.codegen.values import Value, select
-from poolwright.kernels.reducers.results import integer_range, is_float
+from poolwright.core.dtypes import integer_range, is_float
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from poolwright.codegen.idioms import (
     whole_part,
     with_sign,
 )
-from poolwright.codegen.types import F32, F64, I64, U16, U64, Type
+from poolwright.codegen.types import F32, F64, I32, I64, U16, U64, Type
 from poolwright.codegen.values import Int, Value, maximum, select
-from poolwright.kernels.problem import Reduction, Rounding
-from poolwright.kernels.reducers.base import Bounds, Cells, Reducer, State, Tally
-from poolwright.kernels.reducers.results import encode_integer, encode_real, integer_range, is_float
+from poolwright.core.dtypes import integer_range, is_float
+from poolwright.kernels.statistics.reducer import OVERFLOWED, Bounds, Cells, Reducer, State, Tally
+from poolwright.kernels.statistics.results import encode_integer, encode_real, off_marker
+from poolwright.kernels.statistics.statistic import Reduction, Rounding
 
 
 def _largest_cell(reduction: Reduction) -> int:
@@ -20,10 +21,7 @@ def _largest_cell(reduction: Reduction) -> int:
 
 
 def needs_two_words(reduction: Reduction, bounds: Bounds) -> bool:
-    """Whether a sum may pass 64 bits, and is not one that wraps as NumPy's does."""
-    source, result = reduction.source, reduction.result
-    wraps = reduction.op == "sum" and (result.kind, result.itemsize) == (source.kind, 8)
-    return not wraps and _largest_cell(reduction) * bounds.taps >= 1 << 62
+    return _largest_cell(reduction) * bounds.taps >= 1 << 62
 
 
 class IntegerSum(Reducer):
@@ -37,7 +35,7 @@ class IntegerSum(Reducer):
         # Codes average as plain integers do, unless the zero point has a part to play.
         self.centred = quant is not None and (
             quant != out_quant
-            or reduction.op == "sum"
+            or not reduction.divides
             or reduction.rounding == "half_even"
             or reduction.divisor is not None
             or (reduction.count_include_pad and self.bounds.has_padding)
@@ -80,16 +78,17 @@ class IntegerSum(Reducer):
             total, zero_point = total + divisor * zero_point, 0
         if isinstance(divisor, int) and divisor < 0:
             total, divisor = -total, -divisor
-        result = self._quotient(total, divisor, reduction.rounding) + zero_point
-        return (self._saturated(result),)
+        quotient = self._quotient(total, divisor, reduction.rounding)
+        result = self._saturated(quotient + zero_point)
+        return (off_marker(result, quotient * divisor > total, reduction),)
 
     def _from_real(self, total: Value, tally: Tally) -> Value:
-        if self.reduction.op == "avg":
+        if self.reduction.divides:
             total = total / self.divisor(total.k, tally, total.type)
         return encode_real(total, self.reduction)
 
     def _whole_divisor(self, total: Value, tally: Tally) -> Int:
-        if self.reduction.op == "sum":
+        if not self.reduction.divides:
             return 1
         divisor = self.divisor(total.k, tally, self.type)
         if self.reduction.divisor is None and self.bounds.has_empty:
@@ -98,7 +97,7 @@ class IntegerSum(Reducer):
 
     def _saturated(self, result: Value) -> Value:
         reduction = self.reduction
-        within_source = reduction.op == "avg" and reduction.divisor is None
+        within_source = reduction.divides and reduction.divisor is None
         if within_source and reduction.quant == reduction.out_quant:
             lowest, highest = integer_range(reduction.source)
         else:
@@ -145,7 +144,9 @@ class TwoWordSum(IntegerSum):
     """Sums the upper and lower halves of the cells apart, and divides them by long division."""
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
-        self.half = self.source.bits // 2
+        # So many lower halves would overflow, unless they carry as they go.
+        self.carries = self.source.bits == 64 and self.bounds.taps >= 1 << 31
+        self.half = 41 if self.carries else self.source.bits // 2
         self.type = I64
         self.most_divisor = max(self.bounds.taps, abs(self.reduction.divisor or 0))
         self.largest = 1 << 64
@@ -157,13 +158,27 @@ class TwoWordSum(IntegerSum):
     def widen_groups(self, cells: Cells, group: int) -> State:
         return self.widen(cells)
 
+    def combine(self, a: State, b: State) -> State:
+        return self._carried(*super().combine(a, b)) if self.carries else super().combine(a, b)
+
+    def _carried(self, high: Value, low: Value) -> State:
+        return high + (low >> self.half), low & (1 << self.half) - 1
+
+    def fault(self, state: State, result: Value) -> Value:
+        if not self.reduction.refuses_overflow:
+            return super().fault(state, result)
+        high, _ = self._carried(*state)
+        lowest, highest = integer_range(self.reduction.result)
+        beyond = (high < lowest >> self.half) | (high > highest >> self.half)
+        return beyond.to(I32) * OVERFLOWED
+
     def finish(self, state: State, tally: Tally) -> State:
         reduction, half = self.reduction, self.half
         divisor = self._whole_divisor(state[0], tally)
         high, low = state
         if isinstance(divisor, int) and divisor < 0 and not is_float(reduction.result):
             high, low, divisor = -high, -low, -divisor
-        high, low = high + (low >> half), low & (1 << half) - 1
+        high, low = self._carried(high, low)
         if is_float(reduction.result):
             type = self.float_type(precise=True)
             return (self._from_real(high.to(type) * 2.0**half + low.to(type), tally),)
@@ -172,9 +187,11 @@ class TwoWordSum(IntegerSum):
         # Rounding needs to know only the sign of the upper word, which is even once shifted.
         stand_in = select(upper < 0, upper.k.constant(-(1 << half), I64), 0)
         lower = self._quotient(rest + stand_in * divisor, divisor, reduction.rounding) - stand_in
-        upper, lower = upper + (lower >> half), lower & (1 << half) - 1
+        rounded_up = lower * divisor > rest
+        upper, lower = self._carried(upper, lower)
         lowest, highest = integer_range(reduction.result)
         whole = ((upper << half) + lower).to(I64 if lowest else U64)
         beyond = select(upper > highest >> half, highest, whole)
         whole = select(upper < lowest >> half, lowest, beyond)
-        return (encode_integer(whole, -self.largest, self.largest, reduction.result),)
+        result = encode_integer(whole, -self.largest, self.largest, reduction.result)
+        return (off_marker(result, rounded_up, reduction),)

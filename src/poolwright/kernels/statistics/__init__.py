@@ -1,0 +1,26 @@
+"""The statistics, one file each, and the reducer for a call of one."""
+
+import functools
+from dataclasses import replace
+
+from poolwright.codegen.target import Target
+from poolwright.kernels.statistics import extremes, mode, norm, sums
+from poolwright.kernels.statistics.absent import FillEmpty, SkipAbsent
+from poolwright.kernels.statistics.reducer import Bounds, Reducer
+from poolwright.kernels.statistics.statistic import STATISTICS, Reduction
+
+__all__ = ["STATISTICS", "extremes", "make_reducer", "mode", "norm", "sums"]
+
+
+@functools.lru_cache(maxsize=64)
+def make_reducer(
+    reduction: Reduction, bounds: Bounds, target: Target, fast: bool = False
+) -> Reducer:
+    """A `fast` reducer is right only while its `hazards` stay unraised."""
+    statistic, counts = reduction.statistic, reduction.skips or reduction.parted
+    bounds = replace(bounds, has_empty=True) if counts else bounds
+    reducer = statistic.reducer(reduction, bounds, target)(reduction, bounds, target, fast)
+    if counts:
+        return SkipAbsent(reducer)
+    empty = statistic.when_empty(reduction) if reduction.empty is None else reduction.empty
+    return FillEmpty(reducer, empty) if bounds.has_empty and empty is not None else reducer

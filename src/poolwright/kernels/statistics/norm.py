@@ -1,0 +1,145 @@
+"""The Lp norm, safe from overflow and underflow on the way."""
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from poolwright.codegen.idioms import float_extreme
+from poolwright.codegen.target import Target
+from poolwright.codegen.transcendental import exp2, integer_power, log2_ratio
+from poolwright.codegen.types import F32, Type
+from poolwright.codegen.values import Value, minimum, select
+from poolwright.core.arguments import as_number, flag, refusal
+from poolwright.core.dtypes import FLOAT32, DType, is_float, native
+from poolwright.kernels.program import Hazard
+from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
+from poolwright.kernels.statistics.results import encode_real
+from poolwright.kernels.statistics.statistic import Keyword, Reduction, Sloped, Statistic, register
+from poolwright.kernels.statistics.sums import FloatReducer, FloatSum
+
+
+def _checked_power(name: str, p: object) -> float:
+    number = as_number(p)
+    if number is None or not (0 < number <= sys.float_info.max or number == math.inf):
+        raise refusal(name, p, "it must be a number above 0, or math.inf")
+    return float(number)
+
+
+@register
+class Norm(Statistic):
+    name = "lp"
+    keywords = ("count_include_pad", "dtype")
+    own_keywords = (Keyword("p", 2, _checked_power), Keyword("mean", False, flag))
+
+    def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
+        return {1: MagnitudeSum, 2: SquareSum}.get(reduction.own["p"], PowerSum)
+
+    def define(self, cells: Any, **keywords: Any) -> Any:
+        return cells.lp(**keywords)
+
+    def derivative(self, own: Mapping[str, Any]) -> Sloped | None:
+        return Sloped(_slope) if own["p"] < math.inf else None
+
+    def result_type(self, source: DType) -> DType:
+        return native(source) if is_float(source) else FLOAT32
+
+    def divides(self, own: Mapping[str, Any]) -> bool:
+        return bool(own["mean"])
+
+
+def _slope(x: Value, norm: Value, reduction: Reduction) -> Value:
+    """It is 0 at the corners, where the cell or the norm is."""
+    p = reduction.own["p"]
+    if p == 2:
+        return select(norm.equals(0), 0, x / norm)
+    if p == 1:
+        size = x * 0 + 1
+    elif p == int(p) <= 16:
+        size = integer_power(abs(x) / norm, int(p) - 1)
+    else:
+        # The logarithm ignores NaN and infinity; the last term brings them back.
+        size = exp2(log2_ratio(abs(x), norm.spread(x.lanes)) * (p - 1)) + norm * 0
+    return select(x.equals(0) | norm.equals(0), 0, select(x < 0, -size, size))
+
+
+class MagnitudeSum(FloatSum):
+    def number(self, cells: Cells) -> Value:
+        return abs(super().number(cells))
+
+
+class SquareSum(FloatReducer):
+    """L2. Sums scaled down and up by powers of two stand in where squares leave the range."""
+
+    hands_over = False
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        may_leave_range = self.choose_type()
+        if may_leave_range and self.fast:
+            self.hazards = Hazard.OVERFLOW | Hazard.UNDERFLOW
+        exponents = (-85, 90, -60) if self.type == F32 else (-533, 600, -900)
+        self.down, self.up, self.tiny = (2.0**exponent for exponent in exponents)
+        return ((self.type, 0.0),) * (3 if may_leave_range and not self.fast else 1)
+
+    def widen(self, cells: Cells) -> State:
+        x = self.number(cells)
+        scaled = (x * scale for scale in (1, self.down, self.up)[: len(self.identity)])
+        return tuple(y * y for y in scaled)
+
+    def finish(self, state: State, tally: Tally) -> State:
+        if len(state) == 1:
+            return (encode_real(self.averaged(state[0], tally).sqrt(), self.reduction),)
+        plain, down, up = state
+        huge, tiny = plain.equals(math.inf), plain < self.tiny
+        root = self.averaged(select(huge, down, select(tiny, up, plain)), tally).sqrt()
+        result = select(huge, root * (1 / self.down), select(tiny, root * (1 / self.up), root))
+        return (encode_real(result, self.reduction),)
+
+
+class PowerSum(FloatReducer):
+    """Lp for any p. The state is the largest magnitude m, and the sum of (|x| / m) ** p."""
+
+    heavy = True
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        self.choose_type()
+        self.p: float = self.reduction.own["p"]
+        if self.p < 1:  # the root multiplies any error by 1 / p
+            self.type = self.float_type(precise=True)
+        # Beyond this every root is 1 to the last bit.
+        self.is_maximum = self.p > 2.0**60
+        return ((self.type, 0.0),) * (1 if self.is_maximum else 2)
+
+    def widen(self, cells: Cells) -> State:
+        x = abs(self.number(cells))
+        return (x, x.k.constant(1, self.type, x.lanes))[: len(self.identity)]
+
+    def combine(self, a: State, b: State) -> State:
+        large = float_extreme(a[0], b[0], largest=True)
+        if self.is_maximum:
+            return (large,)
+        small, p = minimum(a[0], b[0]), self.p
+        if p == int(p) <= 16:
+            share = integer_power(small / large, int(p))
+        else:
+            share = exp2(log2_ratio(small, large) * p)
+        share = select((small > 0) & (large < math.inf), share, 0)
+        a_leads = a[0] > b[0]
+        return large, select(a_leads, a[1], b[1]) + select(a_leads, b[1], a[1]) * share
+
+    def finish(self, state: State, tally: Tally) -> State:
+        result = state[0]
+        if not self.is_maximum:
+            total = self.averaged(state[1], tally)
+            logarithm = log2_ratio(total, total.k.constant(1, self.type, total.lanes))
+            # In thirds, since the whole root may be out of range where the result is not.
+            third = exp2(logarithm * min(1 / (3 * self.p), 2.0**100))
+            root = third * third * third  # but if it is not, a subnormal result rounds only once
+            in_range = (root > 2.0**-100) & (root < 2.0**100)
+            result = select(in_range, result * root, result * third * third * third)
+        if self.reduction.divides and self.bounds.has_empty:
+            divisor = result.k.value(
+                self.divisor(result.k, tally, self.type), self.type, result.lanes
+            )
+            result = select(divisor.equals(0), math.nan, result)
+        return (encode_real(result, self.reduction),)

@@ -1,0 +1,191 @@
+"""What a statistic tells the rest of poolwright about itself, and a call's use of one."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from poolwright.codegen.target import Target
+from poolwright.codegen.values import Value
+from poolwright.core.dtypes import DType, native
+from poolwright.core.limits import MAX_TAPS
+from poolwright.core.quant import Quant
+
+if TYPE_CHECKING:
+    from poolwright.kernels.statistics.reducer import Bounds, Reducer
+
+Rounding = Literal["half_away", "half_even", "trunc", "floor"]
+
+STATISTICS: dict[str, Statistic] = {}
+# Taps that a reducer can be given at once, in registers.
+MOST_AT_ONCE = 32
+
+
+class Keyword(NamedTuple):
+    """One that only this statistic has. `check(name, value)` gives a hashable value, or refuses."""
+
+    name: str
+    default: Any
+    check: Callable[[str, Any], Any]
+
+
+class Linear:
+    """The derivative of a sum of the cells, over the divisor if there is one."""
+
+
+class AtIndex:
+    """The derivative of picking the cell that the index names."""
+
+
+class Sloped(NamedTuple):
+    """`slope(cells, results, reduction)` is the derivative by each cell, times any divisor."""
+
+    slope: Callable[[Value, Value, Reduction], Value]
+
+
+class Composed(NamedTuple):
+    """`rule(pool, x)` is the statistic again, in array arithmetic and `pool(name, array)`."""
+
+    rule: Callable[[Callable[[str, Any], Any], Any], Any]
+
+
+Derivative = Linear | AtIndex | Sloped | Composed
+
+
+class Statistic(ABC):
+    """What becomes of a window. Schedules, frameworks and the command ask; none knows its name."""
+
+    name: ClassVar[str]
+    # Those of the common keywords that it takes beyond the window's and the absent cells'.
+    keywords: ClassVar[tuple[str, ...]] = ()
+    own_keywords: ClassVar[tuple[Keyword, ...]] = ()
+    adaptive: ClassVar[bool] = False  # it has a function for adaptive windows too
+    separable: ClassVar[bool] = True  # the states of a window's parts can be merged
+    keeps_range: ClassVar[bool] = False  # the result lies between the least and greatest cell
+    picks: ClassVar[bool] = False  # the result is one of the cells
+    votes: ClassVar[bool] = False  # cells are labels, and their counts decide
+    additive: ClassVar[bool] = False  # the result is the cells' total, and exact for integers
+    # Pooling its results again gives what one pooling of all their cells would.
+    nests: ClassVar[bool] = False
+
+    @abstractmethod
+    def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]: ...
+
+    @abstractmethod
+    def define(self, cells: Any, **keywords: Any) -> Any:
+        """The result in plain NumPy, from the `Cells` of `poolwright.reference`."""
+
+    def derivative(self, own: Mapping[str, Any]) -> Derivative | None:
+        """Given the values of its own keywords."""
+        return None
+
+    def result_type(self, source: DType) -> DType:
+        """For cells that are not quantised, unless `dtype=` names another."""
+        return native(source)
+
+    def divides(self, own: Mapping[str, Any]) -> bool:
+        """Whether it divides by the number of cells, or by what the call has in its place."""
+        return False
+
+    def when_empty(self, reduction: Reduction) -> int | float | None:
+        """The result for a window without cells, if the reducer alone would not give it."""
+        return None
+
+    def most_taps(self, source: DType) -> int:
+        return MAX_TAPS if self.separable or self.votes else MOST_AT_ONCE
+
+    def __repr__(self) -> str:
+        return self.name + _edition(type(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _registered, (type(self),)
+
+
+def register(statistic: type[Statistic]) -> type[Statistic]:
+    """A class decorator that makes a statistic known by its name."""
+    STATISTICS[statistic.name] = statistic()
+    return statistic
+
+
+def _registered(statistic: type[Statistic]) -> Statistic:
+    return STATISTICS.setdefault(statistic.name, statistic())
+
+
+@functools.cache
+def _edition(statistic: type[Statistic]) -> str:
+    """The kernel cache notices changes to poolwright's source, but not to a file outside it."""
+    if statistic.__module__.startswith("poolwright."):
+        return ""
+    source = inspect.findsource(statistic.reducer)[0]
+    return "@" + hashlib.sha256("".join(source).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A statistic with the checked keywords of one call.
+
+    `nodata` is exact in `source`, and `marker` in `result`; both are Python numbers. `out_quant`
+    is set exactly when `quant` is and the result holds codes.
+    """
+
+    statistic: Statistic
+    source: DType  # may be byte-swapped
+    result: DType
+    index: DType | None = None
+    settings: tuple[tuple[str, Any], ...] = ()  # the values of the statistic's own keywords
+    count_include_pad: bool = False
+    divisor: int | None = None  # replaces the count of cells in a mean
+    rounding: Rounding = "half_away"
+    nodata: int | float | None = None
+    masked: bool = False
+    min_count: int = 1
+    empty: int | float | None = None
+    quant: Quant | None = None
+    out_quant: Quant | None = None
+    refuses_overflow: bool = False  # an integer total that the result cannot hold sets the flag
+    parted: bool = False  # states travel between calls, so they count cells and suit any CPU
+
+    @property
+    def own(self) -> dict[str, Any]:
+        return dict(self.settings)
+
+    @property
+    def divides(self) -> bool:
+        return self.statistic.divides(self.own)
+
+    @property
+    def skips(self) -> bool:
+        """Whether some cells may be absent."""
+        return self.nodata is not None or self.masked
+
+    @property
+    def marker(self) -> int | float | None:
+        """The result of a window that has too few cells."""
+        return self.nodata if self.empty is None or self.statistic.picks else self.empty
+
+    @property
+    def avoided(self) -> int | float | None:
+        """The number that no valid result may be, since it would read as absent."""
+        is_marker = self.nodata is not None and self.empty is None and not math.isnan(self.nodata)
+        return self.nodata if is_marker else None
+
+    @property
+    def is_exact_total(self) -> bool:
+        return self.statistic.additive and self.source.kind in "biu" and self.quant is None
+
+    @property
+    def refuses_marker(self) -> bool:
+        """Whether a total that cannot move off `avoided` may meet it, and then sets the flag."""
+        all_above = self.avoided == 0 and self.source.kind != "i"
+        return self.is_exact_total and self.avoided is not None and not (self.masked or all_above)
+
+    @property
+    def checked(self) -> bool:
+        """Whether the last output is a flag, which a result that must be refused sets."""
+        return self.refuses_overflow or self.refuses_marker

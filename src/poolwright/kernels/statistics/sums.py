@@ -1,0 +1,119 @@
+"""The sum and the mean. Floats are safe from overflow on the way; `integers` are exact."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from poolwright.codegen.halves import to_float
+from poolwright.codegen.idioms import divided
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import F32, F64, I32, Type
+from poolwright.codegen.values import Value, select
+from poolwright.core.dtypes import DType, is_float, mean_dtype, sum_dtype
+from poolwright.core.limits import MAX_TAPS, MAX_WIDE_MEAN_TAPS
+from poolwright.kernels.program import Hazard
+from poolwright.kernels.statistics.integers import IntegerSum, TwoWordSum, needs_two_words
+from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
+from poolwright.kernels.statistics.results import encode_real
+from poolwright.kernels.statistics.statistic import Linear, Reduction, Statistic, register
+
+
+class _Linear(Statistic):
+    def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
+        if is_float(reduction.source):
+            return FloatSum
+        return TwoWordSum if needs_two_words(reduction, bounds) else IntegerSum
+
+    def derivative(self, own: Mapping[str, Any]) -> Linear:
+        return Linear()
+
+
+@register
+class Sum(_Linear):
+    name = "sum"
+    keywords = ("dtype",)
+    additive = True
+
+    def define(self, cells: Any, **keywords: Any) -> Any:
+        return cells.sum(**keywords)
+
+    def result_type(self, source: DType) -> DType:
+        return sum_dtype(source)
+
+
+@register
+class Mean(_Linear):
+    name = "avg"
+    keywords = ("count_include_pad", "divisor", "rounding", "dtype")
+    adaptive = keeps_range = True
+
+    def define(self, cells: Any, **keywords: Any) -> Any:
+        return cells.mean(**keywords)
+
+    def result_type(self, source: DType) -> DType:
+        return mean_dtype(source)
+
+    def divides(self, own: Mapping[str, Any]) -> bool:
+        return True
+
+    def most_taps(self, source: DType) -> int:
+        return MAX_WIDE_MEAN_TAPS if source.itemsize == 8 and source.kind in "iu" else MAX_TAPS
+
+
+class FloatReducer(Reducer):
+    """Keeps one or more sums of terms of the cells."""
+
+    inexact = True
+
+    def choose_type(self) -> bool:
+        """Sets the type of the sums; returns whether cells can span its whole range."""
+        source, result = self.reduction.source, self.reduction.result
+        needs_digits = not is_float(result) and result.itemsize > 2
+        self.type = self.float_type(precise=self.bounds.long_chains or needs_digits)
+        if not is_float(source):
+            return source.itemsize == 8 and self.type == F32
+        is_float16 = source.kind == "f" and source.itemsize == 2
+        return not is_float16 and (self.type == F32 or self.source == F64)
+
+    def number(self, cells: Cells) -> Value:
+        value, quant = cells.value, self.reduction.quant
+        if quant is not None:
+            value = value.to(I32) - quant.zero_point
+        return to_float(value, self.reduction.source, self.type)
+
+    def combine(self, a: State, b: State) -> State:
+        return tuple(x + y for x, y in zip(a, b, strict=True))
+
+    def averaged(self, total: Value, tally: Tally) -> Value:
+        if self.reduction.divides:
+            return divided(total, self.divisor(total.k, tally, self.type), not tally.varies)
+        return total
+
+
+class FloatSum(FloatReducer):
+    """A sum or mean. A second sum, scaled down, stands in on overflow."""
+
+    _ROOM = 2.0**41  # more than the cells of any window
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        self.may_overflow = self.choose_type()
+        if self.may_overflow and self.fast:
+            self.hazards = Hazard.OVERFLOW
+        return ((self.type, 0.0),) * (2 if self.may_overflow and not self.fast else 1)
+
+    def widen(self, cells: Cells) -> State:
+        x = self.number(cells)
+        return (x,) if len(self.identity) == 1 else (x, x * (1 / self._ROOM))
+
+    def hand_over(self, state: State) -> State:
+        if not self.may_overflow:
+            return state
+        scaled = state[0] * (1 / self._ROOM)
+        return state[0], scaled if self.fast else select(abs(scaled) < math.inf, scaled, state[1])
+
+    def finish(self, state: State, tally: Tally) -> State:
+        result = self.averaged(state[0], tally)
+        if len(state) == 2:
+            rescued = self.averaged(state[1], tally) * self._ROOM
+            result = select(abs(state[0]) < math.inf, result, rescued)
+        return (encode_real(result, self.reduction),)
