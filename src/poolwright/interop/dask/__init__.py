@@ -6,7 +6,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from dask.base import tokenize
 
 from poolwright.core.arguments import refusal
@@ -15,7 +14,7 @@ from poolwright.functional.pyramid import Pyramid
 from poolwright.interop.dask import tree
 from poolwright.interop.dask.block import Call, pool_block
 from poolwright.interop.dask.cuts import Cut, cut_axis, split_at_chunks
-from poolwright.interop.dask.graph import Graph, chunk_bytes, described, known_shape
+from poolwright.interop.dask.graph import Graph, chunk_bytes, described, each_place, known_shape
 from poolwright.interop.dask.levels import lazy_levels
 
 _FAN_IN = 8
@@ -32,8 +31,7 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
         for axis, (window, chunks) in enumerate(zip(call.resolved.windows, x.chunks, strict=True))
     ]
     graph = Graph(x, tokenize(x, name, kernel, options, long_axes))
-    for place in np.ndindex(*map(len, cuts)):
-        block = tuple(along[index] for along, index in zip(cuts, place, strict=True))
+    for place, block in each_place(cuts):
         if long_axes:
             graph.add(name, place, tree.finish, call, block, _tree(graph, call, block, long_axes))
         else:

@@ -1,9 +1,9 @@
 """The tasks of a lazy call."""
 
-import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise, product
 from typing import Any
 
 import dask
@@ -16,7 +16,8 @@ from dask.utils import parse_bytes
 
 from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
-from poolwright.interop.dask.block import Call
+from poolwright.core.window import AxisWindow
+from poolwright.interop.dask.block import Call, joined
 from poolwright.interop.dask.cuts import Cut
 from poolwright.ops.pool import Pool
 
@@ -41,12 +42,17 @@ def described(function: Callable[..., Any], x: Any, kernel: Any, options: dict[s
     )
 
 
+def each_place(along_axes: Sequence[Sequence[Any]]) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """Each way to take one entry for every axis, with the entries' numbers."""
+    return zip(np.ndindex(*map(len, along_axes)), product(*along_axes), strict=True)
+
+
 class Graph:
     """Tasks on the chunks of `x`, by the step that they belong to."""
 
     def __init__(self, x: Any, token: str) -> None:
-        self.x, self.token = x, token
-        self.edges = [[0, *itertools.accumulate(map(int, chunks))] for chunks in x.chunks]
+        self.x, self.token, self.source = x, token, x.name
+        self.edges = [[0, *accumulate(map(int, chunks))] for chunks in x.chunks]
         self.steps: dict[str, dict[Any, Task]] = defaultdict(dict)
 
     def add(
@@ -59,6 +65,17 @@ class Graph:
         tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 
+    def join_chunks(self, edges: list[list[int]]) -> None:
+        """From now on, `pieces` come from larger chunks, between these of the `edges`."""
+        if edges != self.edges:
+            cuts = [
+                [Cut(AxisWindow(along[-1], along[-1]), a, b - a, a, b) for a, b in pairwise(along)]
+                for along in edges
+            ]
+            for place, block in each_place(cuts):
+                self.add("pool_join", place, joined, self.pieces(block))
+            self.source, self.edges = f"pool_join-{self.token}", edges
+
     def pieces(self, block: Sequence[Cut], chosen: tuple[tuple[int, slice], ...] = ()) -> Any:
         """The parts of input chunks that make up a block, as nested lists."""
         axis = len(chosen)
@@ -66,7 +83,7 @@ class Graph:
             parts = block[axis].in_chunks(self.edges[axis])
             return List([self.pieces(block, (*chosen, part)) for part in parts])
         place, region = zip(*chosen, strict=True)
-        key: Any = (self.x.name, *place)
+        key: Any = (self.source, *place)
         chunk = TaskRef(key)
         if all(part == slice(None) for part in region):
             return chunk

@@ -20,7 +20,7 @@ from poolwright.functional.pyramid import Pyramid
 from poolwright.interop.dask import tree
 from poolwright.interop.dask.block import Call, joined
 from poolwright.interop.dask.cuts import Cut
-from poolwright.interop.dask.graph import Graph, chunk_bytes, described
+from poolwright.interop.dask.graph import Graph, chunk_bytes, described, each_place
 from poolwright.interop.dask.tiles import AxisTiles, tiling
 from poolwright.runtime.threads import thread_limit
 
@@ -36,22 +36,23 @@ def lazy_levels(pooling: Pyramid, x: Any, levels: Sequence[Level]) -> list[Any]:
     room = chunk_bytes() // _TILES_IN_A_CHUNK // x.itemsize
     graph = Graph(x, tokenize(x, pooling.function.__name__, pooling.options, levels, room))
     depth, tiles = tiling(graph.edges, levels, room)
+    graph.join_chunks([along.group_edges for along in tiles])
     cuts = _touched([along.edges for along in tiles], levels[min(depth, len(levels) - 1)])
     cells = {
         place: graph.add("pyramid_tile", place, joined, graph.pieces(block))
-        for place, block in _each(cuts)
+        for place, block in each_place(cuts)
     }
     results = _within_tiles(graph, pooling, levels[:depth], tiles, cells)
     if depth < len(levels):
         call = replace(call, resolved=call.resolved._replace(windows=levels[-1]))
         parts = {
             place: graph.add("pyramid_part", place, _reduce_tile, call, block, cells[place])
-            for place, block in _each(cuts)
+            for place, block in each_place(cuts)
         }
-        edges = [along.group_edges for along in tiles]
+        edges = [along.result_edges for along in tiles]
         for number, level in enumerate(levels[depth:], depth + 1):
             cuts, parts = _merged(graph, call, number, cuts, parts, _starting(edges, level))
-            for place, block in _each(cuts):
+            for place, block in each_place(cuts):
                 graph.add(f"pyramid_{number}", place, tree.finish, call, block, parts[place])
             chunks = [[cut.count for cut in along] for along in cuts]
             results.append((f"pyramid_{number}", chunks))
@@ -74,7 +75,7 @@ def _within_tiles(
         for place, tile in cells.items()
     }
     groups = [
-        list(itertools.starmap(range, itertools.pairwise(np.searchsorted(t.edges, t.group_edges))))
+        list(itertools.starmap(range, itertools.pairwise(np.searchsorted(t.edges, t.result_edges))))
         for t in tiles
     ]
 
@@ -85,9 +86,9 @@ def _within_tiles(
 
     results = []
     for index, level in enumerate(levels):
-        for place, group in _each(groups):
+        for place, group in each_place(groups):
             graph.add(f"pyramid_{index + 1}", place, _level_of, index, nested(group))
-        cuts = _starting([along.group_edges for along in tiles], level)
+        cuts = _starting([along.result_edges for along in tiles], level)
         results.append((f"pyramid_{index + 1}", [[cut.count for cut in along] for along in cuts]))
     return results
 
@@ -130,16 +131,12 @@ def _merged(
         ]
         overlaps.append(list(itertools.starmap(range, ends)))
     merged = {}
-    for (place, block), (_, overlap) in zip(_each(cuts), _each(overlaps), strict=True):
+    for (place, block), (_, overlap) in zip(each_place(cuts), each_place(overlaps), strict=True):
         places = list(itertools.product(*overlap))
         origins = tuple(tuple(map(list.__getitem__, sources, at)) for at in places)
         arguments = call, block, origins, *[parts[at] for at in places]
         merged[place] = graph.add(f"pyramid_merge_{number}", place, tree.regroup, *arguments)
     return cuts, merged
-
-
-def _each(along_axes: Sequence[Sequence[Any]]) -> Any:
-    return zip(np.ndindex(*map(len, along_axes)), itertools.product(*along_axes), strict=True)
 
 
 def _touched(edges: Sequence[Sequence[int]], level: Level) -> list[list[Cut]]:

@@ -18,8 +18,9 @@ _MOST_JOINED_CHUNKS = 4  # however large they are, if even the first level needs
 
 
 class AxisTiles(NamedTuple):
+    group_edges: list[int]
     edges: list[int]
-    group_edges: list[int]  # those that remain if each seam goes with the tile before it
+    result_edges: list[int]  # those that remain if each seam goes with the tile before it
     in_seams: float
 
 
@@ -57,14 +58,15 @@ def _grown(
 def _along(chunk_edges: Sequence[int], block: int, side: int) -> AxisTiles:
     """A group ends at the first edge between blocks, or else before it grows past `side`."""
     size, start = chunk_edges[-1], 0
-    ends, seams = {0}, {}
+    groups, ends, seams = [0], {0}, {}
     while start < size:
         first = bisect.bisect(chunk_edges, start)
         near = chunk_edges[first : max(first + 1, bisect.bisect(chunk_edges, start + side))]
         start = next((edge for edge in near if edge % block == 0 or edge == size), near[-1])
         end = min(size, -(-start // block) * block)
+        groups.append(start)
         ends.add(end)
         if end != start:
             seam = start // block * block
             seams[seam] = end - seam
-    return AxisTiles(sorted(ends | seams.keys()), sorted(ends), sum(seams.values()) / size)
+    return AxisTiles(groups, sorted(ends | seams.keys()), sorted(ends), sum(seams.values()) / size)
