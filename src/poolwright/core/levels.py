@@ -1,8 +1,9 @@
 """From a pyramid's `factor` and `levels` to the blocks of each level."""
 
+import contextlib
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from poolwright.core.arguments import as_sequence, integer, refusal
@@ -22,9 +23,14 @@ def is_per_level(factor: Any) -> bool:
 
 
 def resolve_levels(
-    shape: Sequence[int], layout: str | None, factor: Any, levels: int | None
+    shape: Sequence[int],
+    layout: str | None,
+    factor: Any,
+    levels: int | None,
+    *,
+    exactly: bool = False,
 ) -> list[Level]:
-    """One `factor` repeats until nothing shrinks. Of a list, every entry makes a level.
+    """One `factor` repeats until nothing shrinks, or `exactly` so often. A list has all its levels.
 
     >>> [[w.kernel for w in level] for level in resolve_levels((2, 7), None, 2, None)]
     [[2, 2], [4, 4], [8, 8]]
@@ -41,7 +47,9 @@ def resolve_levels(
     last = tuple(AxisWindow(size, size) for size in shape)
     while len(result) != levels and not (listed and len(result) == len(steps)):
         step = steps[len(result) if listed else 0]
-        if not listed and all(min(w.count, f) <= 1 for w, f in zip(last, step, strict=True)):
+        if not (listed or exactly) and all(
+            min(w.count, f) <= 1 for w, f in zip(last, step, strict=True)
+        ):
             break
         last = tuple(blocks(w.size, w.kernel * f) for w, f in zip(last, step, strict=True))
         result.append(last)
@@ -61,10 +69,17 @@ def factors_of(levels: Sequence[Level], layout: str | None) -> list[tuple[int, .
     return [tuple(map(int.__floordiv__, b, a)) for a, b in itertools.pairwise(lengths)]
 
 
-def _step(shape: Sequence[int], layout: str | None, factor: Any) -> list[int]:
+@contextlib.contextmanager
+def refusing_factor(factor: Any) -> Iterator[None]:
+    """Gives the refusals of a kernel the name that it has in a pyramid."""
     if isinstance(factor, str):
         raise refusal("factor", factor, "it must be an integer, or one for each pooled axis")
     try:
-        return [w.kernel for w in resolve_windows(shape, layout, factor, ceil_mode=True)]
+        yield
     except ValidationError as error:
         raise ValidationError(re.sub("^kernel=", "factor=", str(error))) from None
+
+
+def _step(shape: Sequence[int], layout: str | None, factor: Any) -> list[int]:
+    with refusing_factor(factor):
+        return [w.kernel for w in resolve_windows(shape, layout, factor, ceil_mode=True)]

@@ -1,19 +1,21 @@
 """Image pyramids."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from poolwright.arrays import adapter_for, is_instance
-from poolwright.core.arguments import as_sequence, choice, refusal
+from poolwright.core.arguments import choice, refusal
 from poolwright.core.errors import ValidationError
 from poolwright.core.layout import checked_layout, pooled_axes
-from poolwright.core.levels import Level, is_per_level, resolve_levels
+from poolwright.core.levels import Level, resolve_levels
 from poolwright.core.spec import TensorSpec
 from poolwright.functional.dispatch import container_for, masked_out_cells
 from poolwright.functional.pooling import Sizes, avg_pool, max_pool, min_pool, mode_pool, sum_pool
 from poolwright.ops import binding
 from poolwright.ops.pool import Pool
+from poolwright.ops.reduction import unreached_marker
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "avg": avg_pool,
@@ -42,6 +44,33 @@ class Pyramid:
     def operator(self, level: Level) -> Pool:
         return Pool.for_function(self.function.__name__, self.kernel(level), self.options)
 
+    def marking(self, dtype: Any, masked: bool, levels: Sequence[Level]) -> "Pyramid":
+        """The same, with a marker for absent totals that none of the others can reach."""
+        if self.options["nodata"] is None or not levels:
+            return self
+        spec = TensorSpec([w.size for w in levels[0]], dtype, self.options["layout"])
+        reduction = self.operator(levels[0]).resolve(spec, masked).reduction
+        empty = unreached_marker(reduction, math.prod(w.most_cells for w in levels[-1]))
+        return Pyramid(self.function, self.options | {"empty": empty})
+
+    def of(self, x: Any, factor: Any, levels: int | None = None, out: Any = None) -> list[Any]:
+        if container := container_for(x):
+            if out is not None:
+                raise refusal("out", type(out), "Dask and xarray results are new objects; drop out")
+            return container.pyramid(self, x, factor, levels)  # type: ignore[no-any-return]
+        if not hasattr(x, "shape") or not hasattr(x, "dtype"):
+            x = adapter_for(x).view(x, "x")
+        if out is not None:
+            if not isinstance(out, list | tuple) or levels not in (None, len(out)):
+                raise refusal("out", out, "it must be a list with one array for each level")
+            levels = len(out)
+        layout = self.layout(len(x.shape))
+        wanted = resolve_levels(tuple(x.shape), layout, factor, levels, exactly=out is not None)
+        pooling = self.marking(x.dtype, is_instance(x, "numpy.ma", "MaskedArray"), wanted)
+        if out is not None:
+            _check_out(pooling, x, wanted, out)
+        return pooling(x, wanted, out)
+
     def __call__(self, x: Any, levels: Sequence[Level], out: Any = None) -> list[Any]:
         """The `levels` of an array in memory."""
         return [
@@ -58,6 +87,7 @@ def pyramid(
     op: str = "avg",
     layout: str | None = None,
     nodata: float | None = None,
+    empty: float | None = None,
     out: Any = None,
     device: str | None = None,
 ) -> list[Any]:
@@ -72,31 +102,11 @@ def pyramid(
     level wanted.
     """
     function = _FUNCTIONS[choice("op", op, _FUNCTIONS)]
-    options = dict(function.__kwdefaults__ or {}, ceil_mode=True, nodata=nodata)
+    options = dict(function.__kwdefaults__ or {}, ceil_mode=True, nodata=nodata, empty=empty)
     options |= {"layout": layout, "device": device}
     if "rounding" in options:
         options["rounding"] = "half_even"
-    pooling = Pyramid(function, options)
-    if container := container_for(x):
-        if out is not None:
-            raise refusal("out", type(out), "Dask and xarray results are new objects; drop out")
-        return container.pyramid(pooling, x, factor, levels)  # type: ignore[no-any-return]
-    if not hasattr(x, "shape"):
-        x = adapter_for(x).view(x, "x")
-    shape = tuple(x.shape)
-    if out is not None:
-        if not isinstance(out, list | tuple) or levels not in (None, len(out)):
-            raise refusal("out", out, "it must be a list with one array for each level")
-        levels = len(out)
-        if levels and not is_per_level(factor):  # `out` may ask for levels that no longer shrink
-            resolve_levels(shape, pooling.layout(len(shape)), factor, 0)
-            axes = pooled_axes(pooling.layout(len(shape)), len(shape))
-            step: Any = as_sequence(factor) or [factor] * len(axes)
-            factor = [step] * levels
-    wanted = resolve_levels(shape, pooling.layout(len(shape)), factor, levels)
-    if out is not None:
-        _check_out(pooling, x, wanted, out)
-    return pooling(x, wanted, out)
+    return Pyramid(function, options).of(x, factor, levels, out)
 
 
 def _check_out(pooling: Pyramid, x: Any, levels: Sequence[Level], out: Any) -> None:

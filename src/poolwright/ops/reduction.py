@@ -151,6 +151,21 @@ def guarding_overflow(reduction: Reduction, taps: int) -> Reduction:
     return replace(reduction, refuses_overflow=may_overflow)
 
 
+def unreached_marker(reduction: Reduction, taps: int) -> int | float | None:
+    """What to pass as `empty`, so that no total of so many cells can read as absent."""
+    if not reduction.refuses_marker:
+        return reduction.empty
+    if is_float(reduction.result):
+        return math.nan
+    (low, high), ends = map(dtypes.integer_range, (reduction.source, reduction.result))
+    end = ends[0] or ends[1]
+    # GDAL and rasterio hold a marker as a float64, and misread larger ones.
+    for marker in (max(-(2**53), min(end, 2**53)), end):
+        if not low * taps <= marker <= high * taps:
+            return marker
+    return end if reduction.result.itemsize == 8 else None
+
+
 def refusals(reduction: Reduction) -> tuple[tuple[int, str], ...]:
     """The error for each number that a kernel may set its flag to."""
     overflow = (

@@ -61,6 +61,11 @@ def pyramid_calls(
     """The function, kernel and keywords of each level: `levels`, or until none is smaller."""
     options |= {"ceil_mode": True} | ({"rounding": "half_even"} if op == "avg" else {})
     sizes = np.take(np.shape(x), pooled_axes(options.get("layout"), np.ndim(x)))
+    dtype, nodata = np.asarray(x).dtype, options.get("nodata")
+    if op == "sum" and dtype.kind in "biu" and nodata is not None and options.get("empty") is None:
+        reachable = not np.ma.isMaskedArray(x) and (nodata != 0 or dtype.kind == "i")
+        far = (2**64 - 1, -(2**63)) if dtype.itemsize == 8 else (2**53, -(2**53))
+        options["empty"] = far[dtype.kind != "u"] if reachable else None
     listed = isinstance(factor, list | tuple) and any(np.ndim(entry) for entry in factor)
     kernel = np.ones(len(sizes), int)
     for entry in itertools.islice(factor if listed else itertools.repeat(factor), levels):

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from dask.base import tokenize
 
 from poolwright.core.arguments import refusal
@@ -48,6 +49,7 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
 
 def pyramid(pooling: Pyramid, x: Any, factor: Any, levels: int | None) -> list[Any]:
     wanted = resolve_levels(known_shape(x), pooling.layout(x.ndim), factor, levels)
+    pooling = pooling.marking(x.dtype, np.ma.isMaskedArray(x._meta), wanted)
     return lazy_levels(pooling, x, wanted) if wanted else []
 
 

@@ -1,0 +1,100 @@
+"""The coordinates of a result, and the other variables that describe its cells."""
+
+import math
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import xarray as xr
+
+from poolwright.core.errors import ValidationError
+from poolwright.interop.xarray import centres, grid, metadata
+from poolwright.interop.xarray.variables import Pooling
+from poolwright.interop.xarray.windows import Windows
+
+
+class Labels:
+    """Of a Dataset or DataArray: its coordinates, cell bounds and cell measures."""
+
+    def __init__(self, x: Any) -> None:
+        self.x = x
+        self.variables = dict(x.variables if isinstance(x, xr.Dataset) else x.coords.variables)
+        self.parents = {
+            bounds: name
+            for name, variable in self.variables.items()
+            for key in ("bounds", "climatology")
+            if (bounds := _link(variable, key)) in self.variables
+        }
+        users = self.variables.values() if isinstance(x, xr.Dataset) else [x.variable]
+        self.measures = {name for user in users for name in _measures(user)} & self.variables.keys()
+        self.names = {*x.coords, *self.parents, *self.measures}
+
+    def of_windows(self, pooling: Pooling, moved: Windows) -> Any:
+        """A Dataset of them all. A label that has no halfway is that of the middle cell."""
+        stacked = {
+            n for n, index in self.x.xindexes.items() if hasattr(index, "level_coords_dtype")
+        }
+        computed = {
+            name: self._moved(name, variable, pooling, moved)
+            for name, variable in self.variables.items()
+            if name in self.names - stacked
+            and moved.keys() & set(variable.dims)
+            and centres.has_halfway(variable)
+        }
+        rest = self.x.coords.to_dataset()
+        rest = rest.assign({n: self.variables[n] for n in self.names - {*self.x.coords, *computed}})
+        joint = {
+            other
+            for name in computed.keys() & rest.xindexes.keys()
+            for other in rest.xindexes.get_all_coords(name)
+        }
+        rest = rest.drop_indexes(joint).drop_vars(list(computed), errors="ignore")
+        rest = rest.isel({d: centres.middle_cells(w) for d, w in moved.items() if d in rest.dims})
+        for variable in rest.variables.values():
+            if moved.keys() & set(variable.dims):
+                variable.encoding = metadata.portable(variable.encoding, picked=True)
+        rest = rest.assign_coords({n: v for n, v in computed.items() if n in self.x.coords})
+        return rest.assign({n: v for n, v in computed.items() if n not in self.x.coords})
+
+    def _moved(self, name: Hashable, variable: Any, pooling: Pooling, moved: Windows) -> Any:
+        if name in self.measures:
+            return pooling.measure(variable, moved)
+        if name in self.parents:
+            data = self._bounds(name, variable, moved)
+        else:
+            data = centres.at_centres(variable, moved, centres.period_of(name, variable))
+        step = math.prod(w.step for dim, w in moved.items() if dim in variable.dims)
+        result = metadata.like(variable, data, metadata.Outcome(in_range=True, picked=False))
+        result.attrs = grid.respaced(result.attrs, step)
+        return result
+
+    def _bounds(self, name: Hashable, bounds: Any, moved: Windows) -> Any:
+        parent = self.variables[self.parents[name]]
+        period = centres.period_of(self.parents[name], parent)
+        if not moved.keys() & set(parent.dims):
+            return centres.at_centres(bounds, moved, period)
+        counts = (2, 4) if parent.ndim > 1 else (2,)
+        own = [
+            d for d, n in bounds.sizes.items() if n in counts and d not in (*parent.dims, *moved)
+        ]
+        if not own:
+            raise ValidationError(
+                f"the cell bounds {name!r} have shape {bounds.shape}, but only intervals and the "
+                "four corners of a grid's cells can be joined; drop that variable"
+            )
+        return centres.widened(bounds, parent, own[-1], moved, period)
+
+    def forget_measures(self, variable: Any) -> None:
+        """Cell measures that are kept elsewhere have the input's cells."""
+        if not set(_measures(variable)) <= self.measures:
+            variable.attrs.pop("cell_measures", None)
+            variable.encoding.pop("cell_measures", None)
+
+
+def _link(variable: Any, key: str) -> str:
+    """`decode_coords` moves the attributes that name other variables to the encoding."""
+    return str(variable.attrs.get(key, variable.encoding.get(key, "")))
+
+
+def _measures(variable: Any) -> list[str]:
+    return re.findall(r"\w+:\s*(\S+)", _link(variable, "cell_measures"))

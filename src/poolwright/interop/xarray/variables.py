@@ -1,0 +1,214 @@
+"""Pooling the cells of one variable, whatever they hold."""
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from poolwright.core.arguments import flag, integer, refusal
+from poolwright.core.dtypes import is_supported
+from poolwright.core.errors import ValidationError
+from poolwright.core.layout import CARRIED, POOLED
+from poolwright.core.levels import factors_of
+from poolwright.core.limits import MAX_TAPS
+from poolwright.core.spec import TensorSpec
+from poolwright.core.window import AxisWindow
+from poolwright.functional.adaptive import adaptive_avg_pool, adaptive_max_pool
+from poolwright.functional.pooling import max_pool, sum_pool
+from poolwright.functional.pyramid import Pyramid
+from poolwright.interop.xarray import metadata
+from poolwright.interop.xarray.metadata import Outcome
+from poolwright.interop.xarray.windows import GEOMETRY, Windows, fewest_cells
+from poolwright.kernels.statistics.statistic import Linear, Reduction
+from poolwright.ops.pool import Pool
+from poolwright.ops.reduction import unreached_marker
+
+_NOT_A_TIME = int(np.iinfo(np.int64).min)
+_ABOUT_NUMBERS = ("dtype", "quant", "out_quant")
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """A call of a pooling function, or with several `levels` the calls of a pyramid."""
+
+    function: Callable[..., Any]
+    options: dict[str, Any]
+    levels: list[Windows]
+    is_pyramid: bool = False
+
+    def __call__(self, name: Hashable, variable: Any) -> list[list[Any]]:
+        """For each level the values, and the indices if they are asked for."""
+        dtype = variable.dtype
+        try:
+            if dtype.kind in "mM":
+                results = self._times(variable)
+            elif isinstance(dtype, np.dtype) and (is_supported(dtype) or dtype.kind == "c"):
+                results = self._complex(variable) if dtype.kind == "c" else self._numbers(variable)
+            else:
+                mend = "drop it, or make it a coordinate, which gets each window's middle label"
+                raise ValidationError(f"cells of type {dtype} cannot be pooled; {mend}")
+        except ValidationError as error:
+            raise ValidationError(
+                f"{error}{'' if name is None else f' (in variable {name!r})'}"
+            ) from None
+        statistic = self._reduction(np.dtype(np.float64)).statistic.name
+        for windows, (values, *_) in zip(self.levels, results, strict=True):
+            dims = [dim for dim in variable.dims if dim in windows and windows[dim].most_cells > 1]
+            values.attrs = metadata.with_method(values.attrs, dims, statistic)
+        return results
+
+    def measure(self, variable: Any, windows: Windows) -> Any:
+        """The areas or volumes of the windows, from those of the cells."""
+        adaptive = "stride" not in self.options
+        totals = replace(self._other(adaptive_avg_pool if adaptive else sum_pool), levels=[windows])
+        result = replace(totals, is_pyramid=False)._numbers(variable)[0][0]
+        cells = math.prod(w.step for dim, w in windows.items() if dim in variable.dims)
+        return result.copy(data=result.data * cells) if adaptive else result
+
+    def _numbers(self, variable: Any) -> list[list[Any]]:
+        options = self.options
+        in_range = self._keeps_range(variable)
+        if metadata.misleads(variable.attrs, in_range):
+            variable = metadata.decoded(variable, options["nodata"])
+            options = options | {"nodata": None}
+        data, nodata = metadata.absent_cells(variable, options["nodata"])
+        least = integer("min_count", options["min_count"], 1, MAX_TAPS)
+        fewest = min(self._taps(variable, fewest_cells))
+        if nodata is None and least > max(1, fewest):  # as in xarray, integers get NaN as floats
+            data, nodata = data.astype(np.float64), math.nan
+        skips = options.get("skipna") is None or flag("skipna", options["skipna"])
+        spreads_nan = not skips and nodata != nodata and least == 1 and options["empty"] is None
+        if nodata is None or spreads_nan:
+            nodata, options = None, options | {"min_count": 1}
+        reduction = self._reduction(
+            data.dtype, nodata=nodata, **_only(options, "empty", *_ABOUT_NUMBERS)
+        )
+        empty = unreached_marker(reduction, max(self._taps(variable, lambda w: w.most_cells)))
+        marker = replace(reduction, empty=empty).marker if nodata is not None else None
+        results = self._run(variable.dims, data, options | {"nodata": nodata, "empty": empty})
+        if not skips and marker is not None:
+            results = self._spread(variable.dims, data, nodata, marker, results)
+        if nodata != nodata and options["empty"] is not None:
+            marker = None  # the caller wants a number where there would be NaN
+        picked = in_range and reduction.statistic.picks and options["empty"] is None
+        outcome = Outcome(in_range, picked, least > fewest, marker)
+        return [
+            [
+                metadata.like(variable, values, outcome),
+                *(xr.Variable(variable.dims, i) for i in rest),
+            ]
+            for values, *rest in results
+        ]
+
+    def _spread(self, dims: Any, data: Any, nodata: Any, marker: Any, results: Any) -> Any:
+        """Makes each window absent that holds an absent cell."""
+        absent = np.isnan(data) if nodata != nodata else data == np.array(nodata, data.dtype)
+        any_of = self._other(max_pool if "stride" in self.options else adaptive_max_pool)
+        return [
+            [
+                np.where(spoilt, np.array(mark).astype(array.dtype), array)
+                for array, mark in zip(arrays, (marker, -1), strict=False)
+            ]
+            for (spoilt,), arrays in zip(
+                any_of._run(dims, absent, any_of.options), results, strict=True
+            )
+        ]
+
+    def _times(self, variable: Any) -> list[list[Any]]:
+        statistic = self._reduction(np.dtype(np.int64)).statistic
+        is_duration, zone = variable.dtype.kind == "m", getattr(variable.dtype, "tz", None)
+        whole = statistic.result_type(np.dtype(np.int64)) == np.int64
+        if not (whole if is_duration else self._keeps_range(variable)):
+            raise ValidationError(f"{statistic.name!r} of {variable.dtype} is no time; drop it")
+        data = pd.DatetimeIndex(variable.data).tz_convert(None).values if zone else variable.data
+        plain = dict.fromkeys(_only(self.options, "empty", *_ABOUT_NUMBERS))
+        counting = replace(self, options=self.options | plain | {"nodata": _NOT_A_TIME})
+        results = counting._numbers(xr.Variable(variable.dims, data.astype(np.int64)))
+        encoding = metadata.portable(variable.encoding, picked=False)
+        for level in results:
+            times = level[0].data.astype(data.dtype)
+            times = pd.DatetimeIndex(times, tz="UTC").tz_convert(zone) if zone else times
+            level[0] = xr.Variable(variable.dims, times, variable.attrs, encoding)
+        return results
+
+    def _complex(self, variable: Any) -> list[list[Any]]:
+        reduction = self._reduction(np.dtype(np.float64))
+        if not isinstance(reduction.statistic.derivative(reduction.own), Linear):
+            rule = f"{reduction.statistic.name!r} cannot pool {variable.dtype} part by part"
+            raise ValidationError(f"{rule}; drop it, or take its absolute value")
+        data = np.where(np.isnan(variable.data), complex(math.nan, math.nan), variable.data)
+        parts = [self._numbers(variable.copy(data=part)) for part in (data.real, data.imag)]
+        return [
+            [real.copy(data=real.data + np.complex64(1j) * imaginary.data)]
+            for (real,), (imaginary,) in zip(*parts, strict=True)
+        ]
+
+    def _keeps_range(self, variable: Any) -> bool:
+        options, windows = self.options, self.levels[0]
+        padded = any(w.before or w.after for dim, w in windows.items() if dim in variable.dims)
+        rescaled = options.get("divisor") is not None or options["quant"] is not None
+        diluted = padded and options.get("count_include_pad")
+        statistic = self._reduction(np.dtype(np.float64)).statistic
+        return statistic.keeps_range and not (rescaled or diluted)
+
+    def _taps(self, variable: Any, count: Callable[[AxisWindow], int]) -> list[int]:
+        return [
+            math.prod(count(w) for dim, w in windows.items() if dim in variable.dims)
+            for windows in self.levels
+        ]
+
+    def _reduction(self, source: Any, quant: Any = None, **numbers: Any) -> Reduction:
+        dropped = (*GEOMETRY, *_ABOUT_NUMBERS, "nodata", "min_count", "empty", "skipna")
+        options = {key: value for key, value in self.options.items() if key not in dropped}
+        operator = Pool.for_function(self.function.__name__, 1, options | numbers)
+        return operator.resolve(TensorSpec((1,), source, quant=quant)).reduction
+
+    def _other(self, function: Callable[..., Any]) -> "Pooling":
+        options = dict(function.__kwdefaults__ or {}) | _only(self.options, *GEOMETRY, "device")
+        return replace(self, function=function, options=options)
+
+    def _run(self, dims: tuple[Hashable, ...], data: Any, options: dict[str, Any]) -> list[Any]:
+        layout = options["layout"] or _layout(dims, self.levels[0])
+        options = options | {"layout": layout} | dict.fromkeys(_only(options, "skipna"))
+        levels = [
+            tuple(windows.get(d) or AxisWindow(n, n) for d, n in zip(dims, data.shape, strict=True))
+            for windows in self.levels
+        ]
+        if self.is_pyramid:
+            pyramid = Pyramid(self.function, options)
+            return [[level] for level in pyramid.of(data, factors_of(levels, layout))]
+        if not layout and options.get("return_indices") in (True, "spatial"):
+            rule = (
+                f"it needs at most {len(CARRIED)} carried dimensions; stack some, or use 'tensor'"
+            )
+            raise refusal("return_indices", options["return_indices"], rule)
+        # Without a layout every axis is pooled, and the carried ones have windows of one cell.
+        axes = [
+            w for d, w in zip(dims, levels[0], strict=True) if d in self.levels[0] or not layout
+        ]
+        if "stride" in options:
+            extent = [axis.kernel for axis in axes]
+            options["stride"] = [axis.stride for axis in axes]
+            options["dilation"] = [axis.dilation for axis in axes]
+            if isinstance(options["padding"], str):
+                options["ceil_mode"] = False
+            options["padding"] = [(axis.before, axis.after) for axis in axes]
+        else:
+            extent = [axis.count for axis in axes]
+        result = self.function(data, extent, **options)
+        return [result if isinstance(result, tuple) else [result]]
+
+
+def _only(options: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: options[key] for key in keys if key in options}
+
+
+def _layout(dims: tuple[Hashable, ...], pooled: Windows) -> str | None:
+    """None if there are too few letters. N comes last, as "image" indices leave it out."""
+    letters = {True: iter(POOLED), False: iter(reversed(CARRIED))}
+    layout = "".join(next(letters[dim in pooled], "") for dim in dims)
+    return layout if len(layout) == len(dims) else None
