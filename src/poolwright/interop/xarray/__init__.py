@@ -44,7 +44,7 @@ def _levels(x: Any, pooling: Pooling) -> list[list[Any]]:
     levels = []
     for number, windows in enumerate(pooling.levels):
         moved = moving(windows)
-        frame, grid = labels.of_windows(pooling, moved).copy(), Grid.of(x, moved)
+        (described, indexes), grid = labels.of_windows(pooling, moved), Grid.of(x, moved)
         values = {
             n: pooled[n][number][0] if n in pooled else v.copy(deep=False) for n, v in cells.items()
         }
@@ -52,16 +52,17 @@ def _levels(x: Any, pooling: Pooling) -> list[list[Any]]:
         for variable in values.values():
             if moved.keys() & set(variable.dims):
                 labels.forget_measures(variable)
-        for variable in (*values.values(), *(v for v in frame.variables.values() if not v.dims)):
+        for variable in (*values.values(), *(v for v in described.values() if not v.dims)):
             variable.attrs = grid.corrected(variable.attrs)
+        coords = xr.Coordinates({name: described[name] for name in x.coords}, indexes)
         if is_dataset:
-            everything = dict(frame.variables) | values
-            result = xr.Dataset({name: everything[name] for name in x.data_vars}, frame.coords)
+            everything = described | values
+            result = xr.Dataset({name: everything[name] for name in x.data_vars}, coords)
             result.attrs, result.encoding = grid.corrected(x.attrs), portable(x.encoding, True)
-            levels.append([result, xr.Dataset(indices, frame.coords)] if indices else [result])
+            levels.append([result, xr.Dataset(indices, coords)] if indices else [result])
         else:
             variables = *values.values(), *indices.values()
-            levels.append([_array(variable, frame.coords, x.name) for variable in variables])
+            levels.append([_array(variable, coords, x.name) for variable in variables])
     return levels
 
 

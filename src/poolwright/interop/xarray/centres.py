@@ -105,9 +105,7 @@ def _centres(lines: Any, window: AxisWindow, period: Any, fill: Any, on_grid: bo
     low, high = (end.astype(wide, copy=False) for end in _ends(unwrapped, window))
     centres = _on_grid(low, high, window) if on_grid and not are_whole(window) else None
     if centres is None:
-        centres = high - low
-        centres = centres / 2 if dtype.kind in "mMO" else np.multiply(centres, 0.5, out=centres)
-        centres = low + centres
+        centres = _halfway(low, high)
     if unwrapped is not lines:
         start = np.nanmin(lines)
         start = 0 if start >= 0 else min(start, -period / 2)
@@ -117,13 +115,25 @@ def _centres(lines: Any, window: AxisWindow, period: Any, fill: Any, on_grid: bo
     return centres.astype(dtype, copy=False)
 
 
+def _halfway(low: Any, high: Any) -> Any:
+    if low.dtype.kind in "mM":  # as integers, which is many times as fast, and keeps NaT
+        return _halfway(low.view(np.int64), high.view(np.int64)).view(low.dtype)
+    result = high - low
+    if result.dtype.kind == "i":
+        result >>= 1
+    else:
+        result /= 2
+    result += low
+    return result
+
+
 def _ends(lines: Any, window: AxisWindow) -> tuple[Any, Any]:
     """The values of the outermost cells of each window that have one."""
     if are_whole(window):
         low, high = (lines[at :: window.stride][: window.count] for at in (0, window.span - 1))
     else:
         low, high = (lines.take(at, 0, mode="clip") for at in outer_cells(window))
-    if not (pd.isna(low).any() or pd.isna(high).any()):
+    if lines.dtype.kind in "iu" or not (pd.isna(low).any() or pd.isna(high).any()):
         return low, high
     absent, cells = pd.isna(lines), _column(np.arange(len(lines)), lines)
     following = np.minimum.accumulate(np.where(absent, len(lines), cells)[::-1])[::-1]

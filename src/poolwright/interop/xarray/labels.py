@@ -6,11 +6,14 @@ from collections.abc import Hashable
 from typing import Any
 
 import xarray as xr
+from xarray.indexes import PandasIndex
 
 from poolwright.core.errors import ValidationError
 from poolwright.interop.xarray import centres, grid, metadata
 from poolwright.interop.xarray.variables import Pooling
 from poolwright.interop.xarray.windows import Windows
+
+Variables = dict[Hashable, Any]
 
 
 class Labels:
@@ -29,32 +32,31 @@ class Labels:
         self.measures = {name for user in users for name in _measures(user)} & self.variables.keys()
         self.names = {*x.coords, *self.parents, *self.measures}
 
-    def of_windows(self, pooling: Pooling, moved: Windows) -> Any:
-        """A Dataset of them all. A label that has no halfway is that of the middle cell."""
-        stacked = {
-            n for n, index in self.x.xindexes.items() if hasattr(index, "level_coords_dtype")
-        }
-        computed = {
-            name: self._moved(name, variable, pooling, moved)
-            for name, variable in self.variables.items()
-            if name in self.names - stacked
-            and moved.keys() & set(variable.dims)
-            and centres.has_halfway(variable)
-        }
-        rest = self.x.coords.to_dataset()
-        rest = rest.assign({n: self.variables[n] for n in self.names - {*self.x.coords, *computed}})
-        joint = {
-            other
-            for name in computed.keys() & rest.xindexes.keys()
-            for other in rest.xindexes.get_all_coords(name)
-        }
-        rest = rest.drop_indexes(joint).drop_vars(list(computed), errors="ignore")
-        rest = rest.isel({d: centres.middle_cells(w) for d, w in moved.items() if d in rest.dims})
-        for variable in rest.variables.values():
-            if moved.keys() & set(variable.dims):
+    def of_windows(self, pooling: Pooling, moved: Windows) -> tuple[Variables, Variables]:
+        """All of them, and their indexes. A label that has no halfway is the middle cell's."""
+        indexes = dict(self.x.xindexes)
+        variables = {n: v.copy(deep=False) for n, v in self.variables.items() if n in self.names}
+        labels = {name: v for name, v in variables.items() if moved.keys() & set(v.dims)}
+        for name, variable in list(labels.items()):
+            index = indexes.get(name)
+            if centres.has_halfway(variable) and not hasattr(index, "level_coords_dtype"):
+                del labels[name]
+                variables[name] = self._moved(name, variable, pooling, moved)
+                indexes = {other: each for other, each in indexes.items() if each is not index}
+        if labels:
+            own = {name: indexes.pop(name) for name in labels if name in indexes}
+            cells = xr.Coordinates(labels, own).to_dataset()
+            middle = cells.isel(
+                {d: centres.middle_cells(moved[d]) for d in moved.keys() & cells.dims}
+            )
+            for name, variable in middle.variables.items():
                 variable.encoding = metadata.portable(variable.encoding, picked=True)
-        rest = rest.assign_coords({n: v for n, v in computed.items() if n in self.x.coords})
-        return rest.assign({n: v for n, v in computed.items() if n not in self.x.coords})
+                variables[name] = variable
+            indexes |= middle.xindexes
+        for dim in (self.x.xindexes.keys() - indexes.keys()) & self.x.sizes.keys():
+            indexes[dim] = PandasIndex.from_variables({dim: variables[dim]}, options={})
+            variables |= indexes[dim].create_variables({dim: variables[dim]})
+        return variables, indexes
 
     def _moved(self, name: Hashable, variable: Any, pooling: Pooling, moved: Windows) -> Any:
         if name in self.measures:

@@ -23,8 +23,8 @@ from poolwright.functional.pyramid import Pyramid
 from poolwright.interop.xarray import metadata
 from poolwright.interop.xarray.metadata import Outcome
 from poolwright.interop.xarray.windows import GEOMETRY, Windows, fewest_cells
-from poolwright.kernels.statistics.statistic import Linear, Reduction
-from poolwright.ops.pool import Pool
+from poolwright.kernels.statistics.statistic import Linear, Reduction, Statistic
+from poolwright.ops.pool import Pool, operations
 from poolwright.ops.reduction import unreached_marker
 
 _NOT_A_TIME = int(np.iinfo(np.int64).min)
@@ -55,7 +55,7 @@ class Pooling:
             raise ValidationError(
                 f"{error}{'' if name is None else f' (in variable {name!r})'}"
             ) from None
-        statistic = self._reduction(np.dtype(np.float64)).statistic.name
+        statistic = self._statistic.name
         for windows, (values, *_) in zip(self.levels, results, strict=True):
             dims = [dim for dim in variable.dims if dim in windows and windows[dim].most_cells > 1]
             values.attrs = metadata.with_method(values.attrs, dims, statistic)
@@ -119,7 +119,7 @@ class Pooling:
         ]
 
     def _times(self, variable: Any) -> list[list[Any]]:
-        statistic = self._reduction(np.dtype(np.int64)).statistic
+        statistic = self._statistic
         is_duration, zone = variable.dtype.kind == "m", getattr(variable.dtype, "tz", None)
         whole = statistic.result_type(np.dtype(np.int64)) == np.int64
         if not (whole if is_duration else self._keeps_range(variable)):
@@ -147,12 +147,16 @@ class Pooling:
             for (real,), (imaginary,) in zip(*parts, strict=True)
         ]
 
+    @property
+    def _statistic(self) -> Statistic:
+        return operations()[self.function.__name__.removesuffix("_pool")][0]
+
     def _keeps_range(self, variable: Any) -> bool:
         options, windows = self.options, self.levels[0]
         padded = any(w.before or w.after for dim, w in windows.items() if dim in variable.dims)
         rescaled = options.get("divisor") is not None or options["quant"] is not None
         diluted = padded and options.get("count_include_pad")
-        statistic = self._reduction(np.dtype(np.float64)).statistic
+        statistic = self._statistic
         return statistic.keeps_range and not (rescaled or diluted)
 
     def _taps(self, variable: Any, count: Callable[[AxisWindow], int]) -> list[int]:
