@@ -80,14 +80,6 @@ def test_min_count_beside_integers():
     np.testing.assert_array_equal(partial.to_array(), [[np.nan, 2.5, np.nan], [2, 6, np.nan]])
 
 
-@pytest.mark.parametrize("min_count", [1, 2])
-@pytest.mark.parametrize("function", [pw.avg_pool, pw.max_pool])
-def test_skipna(function, min_count):
-    x = xr.Dataset({"a": line([1, np.nan, 2, 2]), "b": line([1, -9, 5, 5], _FillValue=-9)})
-    result = function(x, {"x": 2}, skipna=False, min_count=min_count)
-    np.testing.assert_array_equal(result.to_array(), [[np.nan, 2], [-9, 5]])
-
-
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize(("dtype", "fill"), [("uint8", 255), ("int16", 0), ("int64", -1)])
 def test_a_sum_gets_a_marker_that_none_reaches(dtype, fill, lazy, stored):

@@ -116,15 +116,10 @@ def _centres(lines: Any, window: AxisWindow, period: Any, fill: Any, on_grid: bo
 
 
 def _halfway(low: Any, high: Any) -> Any:
-    if low.dtype.kind in "mM":  # as integers, which is many times as fast, and keeps NaT
-        return _halfway(low.view(np.int64), high.view(np.int64)).view(low.dtype)
-    result = high - low
-    if result.dtype.kind == "i":
-        result >>= 1
-    else:
-        result /= 2
-    result += low
-    return result
+    if low.dtype.kind not in "mM":
+        return low + (high - low) / 2
+    a, b = low.view(np.int64), high.view(np.int64)  # many times as fast, and centuries fit
+    return ((a & b) + ((a ^ b) >> 1)).view(low.dtype)
 
 
 def _ends(lines: Any, window: AxisWindow) -> tuple[Any, Any]:

@@ -22,7 +22,7 @@ class Labels:
     def __init__(self, x: Any) -> None:
         self.x = x
         self.variables = dict(x.variables if isinstance(x, xr.Dataset) else x.coords.variables)
-        self.parents = {
+        self.parents: dict[Hashable, Hashable] = {
             bounds: name
             for name, variable in self.variables.items()
             for key in ("bounds", "climatology")
