@@ -8,6 +8,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from poolwright import integrations  # noqa: F401
 from poolwright.core.errors import DeviceError, Status, ValidationError
 from poolwright.core.quant import Quant
 from poolwright.core.spec import TensorSpec

@@ -161,3 +161,23 @@ def test_the_last_cell_of_a_plane_gets_its_gradient_whatever_the_index_type(plac
     x = torch.arange(float(width), device=place).view(1, 1, -1).requires_grad_()
     ours.max_pool1d(x, 2, 1).sum().backward()
     assert x.grad[0, 0, 0] == 0 and x.grad[0, 0, 1:].eq(1).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"mean": True, "padding": 1, "dilation": 2}])
+@pytest.mark.parametrize("p", [0.5, 2, 4, 30])
+@pytest.mark.parametrize(
+    ("dtype", "extreme"), [(torch.float32, 2.0**90), (torch.float64, 2.0**600)]
+)
+def test_lp_derivatives_do_not_depend_on_the_scale(place, dtype, extreme, p, options):
+    def derivatives(x):
+        function = partial(pw.lp_pool, kernel=3, stride=2, p=p, layout="NW", **options)
+        (gradient,) = torch.autograd.grad(function(x).sum(), x, create_graph=True)
+        assert_close(gradient, torch.autograd.grad(function(x).sum(), x)[0], **close)
+        return gradient, torch.func.jvp(function, (x.detach(),), (torch.ones_like(x),))[1]
+
+    close = {"rtol": 1e-4, "atol": 1e-5}
+    x = cells(1, 9, dtype=dtype).to(place).expand(3, -1)
+    scales = x.new_tensor([[1 / extreme], [1], [extreme]])
+    assert_close(
+        derivatives((x * scales).requires_grad_()), derivatives(x.clone().requires_grad_()), **close
+    )

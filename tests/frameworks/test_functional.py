@@ -1,6 +1,7 @@
 """`poolwright.torch` against `torch.nn.functional`."""
 
 import inspect
+import random
 
 import numpy as np
 import pytest
@@ -221,3 +222,85 @@ def test_a_tensor_whose_storage_was_freed_is_refused():
     x.untyped_storage().resize_(0)
     with pytest.raises(pw.ValidationError, match="storage"):
         ours.max_pool2d(x, 2)
+
+
+def scrambled(rng, shape, place):
+    """A view with any order of axes, gaps and broadcasts."""
+    order = list(range(len(shape)))
+    if rng.random() < 0.4:
+        order.append(order.pop(1))
+    else:
+        rng.shuffle(order)
+    strides, reach = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = reach * rng.choice([1, 1, 1, 1, 1, 2, 0])
+        reach = max(reach, strides[axis] * shape[axis])
+    return cells(reach, dtype=torch.float32).to(place).as_strided(shape, strides)
+
+
+FORMATTED = {
+    "max_pool": lambda pool, x: pool(x, 2, 2, 1),
+    "avg_pool": lambda pool, x: pool(x, 1),
+    "lp_pool": lambda pool, x: pool(x, 2, 1),
+    "adaptive_max_pool": lambda pool, x: pool(x, 2),
+    "adaptive_avg_pool": lambda pool, x: pool(x, x.shape[0]),
+    "max_unpool": lambda pool, x: pool(x, torch.zeros_like(x, dtype=torch.long), 2),
+}
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("kind", FORMATTED)
+def test_results_have_pytorchs_strides_whatever_the_inputs_are(place, kind, rank):
+    rng, name = random.Random(f"{kind} {rank}"), f"{kind}{rank}d"
+    for _ in range(12):
+        shape = [rng.choice([1, 2, 3, 3]) for _ in range(rank + rng.choice([1, 2, 2, 2]))]
+        x = scrambled(rng, shape, place).requires_grad_(rng.random() < 0.5)
+        try:
+            wanted = FORMATTED[kind](getattr(theirs, name), x)
+        except RuntimeError:  # max_pool3d takes some unbatched strides for channels-last
+            continue
+        actual = FORMATTED[kind](getattr(ours, name), x)
+        assert (actual.shape, actual.stride()) == (wanted.shape, wanted.stride()), x.stride()
+        if kind != "max_unpool":  # whose indices here are duplicates
+            assert_close(actual, wanted)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("arrange", [torch.clone, channels_last, lambda x: channels_last(x)[:, 1:]])
+def test_quantised_results_have_pytorchs_strides(rank, arrange):
+    real = cells(2, 4, *[6] * rank, dtype=torch.float32)
+    x = arrange(torch.quantize_per_tensor(real, 0.05, 100, torch.quint8))
+    for kind in ("max_pool", "avg_pool", "adaptive_avg_pool"):
+        actual, wanted = (getattr(f, f"{kind}{rank}d")(x, 3) for f in (ours, theirs))
+        assert actual.stride() == wanted.stride(), kind
+        assert_close(actual.int_repr(), wanted.int_repr(), rtol=0, atol=int(kind[1] == "d"))
+
+
+@pytest.mark.parametrize("make", [list, np.array, lambda pair: [*map(torch.tensor, pair)]])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x, kernel: ours.avg_pool2d(x, kernel, 1),
+        lambda x, kernel: ours.max_pool2d(x, kernel, 1),
+        lambda x, kernel: ours.unfold(x, kernel),
+        lambda x, kernel: pw.lp_pool(x, kernel, stride=1, layout="NCHW"),
+    ],
+)
+def test_an_argument_that_changes_after_its_call_changes_nothing(pool, make):
+    x, kernel = cells(1, 2, 7, 11).requires_grad_(), make([3, 2])
+    results = [pool(x, kernel), torch.func.vjp(lambda x: pool(x, kernel), x)]
+    kernel[0] -= 1
+    kernel[1] += 1
+    assert_close(pool(x, kernel), pool(x, (2, 3)))
+    wanted = pool(x, (3, 2))
+    (gradient,) = torch.autograd.grad(wanted, x, wanted)
+    assert_close(torch.autograd.grad(results[0], x, wanted)[0], gradient)
+    assert_close(results[1][1](wanted)[0], gradient)
+    assert_close(pool(x, make([3, 2])), wanted)
+
+
+def test_the_gradient_of_a_channels_last_row_that_grows(place):
+    x = channels_last(cells(2, 3, 1, 4)).to(place).requires_grad_()
+    for name in ("adaptive_avg_pool2d", "adaptive_max_pool2d"):
+        results = [getattr(f, name)(x, 2) for f in (ours, theirs)]
+        assert_close(*[torch.autograd.grad(y.square().sum(), x) for y in results])

@@ -14,9 +14,9 @@ import pytest
 
 import poolwright as pw
 from poolwright.devices import accelerator, tuner
-from poolwright.functional.apply import calls
 from poolwright.kernels import registry
 from poolwright.runtime import llvm
+from poolwright.runtime.calls import calls
 from poolwright.runtime.targets import ptx_target
 from tests.gpu.kernels import CALLS, Gradient
 from tests.support.arrays import DTYPES, FLAVOURS, values
@@ -30,7 +30,7 @@ def stages_changed(change):
     """Plans that are made meanwhile launch `change(stage)`, and are then forgotten."""
     with (
         mock.patch.object(tuner, "saved_stages", lambda _, p: [*map(change, p.stages)]),
-        mock.patch.dict("poolwright.functional.apply._plans", clear=True),
+        mock.patch.dict(calls._entries, clear=True),
     ):
         yield
 

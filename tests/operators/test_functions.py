@@ -11,7 +11,7 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
-from poolwright.functional import apply, dispatch
+from poolwright.functional import dispatch
 from tests.support.compare import assert_same
 
 FUNCTIONS = [getattr(pw, name) for name in pw.__all__ if name.endswith("_pool")]
@@ -175,10 +175,29 @@ def test_lists_and_subclasses_give_plain_arrays(x, tmp_path):
         assert_same(result, reference.max_pool(x, 2))
 
 
-def test_the_plan_cache_is_bounded():
-    for width in range(2, 2 * apply.MOST_CACHED):
-        pw.max_pool(np.empty((0, width), "float32"), 2, layout="NW")
-    assert 0 < len(apply._plans) <= apply.MOST_CACHED
+@pytest.mark.parametrize("name", ["uint8", ">i2", "int64", "float32"])
+def test_nothing_of_one_arrays_type_passes_to_the_results_of_another(name):
+    plain = np.ones((6, 14), name)
+    tagged = np.dtype(np.longlong if name == "int64" else name, metadata={"unit": "m"})
+    (
+        pw.max_pool(plain.view(tagged), 2),
+        pw.sum_pool(plain, 2, dtype=tagged.newbyteorder("=")),
+        pw.im2col(plain.view(tagged), 2),
+    )
+    for result in (
+        pw.max_pool(plain, 2),
+        pw.sum_pool(plain, 2, dtype=plain.dtype.type),
+        pw.im2col(plain, 2),
+    ):
+        assert (result.dtype.metadata, result.dtype.type) == (None, plain.dtype.type)
+
+
+def test_a_lazy_result_keeps_the_arguments_of_its_call(x):
+    chunked = pytest.importorskip("dask.array").from_array(x, 4)
+    kernel, marker = [2, 2], np.array(x[0, 0])
+    lazy = pw.avg_pool(chunked, kernel, nodata=marker)
+    kernel[0], marker[()] = 4, x[0, 1]
+    assert_same(lazy.compute(), pw.avg_pool(x, 2, nodata=x[0, 0]))
 
 
 def test_importing_loads_no_compiler_and_no_optional_library():

@@ -8,8 +8,8 @@ import pytest
 
 import poolwright as pw
 from poolwright.codegen.types import F32
-from poolwright.devices.cpu import CallCache
 from poolwright.kernels.program import Stage
+from poolwright.runtime.calls import CallCache
 from tests.runtime.programs import code, executable, square, squarer
 
 X = np.arange(12, dtype=np.float32).reshape(3, 1, 4)
@@ -56,7 +56,7 @@ def test_an_equal_dtype_and_any_stride_of_a_unit_axis_fit():
 @pytest.mark.parametrize("name", MISFITS)
 def test_a_misfit_goes_to_python(name):
     exe, calls, misfit = squarer(X), CallCache(), MISFITS[name]
-    calls.remember(exe, ())
+    calls.keep_launch(exe.described, X)
     assert exe.entry(fallback)(misfit)[0] == "fallback"
     assert exe.entry(fallback)(X, out=misfit)[0] == "fallback"
     assert calls.call(misfit, None) is None
@@ -130,41 +130,77 @@ def distinct_options():
         ),
         *(float, np.float32, np.dtype("<f4"), np.dtype(">f4"), np.dtype("i4")),
         *(np.float32(1), np.float32("nan"), np.float64(1), np.int64(1), np.int8(1), np.True_),
+        *(
+            2**64,
+            2**64 + 1,
+            hex(2**64),
+            np.int32([1, 0]),
+            np.int64([1]),
+            np.int64([[1]]),
+            np.array(1),
+        ),
         *(pw.Quant(0.1, 1), pw.Quant(0.1, 2), pw.Quant(0.1, 1.0), pw.Quant(np.float32(0.1), 1)),
     ]
 
 
-def test_options_are_equal_only_in_type_and_value():
-    exe = squarer(X)
+@pytest.fixture(params=["native", "plain"])
+def keys(request, monkeypatch):
+    """Both ways to spell a key."""
+    monkeypatch.setattr("poolwright.runtime.calls.layouts_hold", lambda: request.param == "native")
+
+
+def test_options_are_equal_only_in_type_and_value(keys):
+    calls = CallCache()
     for number, option in enumerate(distinct_options()):
-        calls = CallCache()
-        calls.remember(exe, ("max", option))
-        hits = [calls.call(X, None, "max", other) is not None for other in distinct_options()]
-        assert np.flatnonzero(hits).tolist() == [number], option
+        calls.keep(number, ("signature",), "max", option)
+    found = [calls.find(("signature",), "max", option) for option in distinct_options()]
+    assert found == list(range(len(found)))
+    assert calls.find(("another",), "max", 1) is None
 
 
-def test_a_list_that_changes_is_another_option():
-    calls, padding = CallCache(), [[0, 1]]
-    calls.remember(squarer(X), (padding,))
-    padding[0][1] = 2
-    assert calls.call(X, None, padding) is None
-    assert np.array_equal(calls.call(X, None, [[0, 1]]), X * X)
+def test_an_option_that_changes_is_another_option(keys):
+    calls, padding, weights = CallCache(), [[0, 1]], np.ones((40, 40))
+    calls.keep("plan", (), padding, weights)
+    assert sys.getrefcount(padding) == sys.getrefcount(weights) == 2
+    padding[0][1], weights[30, 30] = 2, 0
+    assert calls.find((), padding, np.ones((40, 40))) is None
+    assert calls.find((), [[0, 1]], weights) is None
+    assert calls.find((), [[0, 1]], np.ones((40, 40))) == "plan"
 
 
-def test_options_that_cannot_be_keys_are_never_remembered():
+def test_options_that_cannot_be_keys_are_never_remembered(keys):
     endless = []
     endless.append(endless)
+    calls = CallCache()
+    for option in (object(), {}, np.array([[], None], object), endless):
+        calls.keep("plan", (), option)
+        assert calls.find((), option) is None
+    assert len(calls) == 0
+
+
+def test_options_too_long_for_a_key_are_never_remembered():
     exe, calls = squarer(X), CallCache()
-    for option in (object(), {}, X, 2**64, "x" * 5000, "\ud800", [0] * 5000, endless):
-        calls.remember(exe, (option,))
+    for option in ("x" * 5000, "\ud800", [0] * 5000):
+        calls.keep_launch(exe.described, X, option)
         assert calls.call(X, None, option) is None
     assert len(calls) == 0
+
+
+def test_ctrl_c_in_a_look_up_is_passed_on(keys):
+    class Slow:
+        def __index__(self):
+            raise KeyboardInterrupt
+
+    calls = CallCache()
+    calls.keep("plan", (), 1)
+    with pytest.raises(KeyboardInterrupt):
+        calls.find((), Slow())
 
 
 def test_the_call_cache_is_bounded():
     exe, calls = squarer(X), CallCache(limit=16)
     for option in range(100):
-        calls.remember(exe, (option,))
+        calls.keep_launch(exe.described, X, option)
         assert len(calls) <= 16
     assert calls.call(X, None, 0) is None
     assert calls.call(X, None, 99) is not None
@@ -173,7 +209,7 @@ def test_the_call_cache_is_bounded():
 def test_calls_keep_no_references():
     exe, calls, out, quant = squarer(X), CallCache(), np.zeros_like(X), pw.Quant(0.5)
     run = exe.entry(fallback)
-    calls.remember(exe, (quant,))
+    calls.keep_launch(exe.described, X, quant)
     watched = (X, out, quant, quant.scale, fallback)
     before = [sys.getrefcount(thing) for thing in watched]
     for _ in range(100):

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import poolwright as pw
-from poolwright.devices.cpu import CallCache
 from poolwright.kernels.program import Stage
 from poolwright.runtime import loader
+from poolwright.runtime.calls import CallCache
 from poolwright.runtime.memory import empty
 from poolwright.runtime.records import STATE
 from poolwright.runtime.targets import host_target
@@ -122,7 +122,7 @@ def test_memory_is_flat_over_many_calls():
     x, calls = np.ones(8, np.float32), CallCache()
     exe = squarer(x)
     run = exe.entry(None)
-    calls.remember(exe, ("max",))
+    calls.keep_launch(exe.described, x, "max")
     assert traced_growth(lambda _: (run(x), calls.call(x, None, "max")), 10_000)[0] < 1000
 
 
@@ -133,7 +133,7 @@ def test_memory_is_flat_over_many_shapes_and_groups():
     def new_shape(number):
         x = np.ones(number + 1, np.float32)
         with pw.MemoryGroup():
-            calls.remember(squarer(x), ())
+            calls.keep_launch(squarer(x).described, x)
         assert calls.call(x, None).all()
 
     assert traced_growth(new_shape, 300)[0] < 100_000

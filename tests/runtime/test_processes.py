@@ -47,6 +47,68 @@ def test_fork_during_a_compile():
     run_child(FORK + f"fork_during(lambda n: {compile_one})")
 
 
+FIRST_CALLS = {
+    "pooling": "pw.max_pool(x, 2)",
+    "deferred name": "pw.col2im(pw.im2col(x, 2), x.shape, 2)",
+    "bfloat16": "pw.avg_pool(x, 2, dtype='bfloat16')",
+    "foreign target": "pw.Pool('avg', 3).configure(pw.TensorSpec([9], 'f4'), target='apple-m1')",
+    "dask": "pw.max_pool(sys.modules['dask.array'].from_array(x, 8), 2)",
+}
+
+
+@posix_only
+@pytest.mark.parametrize("name", FIRST_CALLS)
+def test_fork_while_another_threads_first_call_imports(name):
+    source = f"""
+        import importlib.machinery
+        {"import dask.array" if name == "dask" else ""}
+        x, loading = np.ones((16, 16), "float32"), threading.Event()
+        load = importlib.machinery.SourceFileLoader.exec_module
+
+        def load_slowly(loader, module):
+            if not loading.is_set():
+                loading.set()
+                time.sleep(0.3)
+            load(loader, module)
+
+        importlib.machinery.SourceFileLoader.exec_module = load_slowly
+        threading.Thread(target=lambda: {FIRST_CALLS[name]}).start()
+        assert loading.wait(60)
+        if not (child := os.fork()):
+            signal.alarm(30)
+            {FIRST_CALLS[name]}
+            thread = threading.Thread(target=__import__, args=["colorsys"])
+            thread.start(), thread.join()
+            os._exit(0)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_child(source) == "0"
+
+
+@posix_only
+def test_fork_while_another_thread_works_out_an_attribute():
+    source = """
+        from poolwright.core.lazy import cached_property
+
+        class Slow:
+            @cached_property
+            def owner(self):
+                if threading.current_thread().daemon:
+                    inside.set()
+                    time.sleep(60)
+                return os.getpid()
+
+        inside, slow = threading.Event(), Slow()
+        threading.Thread(target=lambda: slow.owner, daemon=True).start()
+        inside.wait()
+        if not (child := os.fork()):
+            signal.alarm(30)
+            os._exit(slow.owner != os.getpid())
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_child(source) == "0"
+
+
 def visit_all(units):
     exe, log = visitor(units)
     exe.run(log)

@@ -4,6 +4,7 @@ import pytest
 
 import poolwright as pw
 from poolwright.runtime import bridge, llvm
+from poolwright.runtime.native.libraries import LIBRARIES
 from poolwright.runtime.targets import host_target, named_target, ptx_target
 
 CALLER = """
@@ -70,7 +71,7 @@ def test_code_that_imports_a_symbol_is_not_loaded():
 
 
 @pytest.mark.parametrize(("cpu", "system"), PLATFORMS)
-@pytest.mark.parametrize("library", bridge.LIBRARIES)
+@pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.unemulated
 def test_the_runtime_compiles_everywhere_and_imports_nothing(library, cpu, system):
     target = named_target(cpu, system)

@@ -3,26 +3,28 @@
 import contextlib
 import ctypes
 import dataclasses
+import functools
 import hashlib
 import itertools
 from unittest import mock
 
 from poolwright.devices import cpu
-from poolwright.functional import apply
 from poolwright.kernels import registry
-from poolwright.runtime import launch, loader
+from poolwright.runtime import hazards, launch, llvm, loader
+from poolwright.runtime.calls import calls
+from poolwright.runtime.native import float_mode
+from poolwright.runtime.native.builder import module_text
 from poolwright.runtime.targets import host_target
 from tests.support.compare import assert_same
 from tests.support.memory import Guarded, guarded, guarded_bytes
 
-KernelMain = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
+FlagReader = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 2)
 SCRATCH_ALIGNMENT = 64
 
 
 def forget_plans():
     """Makes the next call of any function select its kernel afresh."""
-    for cache in (apply.calls, apply._plans, apply._shortcuts):
-        cache.clear()
+    calls.clear()
 
 
 @contextlib.contextmanager
@@ -68,17 +70,12 @@ def run_guarded(program, inputs, expected, side):
     """Calls a program's kernels directly, last units first, with every buffer and all workspace
     flush against an unreadable page. They must write `expected`, and nothing else."""
     copies = [guarded(array, side) for array in inputs]
-    try:
-        _run_stages(program, copies, expected, side, careful=False)
-    except AssertionError:
-        if not any(stage.careful for stage in program.stages):
-            raise
-        _run_stages(program, copies, expected, side, careful=True)
+    _run_stages(program, copies, expected, side)
     for copy, array in zip(copies, inputs, strict=True):
         assert copy.tobytes() == array.tobytes(), "an input was changed"
 
 
-def _run_stages(program, inputs, expected, side, careful):
+def _run_stages(program, inputs, expected, side):
     outputs = [Guarded(array, side) for array in expected]
     for output, array in zip(outputs, expected, strict=True):
         output.array[...] = array == 0  # so that no cell is right by chance
@@ -91,16 +88,46 @@ def _run_stages(program, inputs, expected, side, careful):
     ]
     buffers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
     for stage in program.stages:
-        library = loader.load((careful and stage.careful) or stage.code, host_target())
-        kernel = KernelMain(library.address("kernel_main"))
         parameters = (ctypes.c_int64 * len(stage.parameters))(*stage.parameters)
         cuts = {0, 1, stage.units // 3, stage.units - 1, stage.units}
         for last, first in itertools.pairwise(sorted(cuts, reverse=True)):
             scratch = _workspace(stage.scratch_bytes, side)
-            kernel(buffers, parameters, scratch.ctypes.data, first, last)
+            _run_piece(stage, buffers, parameters, scratch.ctypes.data, first, last)
     for output, array in zip(outputs, expected, strict=True):
         output.assert_gaps_untouched()
         assert_same(output.array, array)
+
+
+def _run_piece(stage, *arguments):
+    """The fast kernel must be right by itself, unless it raises a flag that the stage names."""
+    if stage.careful is None:
+        _run_kernel(stage.code, *arguments)
+    elif not hazards.flags_are_kept() or (
+        _run_kernel(stage.code, *arguments) & hazards.status_bits(stage.hazards)
+    ):
+        _run_kernel(stage.careful, *arguments)
+
+
+def _run_kernel(code, *arguments):
+    """Gives the floating-point flags that it raised."""
+    library = loader.load(code, host_target())
+    return _flag_reader()[0](library.address("kernel_main"), *arguments)
+
+
+def _read_flags(k, kernel, buffers, parameters, scratch, first, last):
+    callers = float_mode.read(k)
+    float_mode.change(k, callers, float_mode.standard(k))
+    k.call(kernel, buffers, parameters, scratch, first, last)
+    after = float_mode.read(k)
+    float_mode.change(k, after, callers)
+    return after
+
+
+@functools.cache
+def _flag_reader():
+    """The function and its library. Python's own arithmetic would raise flags too."""
+    library = llvm.compile_and_load(module_text(host_target(), [_read_flags]), host_target())
+    return FlagReader(library.address("_read_flags")), library
 
 
 def _workspace(size, side):

@@ -1,6 +1,6 @@
 """What poolwright needs from a kind of array. The base class serves NumPy and array-likes."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,11 +13,13 @@ from poolwright.runtime import memory
 
 # An array's memory, not a copy of it. Both kinds have `dtype`, `shape`, `strides` and `device`.
 View: TypeAlias = "np.ndarray[Any, Any] | DeviceArray"
+# A name for the kind, then plain values, for a key of the call cache.
+Signature: TypeAlias = tuple[Any, ...]
 
 
 class Adapter:
     def tracks(self, array: Any) -> bool:
-        """Whether the array's framework wants derivatives of what is done to it."""
+        """Whether the array's framework must see what is done to it, as for derivatives."""
         return False
 
     def view(self, array: Any, name: str) -> View:
@@ -45,7 +47,7 @@ class Adapter:
         """A filled result from `empty`, as the kind of array that `like` is."""
         return result
 
-    def signature(self, array: Any) -> Hashable | None:
+    def signature(self, array: Any) -> Signature | None:
         """All that `shortcut` relies on about an array, or None to take the full path."""
         return None
 

@@ -6,6 +6,11 @@ from typing import Any
 
 import torch
 
+from poolwright.arrays.torch_internals import (
+    current_cuda_device,
+    current_cuda_stream,
+    empty_on_cuda,
+)
 from poolwright.core.dtypes import DType
 from poolwright.devices import DeviceArray, cuda
 from poolwright.devices.accelerator import Block, out_of_memory
@@ -31,7 +36,7 @@ def shortcut(
         run = launcher(executable, forms, like)
         return run if len(forms) > 1 else lambda tensor: run(tensor)[0]
     launch, index = executable.launch_raw, like.get_device()
-    allocate, current_stream = _allocator(forms[0], index), torch._C._cuda_getCurrentRawStream
+    allocate, current_stream = _allocator(forms[0], index), current_cuda_stream
 
     def run_for_one(tensor: torch.Tensor) -> torch.Tensor:
         result = allocate(tensor)
@@ -46,7 +51,7 @@ def launcher(
 ) -> Callable[..., tuple[torch.Tensor, ...]]:
     """From input tensors, which are not checked, to new results with these `forms`."""
     launch, index, results = executable.launch_raw, like.get_device(), len(forms)
-    current_stream, address = torch._C._cuda_getCurrentRawStream, torch.Tensor.data_ptr
+    current_stream, address = current_cuda_stream, torch.Tensor.data_ptr
     if executable.workspace_bytes:
         forms = [*forms, ((executable.workspace_bytes,), (1,), torch.uint8)]
     allocators = [_allocator(form, index) for form in forms]
@@ -61,8 +66,7 @@ def launcher(
 
 def _allocator(form: Form, index: int) -> Callable[[torch.Tensor], torch.Tensor]:
     """`empty`, but on the current device by the quicker way that compiled graphs take."""
-    quick = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-    current_device = torch._C._cuda_getDevice
+    quick, current_device = empty_on_cuda, current_cuda_device
     shape, strides, dtype = tuple(form[0]), tuple(form[1]), form[2]
 
     def allocate(like: torch.Tensor) -> Any:

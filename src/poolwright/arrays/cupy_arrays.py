@@ -1,12 +1,12 @@
 """CuPy arrays: work goes on CuPy's current stream, and memory comes from its allocator."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
 
-from poolwright.arrays.adapter import Adapter, View
+from poolwright.arrays.adapter import Adapter, Signature, View
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import DeviceArray, cuda
 from poolwright.devices.accelerator import Block, out_of_memory
@@ -27,8 +27,9 @@ class CupyAdapter(Adapter):
         array = _empty(_index(like), spec, *spec.byte_bounds)
         return array, self.view(array, "the result")
 
-    def signature(self, array: Any) -> Hashable | None:
-        return array.shape, array.strides, array.dtype, array.data.device_id, array.data.ptr % 8
+    def signature(self, array: Any) -> Signature | None:
+        data = array.data
+        return "cupy", array.shape, array.strides, array.dtype, data.device_id, data.ptr % 8
 
     def shortcut(
         self, executable: Any, outputs: Sequence[TensorSpec], like: Any

@@ -1,11 +1,11 @@
 """PyOpenCL arrays: work goes on the array's queue, and memory comes from its allocator."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyopencl.array
 
-from poolwright.arrays.adapter import Adapter, View
+from poolwright.arrays.adapter import Adapter, Signature, View
 from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import DeviceArray, opencl
@@ -29,10 +29,12 @@ class OpenClAdapter(Adapter):
             array = _array(spec, like.queue, like.allocator)
         return array, self.view(array, "the result")
 
-    def signature(self, array: Any) -> Hashable | None:
+    def signature(self, array: Any) -> Signature | None:
         if array.queue is None:
             return None
-        return array.shape, array.strides, array.dtype, array.context, array.queue.device
+        # The shortcut keeps the context alive, so its address stays its own.
+        place = array.context.int_ptr, array.queue.device.int_ptr
+        return "opencl", array.shape, array.strides, array.dtype, place
 
     def shortcut(
         self, executable: Any, outputs: Sequence[TensorSpec], like: Any

@@ -10,8 +10,9 @@ import mmap
 import sys
 import threading
 
-import torch
 from torch import UntypedStorage
+
+from poolwright.arrays.torch_internals import storage_users
 
 _MOST_KEPT, _MOST_KEPT_BYTES = 16, 256 << 20
 _HUGE_BYTES = 4 << 20
@@ -22,7 +23,7 @@ _in_use = threading.Lock()
 
 def take(nbytes: int) -> UntypedStorage:
     # Never waiting keeps this safe in a child of fork.
-    if nbytes > _MOST_KEPT_BYTES or not _in_use.acquire(blocking=False):
+    if _UNHELD[0] is None or nbytes > _MOST_KEPT_BYTES or not _in_use.acquire(blocking=False):
         return _fresh(nbytes)
     try:
         for place in range(len(_kept)):
@@ -40,9 +41,9 @@ def take(nbytes: int) -> UntypedStorage:
         _in_use.release()
 
 
-def _holders(storages: list[UntypedStorage], place: int) -> tuple[int, int]:
+def _holders(storages: list[UntypedStorage], place: int) -> tuple[int | None, int]:
     """The references to a storage from C++, where tensors are, and from Python."""
-    return torch._C._storage_Use_Count(storages[place]._cdata), sys.getrefcount(storages[place])
+    return storage_users(storages[place]), sys.getrefcount(storages[place])
 
 
 def _fresh(nbytes: int) -> UntypedStorage:

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,33 @@ import torch
 from torch.autograd import forward_ad
 
 from poolwright.arrays import cuda_tensors, storages
-from poolwright.arrays.adapter import Adapter, View, no_room
+from poolwright.arrays.adapter import Adapter, Signature, View, no_room
+from poolwright.arrays.torch_internals import (
+    dual_level,
+    empty_on_host,
+    is_jit_tracing,
+    is_transformed,
+    is_transforming,
+    is_zero_tensor,
+    library,
+    may_have_modes,
+)
 from poolwright.core.dtypes import DType, as_dtype
 from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import byte_bounds
 from poolwright.devices import cpu, cuda
+from poolwright.runtime.calls import FLATTENERS
 from poolwright.runtime.threads import get_num_threads, use_openmp
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _LARGE_BYTES = 1 << 20
-_MOST_SEEN, MOST_ALIKE = 1024, 32
 _FORKED_WITHOUT_EXEC = 0x40  # one of Linux's flags for a process
 
 _unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
-_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
-# What compiled graphs allocate with: `torch.empty_strided` without its parser and dispatcher.
-_empty_on_host: Callable[..., torch.Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+_has_function_mode = torch.overrides.has_torch_function_unary
+
+FLATTENERS.update({torch.Size: tuple, torch.dtype: id, torch.device: str})
 
 
 def _is_forked() -> bool:
@@ -38,8 +49,8 @@ def _is_forked() -> bool:
     return False
 
 
-if not _is_forked():
-    use_openmp(torch._C.__file__)
+if library is not None and not _is_forked():
+    use_openmp(library)
 
 
 @functools.cache
@@ -56,7 +67,7 @@ def wants_derivatives(tensor: torch.Tensor) -> bool:
     """Whether reading the bare cells would drop a gradient or a tangent."""
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
-    return forward_ad._current_level >= 0 and _unpack_dual(tensor).tangent is not None
+    return dual_level() >= 0 and _unpack_dual(tensor).tangent is not None
 
 
 def has_plain_memory(tensor: torch.Tensor) -> bool:
@@ -64,21 +75,38 @@ def has_plain_memory(tensor: torch.Tensor) -> bool:
     return (
         tensor.layout is torch.strided
         and not tensor.is_nested
-        and not tensor._is_zerotensor()
         and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        and not _is_transformed(tensor)
+        and not is_transformed(tensor)
+        and not is_zero_tensor(tensor)
     )
 
 
-def checker(*tensors: torch.Tensor) -> Callable[..., bool]:
-    """Tells, in C++, whether others have the same class, type, device, shape, strides and flags.
+def is_watched(tensor: torch.Tensor) -> bool:
+    """Whether a tracer or a mode may be watching operators, and would miss a bare kernel."""
+    return bool(
+        may_have_modes() or is_jit_tracing() or (_has_function_mode(tensor) and _is_traced())
+    )
 
-    It aborts the process if it is given a nested tensor.
+
+def _is_traced() -> bool:
+    """Whether a graph is being recorded, in which a bare kernel's result would be a constant."""
+    tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")  # it is slow to import
+    return is_jit_tracing() or (tracer is not None and tracer.get_proxy_mode() is not None)
+
+
+def signature(tensor: torch.Tensor) -> Signature:
+    """All that a launch relies on. RuntimeError is for one that is sparse, nested or transformed.
+
+    The size of the storage is there because its owner may shrink it.
     """
-    guards = torch._C._dynamo.guards.TensorGuards(
-        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    return (
+        tensor.dtype,
+        tensor.shape,
+        tensor.stride(),
+        tensor.untyped_storage().nbytes(),
+        tensor.is_cpu or (tensor.get_device() if tensor.is_cuda else tensor.device),
+        tensor.is_neg() or is_zero_tensor(tensor),
     )
-    return guards.check
 
 
 def require_storage(tensor: torch.Tensor, name: str) -> None:
@@ -91,14 +119,14 @@ def host_allocator(spec: TensorSpec) -> Callable[[], torch.Tensor]:
     """A quick way to new dense tensors."""
     shape, strides, dtype = form_of(spec)
     if (nbytes := spec.nbytes) < _LARGE_BYTES:
-        return functools.partial(_empty_on_host, shape, strides, dtype)
+        return functools.partial(empty_on_host, shape, strides, dtype)
 
     def allocate_large() -> torch.Tensor:
         try:
             storage = storages.take(nbytes)
         except RuntimeError as error:
             raise no_room(spec) from error
-        return _empty_on_host((0,), (1,), dtype).set_(storage, 0, shape, strides)
+        return empty_on_host((0,), (1,), dtype).set_(storage, 0, shape, strides)
 
     return allocate_large
 
@@ -125,18 +153,20 @@ class _Memory:
 
 
 class TorchAdapter(Adapter):
-    def __init__(self) -> None:
-        # A tensor's signature is its checker. They are filed by the size of its storage.
-        self._seen: dict[int, tuple[Callable[..., bool], ...]] = {}
-
     def tracks(self, array: torch.Tensor) -> bool:
-        return wants_derivatives(array) or _is_transformed(array)
+        is_wrapped = is_transforming() or is_transformed(array)
+        return is_wrapped or wants_derivatives(array) or is_watched(array)
 
     def view(self, array: torch.Tensor, name: str) -> View:
         if wants_derivatives(array):
             raise ValidationError(
                 f"{name} requires gradients, which this call cannot give; use poolwright.torch, "
                 f"or pass {name}.detach()"
+            )
+        if _is_traced():
+            raise ValidationError(
+                f"{name} is being traced, and the graph would keep this call's result as a "
+                "constant; make the call outside the trace, or use poolwright.torch"
             )
         if not has_plain_memory(array) or not (array.is_cpu or array.is_cuda):
             raise ValidationError(
@@ -166,25 +196,16 @@ class TorchAdapter(Adapter):
         tensor = cuda_tensors.empty(like, form_of(spec)) if like.is_cuda else host_allocator(spec)()
         return tensor, self.view(tensor, "the result")
 
-    def signature(self, array: torch.Tensor) -> Hashable | None:
-        if (array.requires_grad or forward_ad._current_level >= 0) and wants_derivatives(array):
+    def signature(self, array: torch.Tensor) -> Signature | None:
+        if type(array) not in _PLAIN_TYPES or is_transforming() or is_watched(array):
             return None
-        if type(array) not in _PLAIN_TYPES or array.is_nested:
+        if (array.requires_grad or dual_level() >= 0) and wants_derivatives(array):
             return None
         try:
-            size = array.untyped_storage().nbytes()
-        except RuntimeError:  # it is sparse, or transformed
+            found = signature(array)
+        except RuntimeError:
             return None
-        for fits in self._seen.get(size, ()):
-            if fits(array):
-                return fits
-        if array.is_neg() or not has_plain_memory(array):
-            return None
-        if len(self._seen) > _MOST_SEEN:
-            self._seen.clear()
-        fits = checker(array)
-        self._seen[size] = (fits, *self._seen.get(size, ())[:MOST_ALIKE])
-        return fits
+        return None if found[-1] else found  # its memory does not hold its values
 
     def shortcut(
         self, executable: Any, outputs: Sequence[TensorSpec], like: torch.Tensor

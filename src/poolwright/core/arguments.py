@@ -2,7 +2,7 @@
 
 import operator
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,6 +53,20 @@ def as_sequence(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, np.ndarray) and value.ndim and max(value.size, *value.shape) <= 1024:
         return tuple(value.tolist())
     return None
+
+
+def snapshot(value: Any, depth: int = 8) -> Any:
+    """An argument as it is now, for use after the call, whatever its owner does to it by then."""
+    if not depth or isinstance(value, int | float | str | np.generic | type | None):
+        return value
+    if isinstance(value, tuple | list):
+        return tuple([snapshot(entry, depth - 1) for entry in value])
+    if isinstance(value, Mapping):
+        return {name: snapshot(entry, depth - 1) for name, entry in value.items()}
+    if isinstance(value, np.ndarray):
+        return value.copy("K")
+    number = as_integer(value) if hasattr(value, "ndim") else None  # a tensor of one cell
+    return value if number is None else number
 
 
 def integer(name: str, value: object, least: int, most: int) -> int:

@@ -27,13 +27,19 @@ def as_dtype(value: Any, name: str = "dtype") -> DType:
         pass
     else:
         if value is not None and is_supported(dtype):
-            return dtype
+            return dtype if dtype.isbuiltin == 1 and dtype.char not in "qQ" else _bare(dtype)
     raise refusal(
         name,
         value,
         "the supported types are float16, bfloat16, float32, float64, bool, and integers of "
         "8 to 64 bits; convert to one of them",
     )
+
+
+def _bare(dtype: DType) -> DType:
+    """One object for all that compare equal, so that no plan passes an array's metadata on."""
+    bare: DType = np.dtype(dtype.type if is_float(dtype) else dtype.name)
+    return bare if dtype.isnative else bare.newbyteorder()
 
 
 def native(dtype: DType) -> DType:

@@ -180,9 +180,12 @@ def _place(
     else:
         before, after = padding
         room = size + before + after - span
-        count = (-(-room // stride) if ceil_mode else room // stride) + 1
-        if ceil_mode is True and (count - 1) * stride >= size + before:
-            count -= 1
+        slack = stride - 1 if ceil_mode else 0
+        if ceil_mode is True:
+            # A last window that starts past the last cell is dropped. No test here involves the
+            # size, so one that PyTorch keeps symbolic stays so.
+            slack = max(min(slack, span - after - 1), -1)
+        count = (room + slack) // stride + 1
     if count < 1:
         raise refusal(
             "kernel",

@@ -9,6 +9,7 @@ from ctypes import CFUNCTYPE, Structure, addressof, byref, c_int, c_int64, c_uin
 from typing import Any, cast
 
 from poolwright.core.errors import DeviceError
+from poolwright.core.lazy import cached_property
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import accelerator, find_device
 from poolwright.devices.accelerator import ALIGNMENT, Accelerator, Block, Bytes, Stream, launches
@@ -104,7 +105,7 @@ class Executable(accelerator.Executable):
         for launch in launchers:
             launch(stream, addresses)
 
-    @functools.cached_property
+    @cached_property
     def _unaligned_launchers(self) -> list[Launcher]:
         return [_launcher(self.device, stage) for stage in self.unaligned_stages]
 

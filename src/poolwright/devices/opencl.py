@@ -12,6 +12,7 @@ import numpy as np
 
 from poolwright.codegen.target import Target
 from poolwright.core.errors import DeviceError
+from poolwright.core.lazy import cached_property
 from poolwright.core.spec import TensorSpec
 from poolwright.devices.accelerator import (
     OUT_OF_MEMORY,
@@ -133,7 +134,7 @@ class OpenCl(Accelerator):
     # A program belongs to a context, which only the arrays will tell.
     prepare = source
 
-    @functools.cached_property
+    @cached_property
     def _queue(self) -> Any:
         cl = _library()
         with reported(f"opening {self.model}"):

@@ -1,9 +1,6 @@
 """Running an operator on arrays: the specs come from the arrays, and the plan from a cache."""
 
-import importlib
-import marshal
-import pickle
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,18 +11,11 @@ from poolwright.core.quant import Quant
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import same_strides
 from poolwright.devices import find_device
-from poolwright.devices.cpu import CallCache
+from poolwright.functional.hooks import TRACKERS
 from poolwright.ops import binding
 from poolwright.ops.operator import Operator
 from poolwright.ops.plan import Plan
-
-MOST_CACHED = 256
-
-# Native code that takes a repeated call on a NumPy array straight to its kernel.
-calls = CallCache()
-
-_plans: dict[Hashable, tuple[Plan, bool]] = {}
-_shortcuts: dict[Hashable, Callable[[Any], Any]] = {}
+from poolwright.runtime.calls import calls
 
 
 def apply(
@@ -45,9 +35,23 @@ def apply(
     x = arrays[0]
     if options is not None and (shortcut := shortcut_for(x, out, options)):
         return shortcut(x)
-    if adapter_for(x).tracks(x):
-        differentiable = importlib.import_module("poolwright.torch.operators")
-        return differentiable.apply(operator, arrays, layout, quant, out, device)
+    if adapter_for(x).tracks(x) and (tracker := TRACKERS.find(x)):
+        result = tracker.apply(operator, arrays, layout, quant, out, device)
+        if result is not NotImplemented:
+            return result
+    return apply_to_cells(operator, arrays, layout, quant, out, device, options)
+
+
+def apply_to_cells(
+    operator: Operator,
+    arrays: Sequence[Any],
+    layout: str | None = None,
+    quant: Quant | None = None,
+    out: Any = None,
+    device: str | None = None,
+    options: tuple[Any, ...] | None = None,
+) -> Any:
+    """`apply`, unseen by the arrays' framework. An adapter refuses where that would do harm."""
     names = operator.input_names
     views = [adapter_for(a).view(a, name) for a, name in zip(arrays, names, strict=False)]
     device = _device_for(views[0], device)
@@ -56,66 +60,38 @@ def apply(
     outs = (out,) if not isinstance(out, tuple | list) else tuple(out)
     out_views = [] if out is None else [binding.out_view(array) for array in outs]
 
-    arguments = typed_key(type(operator).__qualname__, vars(operator), layout, quant)
     forms = [(view.shape, view.strides, view.dtype) for view in views + out_views]
-    key = (arguments, device, out is None, len(views), *forms)
-    plan, as_inferred = _plans.get(key, (None, False))
-    if plan is None:
+    signature = (device, out is None, len(views), *forms)
+    call: tuple[Any, ...] = (signature, type(operator), layout, quant, *vars(operator).values())
+    if (known := calls.find(*call)) is None:
         specs = [_spec(names[0], views[0], layout, quant), *map(_spec, names[1:], views[1:])]
         out_specs = None if out is None else [_spec("out", view) for view in out_views]
         plan = operator.configure(specs, out_specs, device=device)
         as_inferred = out is None or _same_strides(operator.describe(*specs).outputs, out_views)
-        if arguments is not None:
-            remember(_plans, key, (plan, as_inferred))
+        calls.keep(known := (plan, as_inferred), *call)
 
-    result = plan.execute(views, x, out)
+    plan, as_inferred = known
+    result = plan.execute(views, arrays[0], out)
     # The strides of an unusual `out=` must not pass on to the results of calls without it.
     if options is not None and as_inferred:
-        _remember_call(plan, x, out, options)
+        _keep_quick_way(plan, arrays[0], out, options)
     return result
 
 
 def shortcut_for(x: Any, out: Any, options: tuple[Any, ...]) -> Callable[[Any], Any] | None:
-    """What `calls` is to NumPy's arrays, for other kinds: the quick way to repeat a call."""
+    """What `calls.call` is to NumPy's arrays, for other kinds: the quick way to repeat a call."""
     if out is not None or (signature := adapter_for(x).signature(x)) is None:
         return None
-    try:
-        return _shortcuts[signature, marshal.dumps(options, 2)]
-    except (KeyError, ValueError):
-        return _shortcuts.get((signature, typed_key(options)))
+    shortcut: Callable[[Any], Any] | None = calls.find(signature, *options)
+    return shortcut
 
 
-def _remember_call(plan: Plan, x: Any, out: Any, options: tuple[Any, ...]) -> None:
+def _keep_quick_way(plan: Plan, x: Any, out: Any, options: tuple[Any, ...]) -> None:
     if type(x) is np.ndarray:
         if executable := plan.native_executable:
-            calls.remember(executable, options)
-    elif out is None and (signature := adapter_for(x).signature(x)) is not None:
-        key = marshal.dumps(options, 2) if _is_plain(options) else typed_key(options)
-        if key is not None and (shortcut := plan.shortcut(x)):
-            remember(_shortcuts, (signature, key), shortcut)
-
-
-def _is_plain(value: object) -> bool:
-    """`marshal` is quicker than `pickle`, but spells a NumPy number without its type."""
-    if type(value) is tuple or type(value) is list:
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (bool, int, float, str)
-
-
-def typed_key(*arguments: Any) -> bytes | None:
-    """A key that, unlike a tuple, tells 3 from 3.0 and 1 from True, and holds lists and NaN."""
-    try:
-        return pickle.dumps(arguments)
-    except Exception:  # no valid argument is like this; validation will say which it is
-        return None
-
-
-def remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
-    """Stores a value, and drops the older half of a full cache."""
-    if len(cache) >= MOST_CACHED:
-        for old in list(cache)[: MOST_CACHED // 2]:
-            cache.pop(old, None)
-    cache[key] = value
+            calls.keep_launch(executable.described, x, *options)
+    elif out is None and (signature := adapter_for(x).signature(x)) and (quick := plan.shortcut(x)):
+        calls.keep(quick, signature, *options)
 
 
 def _spec(

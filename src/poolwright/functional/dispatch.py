@@ -1,23 +1,17 @@
 """Where a pooling call goes when the native cache does not know it."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from poolwright.arrays import is_instance
+from poolwright.core.arguments import snapshot
 from poolwright.core.errors import ValidationError
 from poolwright.functional.apply import apply, shortcut_for
+from poolwright.functional.hooks import container_for
 from poolwright.ops import binding
 from poolwright.ops.pool import Pool
-
-# Arrays that one of our modules takes whole, with its `pool` and `pyramid`.
-_CONTAINERS = (
-    ("xarray", "DataArray", "poolwright.interop.xarray"),
-    ("xarray", "Dataset", "poolwright.interop.xarray"),
-    ("dask.array", "Array", "poolwright.interop.dask"),
-)
 
 
 def dispatch(function: Callable[..., Any], call: tuple[Any, ...]) -> Any:
@@ -29,20 +23,13 @@ def dispatch(function: Callable[..., Any], call: tuple[Any, ...]) -> Any:
     keywords = [name for name in function.__kwdefaults__ or () if name != "out"]
     options = dict(zip(keywords, call[4:], strict=True), out=out)
     if container := container_for(x):
-        return container.pool(function, x, kernel, options)
+        # A lazy result reads its arguments long after this call.
+        return container.pool(function, x, snapshot(kernel), snapshot(options) | {"out": out})
     operator = Pool.for_function(function.__name__, kernel, options)
     layout, quant, device = options["layout"], options["quant"], options["device"]
     if is_instance(x, "numpy.ma", "MaskedArray"):
         return _pool_masked(operator, x, out, layout=layout, quant=quant, device=device)
     return apply(operator, x, layout=layout, quant=quant, out=out, device=device, options=call[2:])
-
-
-def container_for(x: Any) -> Any:
-    if type(x) is not np.ndarray:
-        for module, class_name, ours in _CONTAINERS:
-            if is_instance(x, module, class_name):
-                return importlib.import_module(ours)
-    return None
 
 
 def masked_out_cells(out: Any) -> "np.ndarray[Any, Any]":

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from poolwright.core.quant import Quant
-from poolwright.functional.apply import apply, calls
+from poolwright.functional.apply import apply
 from poolwright.functional.pooling import CeilMode, Kernel, Padding, Sizes
 from poolwright.ops.patches.col2im import Col2Im
 from poolwright.ops.patches.constants import host_constant
 from poolwright.ops.patches.conv import Conv
 from poolwright.ops.patches.im2col import Im2Col
+from poolwright.runtime.calls import calls
 
 
 def im2col(

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from poolwright.core.quant import Quant
-from poolwright.functional.apply import calls
 from poolwright.functional.dispatch import dispatch
 from poolwright.kernels.statistics.statistic import Rounding
+from poolwright.runtime.calls import calls
 
 # One number for all pooled axes, one for each, or for xarray one for each named dimension.
 Sizes: TypeAlias = int | Sequence[int] | Mapping[Any, int]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +18,9 @@ from poolwright.ops.operator import Job, Operator
 from poolwright.ops.pool import Pool, Resolved
 
 
-def narrowest_index(cells: Any) -> str:
+def narrowest_index(cells: Any, holds: Callable[[Any], bool] = bool) -> str:
     """The type in which training keeps the spatial indices of a plane, with room for -1."""
-    return "uint16" if cells < 2**16 else "int32" if cells < 2**31 else "int64"
+    return "uint16" if holds(cells < 2**16) else "int32" if holds(cells < 2**31) else "int64"
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """A configured operator: one kernel for one set of specs, on any device."""
 
-import functools
 import os
-from collections.abc import Callable, Hashable, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from poolwright.arrays import View, adapter_for
 from poolwright.arrays.adapter import host_empty, no_room
 from poolwright.core.arguments import refusal
 from poolwright.core.errors import DeviceError, ValidationError
+from poolwright.core.lazy import cached_property
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import Device, Executable, cpu, find_device
 from poolwright.devices.host import Cpu
@@ -18,6 +19,7 @@ from poolwright.kernels.program import Program
 from poolwright.ops import binding
 from poolwright.ops.checked import FLAG, Checked
 from poolwright.ops.work import Window
+from poolwright.runtime.calls import calls
 from poolwright.runtime.capacity import memory_capacity
 from poolwright.runtime.targets import named_target
 
@@ -61,7 +63,6 @@ class Plan:
         self.in_place = task.reads == task.inputs and task.writes == task.outputs
         self.program = _NO_WORK if task.problem is None else self.select(self._device)
         self.executable: Executable | None = None
-        self._known: tuple[Hashable, Callable[[Any], Any] | None] = (None, None)
         if task.problem is not None and target is None:
             self.executable = self.load(self._device)
 
@@ -124,7 +125,7 @@ class Plan:
         allocatable = all(min(spec.strides) >= 0 for spec in self.task.outputs)
         return self.executable if allocatable and self._results_fit_memory else None
 
-    @functools.cached_property
+    @cached_property
     def _results_fit_memory(self) -> bool:
         return sum([spec.nbytes for spec in self.task.outputs]) <= memory_capacity()
 
@@ -165,8 +166,7 @@ class Plan:
         task, signature = self.task, None
         if out is None and window is None and len(arrays) == 1:
             signature = adapter_for(arrays[0]).signature(arrays[0])
-            known, shortcut = self._known
-            if shortcut is not None and signature == known:
+            if signature is not None and (shortcut := calls.find(signature, self._cache_name)):
                 return shortcut(arrays[0])
         if self.target is not None:
             rule = "a plan for a named target is only for reading; configure without it to run"
@@ -180,9 +180,16 @@ class Plan:
         for name, view, spec in zip(names, views, task.inputs, strict=True):
             binding.require_match(name, view, spec)
         result = self.execute(views, arrays[0], out, self._part(window, out))
-        if signature is not None:
-            self._known = (signature, self.shortcut(arrays[0]))
+        if signature is not None and (shortcut := self.shortcut(arrays[0])):
+            calls.keep(shortcut, signature, self._cache_name)
         return result
+
+    @cached_property
+    def _cache_name(self) -> str:
+        """The call cache holds this plan's shortcuts under it, for as long as the plan lives."""
+        name = f"plan {os.urandom(16).hex()}"
+        weakref.finalize(self, calls.forget, name).atexit = False
+        return name
 
     def shortcut(self, like: Any) -> Callable[[Any], Any] | None:
         """A quick `run` for arrays with the signature of `like`, on which this plan has run."""

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,19 +12,10 @@ from poolwright.codegen.target import Target
 from poolwright.core.errors import DeviceError
 from poolwright.kernels.program import Code
 from poolwright.runtime import loader
+from poolwright.runtime.layouts import layouts_hold, numpy_function
 from poolwright.runtime.lock import LOCK
 from poolwright.runtime.records import NUMPY_FUNCTIONS, PYTHON_FUNCTIONS, STATE, python_api
 from poolwright.runtime.targets import host_target
-
-# The libraries of native routines, each compiled when first needed, as "module.routine".
-LIBRARIES = {
-    "core": (
-        *("entries.allocate", "entries.launch", "entries.run", "calls.call", "calls.key_of"),
-        *("scheduler.work", "blocks.resize_block", "float_mode.flags_raised_by"),
-    ),
-    "pool": ("pool.share", "pool.serve"),
-    "team": ("team.share_in_team", "team.serve_in_team"),
-}
 
 _METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2
 
@@ -64,12 +54,9 @@ def immortal(thing: T) -> T:
 
 def library_text(name: str, target: Target) -> str:
     from poolwright.runtime.native.builder import module_text
+    from poolwright.runtime.native.libraries import LIBRARIES
 
-    routines = [
-        getattr(importlib.import_module(f"poolwright.runtime.native.{module}"), routine)
-        for module, routine in (path.split(".") for path in LIBRARIES[name])
-    ]
-    return module_text(target, routines)
+    return module_text(target, LIBRARIES[name])
 
 
 def routine_address(routine: str, library: str = "core") -> int:
@@ -78,7 +65,10 @@ def routine_address(routine: str, library: str = "core") -> int:
 
 
 def builtin(routine: str, holder: object = None) -> Callable[..., Any]:
-    """A native entry as a Python function, whose first C argument is `holder`."""
+    """A native entry as a Python function, whose first C argument is `holder`.
+
+    Entries read Python's objects, and so are only for where `layouts_hold`.
+    """
     return _new_builtin(_definition(routine), holder, None)  # type: ignore[no-any-return]
 
 
@@ -113,16 +103,15 @@ def _bind_functions() -> None:
         functions |= {name: ctypes.CDLL(None)[name] for name in ("sched_yield", "madvise")}
     for name, function in (*functions.items(), ("memmove", ctypes.memmove)):
         setattr(STATE, name, ctypes.cast(function, ctypes.c_void_p).value)
-    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-    table = python_api("PyCapsule_GetPointer", id(capsule), 0)
-    for name, place in NUMPY_FUNCTIONS.items():
-        setattr(STATE, name, ctypes.c_int64.from_address(table + 8 * place).value)
+    for name, place in NUMPY_FUNCTIONS.items() if layouts_hold() else ():
+        setattr(STATE, name, numpy_function(place))
 
 
 def _bind_objects(address_of: Callable[[str], int]) -> None:
-    for kind in (int, float, str, tuple, list, bool, type):
+    for kind in (int, float, str, tuple, bool, type):
         setattr(STATE, f"{kind.__name__}_type", id(kind))
-    STATE.none, STATE.array_type, STATE.type_error = id(None), id(np.ndarray), id(TypeError)
+    STATE.none, STATE.array_type = id(None), id(np.ndarray)
+    STATE.exception, STATE.type_error = id(Exception), id(TypeError)
     STATE.out_name = id(immortal(sys.intern("out")))
     STATE.work, STATE.give_block = address_of("work"), address_of("give_block")
     handler = immortal(_MemoryHandler(b"poolwright", 1))

@@ -1,11 +1,15 @@
 """A program, compiled for this machine and described to the native scheduler."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from poolwright.codegen.target import Target
 from poolwright.kernels.program import Code, Hazard, Program, Stage
-from poolwright.runtime import hazards, loader
+from poolwright.runtime import bridge, hazards, loader
+from poolwright.runtime.layouts import layouts_hold
 from poolwright.runtime.llvm import Library
 from poolwright.runtime.memory import Operand, OperandTable, join_group
 from poolwright.runtime.records import (
@@ -23,6 +27,7 @@ CRUMB_COST = 48 << 10  # about what passing work to another core takes
 PIECE_COST = 512 << 10  # a piece that must be redone is then still in the cache
 
 _MAX_COST = 1 << 62
+_EXECUTE = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 6)
 
 
 class Launch:
@@ -36,7 +41,7 @@ class Launch:
         target = host_target()
         records = self._stage_records = (StageRecord * len(program.stages))()
         self._stages = [_LoadedStage(s, records[i], target) for i, s in enumerate(program.stages)]
-        self.operands = OperandTable([*inputs, *outputs])
+        self._operands = OperandTable([*inputs, *outputs])
         threads = max((record.threads for record in records), default=1)
         shared = _whole_lines(program.shared_bytes)
         scratch = max((stage.scratch_bytes for stage in program.stages), default=0)
@@ -46,7 +51,7 @@ class Launch:
         self._record = LaunchRecord(
             stages=ctypes.addressof(records),
             stage_count=len(records),
-            operands=self.operands.address,
+            operands=self._operands.address,
             input_count=len(inputs),
             output_count=len(outputs),
             threads=threads,
@@ -55,6 +60,24 @@ class Launch:
             lane_bytes=lane,
         )
         self.address = ctypes.addressof(self._record)
+
+    def starter(self) -> Callable[..., None]:
+        """`start(first, last, threads, *buffers)`, where a buffer is an address or an array."""
+        return bridge.builtin("launch", (self.address, self)) if layouts_hold() else self._start
+
+    def entry(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
+        """A native `run(x, out=None)` for one input. Anything unusual goes to `fallback`."""
+        if self._record.input_count != 1 or not layouts_hold():
+            return fallback
+        return bridge.builtin("run", (self.address, fallback, self))
+
+    def _start(self, first: int, last: int, threads: int, *buffers: Any) -> None:
+        if len(buffers) != self._record.input_count + self._record.output_count:
+            raise TypeError("there must be one buffer for each operand")
+        addresses = [b.ctypes.data if isinstance(b, np.ndarray) else b for b in buffers]
+        table = (ctypes.c_int64 * MAX_BUFFERS)(*addresses)
+        execute = bridge.routine_address("execute")
+        _EXECUTE(execute)(self.address, ctypes.addressof(table), first, last, threads)
 
 
 class _LoadedStage:

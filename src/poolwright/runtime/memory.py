@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from poolwright.runtime import bridge
+from poolwright.runtime.layouts import layouts_hold
 from poolwright.runtime.records import STATE, WORKSPACE_ALIGNMENT, OperandRecord, WorkspaceRecord
 
 _DEFAULT_WORKSPACE_LIMIT = 16 << 20
@@ -50,10 +51,6 @@ class OperandTable:
             self._records[number] = record
             cursor += 16 * rank
 
-    def allocate(self, number: int) -> NDArray[Any]:
-        """A fresh array for an operand, whose strides must not be negative."""
-        return _allocator()(self.address + number * ctypes.sizeof(OperandRecord))
-
 
 @functools.cache
 def _allocator() -> Callable[[int], NDArray[Any]]:
@@ -70,7 +67,10 @@ def empty(
     dtype = np.dtype(dtype)
     if strides is None:
         strides = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return OperandTable([Operand(dtype, tuple(shape), tuple(strides))]).allocate(0)
+    if not layouts_hold():
+        return np.ndarray(shape, dtype, strides=strides)
+    table = OperandTable([Operand(dtype, tuple(shape), tuple(strides))])
+    return _allocator()(table.address)
 
 
 class MemoryGroup:

@@ -1,26 +1,30 @@
 """Running a request: straight to its kernel where that is safe, else through the dispatcher."""
 
-import functools
-import json
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from poolwright.arrays.tensors import wants_derivatives
-from poolwright.core.arguments import as_integer, refusal
-from poolwright.functional.apply import MOST_CACHED
+from poolwright.arrays.tensors import is_watched, wants_derivatives
+from poolwright.arrays.torch_internals import (
+    below_autograd,
+    dual_level,
+    is_jit_tracing,
+    is_transformed,
+    is_transforming,
+    untransformed_apply,
+)
+from poolwright.core.arguments import refusal, snapshot
+from poolwright.core.errors import ValidationError
+from poolwright.torch.encoding import decode, encode
 from poolwright.torch.launch import Launcher, launcher
 from poolwright.torch.step import Request, Step, Tensors
 from poolwright.torch.steps import build
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _is_compiling = torch.compiler.is_dynamo_compiling
-_is_transforming = torch._C._are_functorch_transforms_active
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_is_tracing = torch._C._is_tracing
 
 
 def run(request: Request, *tensors: Tensor) -> Tensors:
@@ -28,18 +32,24 @@ def run(request: Request, *tensors: Tensor) -> Tensors:
     x = tensors[0]
     if _is_compiling():
         return _dispatch(request, tensors)
-    if _is_transforming():
+    if is_transforming():
+        request = snapshot(request)
         return _record(_Transformed.apply, request, build(request, _checked(tensors)), tensors)
-    plain = type(x) in _PLAIN and type(tensors[-1]) in _PLAIN
-    if not plain or _dispatch_modes() or _is_tracing():
+    if type(x) not in _PLAIN or type(tensors[-1]) not in _PLAIN or is_watched(x):
         return _dispatch(request, _checked(tensors))
-    found = launcher(request, tensors)
-    if not (x.requires_grad or forward_ad._current_level >= 0) or not wants_derivatives(x):
+    tracked = (x.requires_grad or dual_level() >= 0) and wants_derivatives(x)
+    try:
+        found = launcher(request, tensors, "differentiated" if tracked else None)
+    except ValidationError:
+        if not any(map(is_transformed, tensors)):
+            raise
+        return _dispatch(request, tensors)  # which unwraps what `torch.func.vjp` has saved
+    if not tracked:
         return found.launch(*tensors)
     if found.step.recording is None:
         return _apply(found, *tensors)
     if found.recording is None:
-        found.recording = Launcher(build(found.step.recording, tensors), tensors)
+        found.recording = Launcher(build(found.step.recording, tensors))
     return _apply(found.recording, *tensors)[:1]
 
 
@@ -68,8 +78,9 @@ class _Below:
         self.step, self.request = step, request
 
     def launch(self, *tensors: Tensor) -> Tensors:
-        with torch._C._AutoDispatchBelowAutograd():
-            return tuple(_dispatch(self.request, tensors))
+        numbers: list[Any] = []
+        text = encode(self.request, numbers)
+        return tuple(_dispatch_below_autograd(list(tensors), text, numbers))
 
 
 def _save(ctx: Any, step: Step, inputs: Tensors, results: Tensors) -> None:
@@ -79,7 +90,7 @@ def _save(ctx: Any, step: Step, inputs: Tensors, results: Tensors) -> None:
     ctx.set_materialize_grads(False)
     if saved := step.derivatives.saved(inputs, results):
         ctx.save_for_backward(*saved)
-        if forward_ad._current_level >= 0:
+        if dual_level() >= 0:
             ctx.save_for_forward(*saved)
 
 
@@ -102,8 +113,7 @@ class _Recorded(torch.autograd.Function):
         return (tangent, None)[: len(ctx.step.results)]
 
 
-# `Function.apply` spends microseconds on finding that no transform is active.
-_apply: Callable[..., Tensors] = super(torch.autograd.Function, _Recorded).apply
+_apply: Callable[..., Tensors] = untransformed_apply(_Recorded)
 
 
 class _Transformed(torch.autograd.Function):
@@ -137,59 +147,55 @@ class _Transformed(torch.autograd.Function):
 
 
 def _dispatch(request: Request, tensors: Tensors) -> Tensors:
-    numbers: list[int] = []
-    text = _encode(request, numbers)
-    results: Tensors = torch.ops.poolwright.run.default(list(tensors), text, numbers)
-    return results
+    numbers: list[Any] = []
+    text = encode(request, numbers)
+    if (
+        not _is_compiling()
+        and is_jit_tracing()
+        and any(isinstance(number, Tensor) for number in numbers)
+    ):
+        sizes = [n if isinstance(n, Tensor) else torch.full((), n) for n in numbers]
+        results = torch.ops.poolwright.run_sized.default(list(tensors), text, sizes)
+    else:
+        results = torch.ops.poolwright.run.default(list(tensors), text, numbers)
+    return cast(Tensors, results)  # under torch.fx, a proxy that can only be indexed
 
 
-def _encode(value: Any, numbers: list[int]) -> str:
-    """JSON, with each integer moved to `numbers`, where a compiler may keep it symbolic."""
-    if isinstance(value, tuple | list | range):
-        return "[" + ",".join([_encode(entry, numbers) for entry in value]) + "]"
-    if value is None or isinstance(value, bool):
-        return "null" if value is None else "true" if value else "false"
-    if isinstance(value, float):
-        return repr(float(value)).replace("inf", "Infinity").replace("nan", "NaN")
-    if isinstance(value, str) and value.isidentifier():
-        return f'"{value}"'
-    number = value if isinstance(value, int | torch.SymInt | torch.fx.Proxy) else as_integer(value)
-    if number is None:
-        raise refusal("an argument", value, "it must be a number, a name, or a sequence of those")
-    numbers.append(number)  # type: ignore[arg-type]
-    return "0"
-
-
-def _decode(text: str, numbers: Sequence[int]) -> Request:
-    following = iter(numbers)
-    request: Request = json.loads(text, parse_int=lambda _: next(following))
-    return request
-
-
-_decode_known = functools.lru_cache(MOST_CACHED)(_decode)
+def _dispatch_below_autograd(tensors: list[Tensor], text: str, numbers: list[int]) -> Any:
+    if below_autograd is None:
+        return torch.ops.poolwright.run_bare.default(tensors, text, numbers)
+    with below_autograd():
+        return torch.ops.poolwright.run.default(tensors, text, numbers)
 
 
 def _run_kernel(tensors: list[Tensor], text: str, numbers: list[int]) -> list[Tensor]:
-    return list(launcher(_decode_known(text, tuple(numbers)), tensors).launch(*tensors))
+    return list(launcher((text, numbers), tensors, "encoded").launch(*tensors))
 
 
 def _run_fake(tensors: list[Tensor], text: str, numbers: list[int]) -> list[Tensor]:
-    return [form.empty(tensors[0]) for form in build(_decode(text, numbers), tensors).results]
+    return [form.empty(tensors[0]) for form in build(decode(text, numbers), tensors).results]
 
 
-def _run_recorded(tensors: list[Tensor], text: str, numbers: list[int]) -> list[Tensor]:
+def _run_recorded(tensors: list[Tensor], text: str, numbers: list[int]) -> Any:
     if not wants_derivatives(tensors[0]):
-        with torch._C._AutoDispatchBelowAutograd():
-            return torch.ops.poolwright.run.default(tensors, text, numbers)  # type: ignore[no-any-return]
-    request = _decode(text, numbers)
+        return _dispatch_below_autograd(tensors, text, numbers)
+    request = decode(text, numbers)
     return list(_record(_Recorded.apply, request, build(request, tensors), tuple(tensors)))
 
 
+def _run_sized(tensors: list[Tensor], text: str, sizes: list[Tensor]) -> Any:
+    """To `torch.jit.trace` a size is a tensor, and only as one does it follow the input."""
+    return torch.ops.poolwright.run.default(tensors, text, list(map(operator.index, sizes)))
+
+
 _library: Any = torch.library.Library("poolwright", "DEF")  # type: ignore[no-untyped-call]
-_library.define(
-    "run(Tensor[] tensors, str request, SymInt[] numbers) -> Tensor[]",
-    tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
-)
-_library.impl("run", _run_kernel, "CompositeExplicitAutograd")
+for _name in ("run", "run_bare"):
+    _library.define(
+        f"{_name}(Tensor[] tensors, str request, SymInt[] numbers) -> Tensor[]",
+        tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
+    )
+    _library.impl(_name, _run_kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"poolwright::{_name}", _run_fake, lib=_library)
 _library.impl("run", _run_recorded, "Autograd")
-torch.library.register_fake("poolwright::run", _run_fake, lib=_library)
+_library.define("run_sized(Tensor[] tensors, str request, Tensor[] sizes) -> Tensor[]")
+_library.impl("run_sized", _run_sized, "CompositeImplicitAutograd")

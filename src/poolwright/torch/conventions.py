@@ -1,39 +1,44 @@
 """PyTorch's arguments, defaults and memory formats, as steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from poolwright.core.arguments import as_sequence, flag, integer, refusal
 from poolwright.core.limits import MAX_EXTENT
-from poolwright.torch import patch_steps, pool_steps
+from poolwright.torch import formats, patch_steps, pool_steps
+from poolwright.torch.formats import Order
 from poolwright.torch.step import Step
 
 
 def max_pool(x: Tensor, rank: int, return_indices: Any, *window: Any) -> Step:
     indexed = flag("return_indices", return_indices)
-    return _pool(x, rank, op="max", return_indices=indexed, **_window(rank, *window))
+    order = partial(formats.of_maximum, indexed=indexed)
+    return _pool(x, rank, order, op="max", return_indices=indexed, **_window(rank, *window))
 
 
 def avg_pool(x: Tensor, rank: int, count_include_pad: Any, divisor: Any, *window: Any) -> Step:
-    counting = {"count_include_pad": count_include_pad, "divisor": divisor}
-    return _pool(x, rank, op="avg", **counting, **_mean(x), **_window(rank, *window))
+    options = {"count_include_pad": count_include_pad, "divisor": divisor, **_mean(x)}
+    return _pool(x, rank, formats.of_mean, op="avg", **options, **_window(rank, *window))
 
 
 def lp_pool(x: Tensor, rank: int, p: float, *window: Any) -> Step:
-    return _pool(x, rank, op="lp", p=p, **_window(rank, *window))
+    options = {"op": "lp", "p": p, **_window(rank, *window)}
+    shape = _pool(x, rank, formats.of_pooling, **options).results[0].shape
+    return _pool(x, rank, partial(formats.of_norm, shape=shape), **options)
 
 
 def adaptive_max_pool(x: Tensor, rank: int, return_indices: Any, size: Any) -> Step:
-    indexed = flag("return_indices", return_indices)
-    return _pool(x, rank, op="adaptive_max", kernel=size, return_indices=indexed)
+    options = {"kernel": size, "return_indices": flag("return_indices", return_indices)}
+    return _pool(x, rank, formats.of_pooling, op="adaptive_max", **options)
 
 
 def adaptive_avg_pool(x: Tensor, rank: int, size: Any) -> Step:
-    return _pool(x, rank, op="adaptive_avg", kernel=size, **_mean(x))
+    order = partial(formats.of_adaptive_mean, counts=as_sequence(size) or [size])
+    return _pool(x, rank, order, op="adaptive_avg", kernel=size, **_mean(x))
 
 
 def max_unpool(x: Tensor, indices: Tensor, rank: int, output_size: Any, *window: Any) -> Step:
@@ -56,8 +61,8 @@ def max_unpool(x: Tensor, indices: Tensor, rank: int, output_size: Any, *window:
                 raise refusal("output_size", output_size, rule)
     if any(size < 1 for size in sizes):
         raise refusal("padding", given["padding"], "it leaves no cell of the result; use less")
-    shape = (*x.shape[:-rank], *sizes)
-    return pool_steps.unpool(x, indices, shape, layout, "spatial", _order(x, rank), False)
+    shape, order = (*x.shape[:-rank], *sizes), formats.of_unpooling(x, rank)
+    return pool_steps.unpool(x, indices, shape, layout, "spatial", order, False)
 
 
 def unfold(x: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any) -> Step:
@@ -84,8 +89,8 @@ def fold(x: Tensor, size: Any, kernel: Any, stride: Any, padding: Any, dilation:
     return patch_steps.col2im(x, options, layout, tuple(range(len(shape))), shape)
 
 
-def _pool(x: Tensor, rank: int, **options: Any) -> Step:
-    return pool_steps.pool(x, tuple(options.items()), _layout(x, rank), _order(x, rank))
+def _pool(x: Tensor, rank: int, order: Callable[[Tensor, int], Order], **options: Any) -> Step:
+    return pool_steps.pool(x, tuple(options.items()), _layout(x, rank), order(x, rank))
 
 
 def _mean(x: Tensor) -> dict[str, Any]:
@@ -127,10 +132,3 @@ def _layout(x: Tensor, rank: int) -> str:
         axes = ", ".join(pooled)
         raise refusal("input.shape", tuple(x.shape), f"it must be (N, C, {axes}) or (C, {axes})")
     return ("NC" + pooled)[-x.ndim :]
-
-
-def _order(x: Tensor, rank: int) -> Sequence[int]:
-    """As in PyTorch, a result is channels-last if the input is, and otherwise contiguous."""
-    if x.ndim == rank + 2 and suggest_memory_format(x) != torch.contiguous_format:
-        return (0, *range(2, x.ndim), 1)
-    return tuple(range(x.ndim))

@@ -1,8 +1,7 @@
 """From a request and real tensors to a kernel that is ready to run."""
 
 import functools
-import marshal
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -10,17 +9,19 @@ import torch
 from torch import Tensor
 
 from poolwright.arrays import cuda_tensors
-from poolwright.arrays.tensors import MOST_ALIKE, TorchAdapter, checker, form_of, host_allocator
-from poolwright.core.arguments import refusal
+from poolwright.arrays.tensors import TorchAdapter, form_of, host_allocator, signature
+from poolwright.arrays.torch_internals import empty_quantised, is_zero_tensor
+from poolwright.core.arguments import refusal, snapshot
 from poolwright.core.dtypes import as_dtype
 from poolwright.core.errors import ValidationError
 from poolwright.core.quant import Quant
 from poolwright.core.spec import TensorSpec, dense_spec
-from poolwright.core.strides import dense_strides, same_strides
-from poolwright.functional.apply import remember, typed_key
+from poolwright.core.strides import dense_strides, memory_order, same_strides
 from poolwright.ops.checked import FLAG, Checked
 from poolwright.ops.plan import Plan
-from poolwright.torch.step import Step, Tensors
+from poolwright.runtime.calls import calls
+from poolwright.torch.encoding import decode
+from poolwright.torch.step import Form, Request, Step, Tensors
 from poolwright.torch.steps import build
 
 Launch: TypeAlias = Callable[..., Tensors]
@@ -34,12 +35,11 @@ _NOT_DENSE = (
 
 
 class Launcher:
-    """`launch(*tensors)` gives new results for tensors that it `fits`, with no derivatives."""
+    """`launch(*tensors)` gives new results for tensors of one signature, with no derivatives."""
 
-    def __init__(self, step: Step, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, step: Step) -> None:
         self.step = step
         self.launch: Launch = self._first_launch
-        self.fits = checker(*tensors)
         self.recording: Launcher | None = None  # for the step's request of that name
 
     def _first_launch(self, *tensors: Tensor) -> Tensors:
@@ -47,31 +47,18 @@ class Launcher:
         return self.launch(*tensors)
 
 
-_launchers: dict[Hashable, tuple[Launcher, ...]] = {}
-
-
-def launcher(request: Any, tensors: Sequence[Tensor], name: object = None) -> Launcher:
+def launcher(request: Request, tensors: Sequence[Tensor], use: str | None = None) -> Launcher:
+    """`use` is "encoded" for what `encode` gave, or "differentiated", which can change a format."""
     try:
-        spelt = name or marshal.dumps(request, 2)
-    except ValueError:
-        return launcher(request, tensors, typed_key(request) or object())
-    first, last = tensors[0], tensors[-1]
-    try:
-        key = spelt, first.untyped_storage().nbytes(), last.untyped_storage().nbytes()
+        forms = signature(tensors[0]) if len(tensors) == 1 else tuple(map(signature, tensors))
     except (AttributeError, RuntimeError) as error:
         raise ValidationError(_NOT_DENSE) from error
-    if first.is_nested or last.is_nested:
-        raise ValidationError(_NOT_DENSE)
-    alike = _launchers.get(key, ())
-    for known in alike:
-        if known.fits(*tensors):
-            return known
-    # `marshal` is quicker than `typed_key`, but spells NumPy's numbers without their types.
-    if name is None and repr(marshal.loads(marshal.dumps(request))) != repr(request):
-        return launcher(request, tensors, typed_key(request) or object())
-    made = Launcher(build(request, tensors), tensors)
-    remember(_launchers, key, (made, *alike[:MOST_ALIKE]))
-    return made
+    found: Launcher | None = calls.find(forms, request, use)
+    if found is None:
+        # The step outlives the call, and the caller may change a list in the meantime.
+        own = decode(*request) if use == "encoded" else snapshot(request)
+        calls.keep(found := Launcher(build(own, tensors)), forms, request, use)
+    return found
 
 
 def _prepare(step: Step, tensors: Tensors) -> Launch:
@@ -85,9 +72,12 @@ def _prepare(step: Step, tensors: Tensors) -> Launch:
 
     if x.is_meta:
         return allocate_only
-    if not all(_is_usable(tensor, step.order) for tensor in tensors):
-        launch = _prepare(step, _usable(tensors, step.order))
-        return lambda *given: launch(*_usable(given, step.order))
+    shape, _, order = step.results[0]
+    # As the operator will see it: an axis of one cell has no place of its own in the order.
+    wanted = memory_order(shape, dense_strides(shape, 1, order)) if step.dense else None
+    if not all(_is_usable(tensor, wanted) for tensor in tensors):
+        launch = _prepare(step, _usable(tensors, wanted))
+        return lambda *given: launch(*_usable(given, wanted))
     plan = _plan(step, tensors)
     if plan.executable is None:  # the results are empty
         return allocate_only
@@ -144,7 +134,7 @@ def _on_cuda(plan: Plan, like: Tensor) -> Launch:
 
 
 def _is_usable(tensor: Tensor, order: Sequence[int] | None) -> bool:
-    if tensor.is_neg() or tensor._is_zerotensor():
+    if tensor.is_neg() or is_zero_tensor(tensor):
         return False
     if order is None:
         return True
@@ -167,13 +157,7 @@ def _quantised(step: Step, tensors: Tensors) -> Launch:
         rule = "only pooling and unfold take quantised tensors: quint8, qint8 or qint32"
         raise refusal("input.dtype", first.dtype, rule)
     on_codes = replace(step, results=(first._replace(dtype=_CODES[first.dtype]), *others))
-    allocate = functools.partial(
-        torch._empty_affine_quantized,
-        first.shape,
-        dtype=first.dtype,
-        device=tensors[0].device,
-        memory_format=_CHANNELS_LAST.get(tuple(first.order)),
-    )
+    allocate = _quantised_allocator(first, tensors[0].device)
     is_direct = tensors[0].is_cpu and tensors[0].numel() and not others
     plans: dict[int, Plan] = {}
 
@@ -194,6 +178,16 @@ def _quantised(step: Step, tensors: Tensors) -> Launch:
         return result, *indices
 
     return run
+
+
+def _quantised_allocator(form: Form, device: torch.device) -> Callable[..., Tensor]:
+    """It takes `scale=` and `zero_point=`."""
+    allocate = functools.partial(empty_quantised, dtype=form.dtype, device=device)
+    order = tuple(form.order)
+    if order in _CHANNELS_LAST or order == tuple(sorted(order)):
+        return functools.partial(allocate, form.shape, memory_format=_CHANNELS_LAST.get(order))
+    stored, strides = [form.shape[axis] for axis in order], dense_strides(form.shape, 1, order)
+    return lambda **scaling: allocate(stored, **scaling).as_strided(form.shape, strides)
 
 
 def _codes(x: Tensor) -> Tensor:

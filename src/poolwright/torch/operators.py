@@ -9,14 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from poolwright.arrays.tensors import wants_derivatives
+from poolwright.arrays.torch_internals import is_transformed
 from poolwright.core.arguments import choice, is_default
 from poolwright.core.dtypes import as_dtype, is_float, sum_dtype
 from poolwright.core.errors import ValidationError
 from poolwright.core.layout import checked_layout
-from poolwright.core.spec import checked_shape
+from poolwright.core.spec import TensorSpec, checked_shape
 from poolwright.core.strides import memory_order
 from poolwright.devices import find_device
-from poolwright.functional import apply as plain
+from poolwright.functional.apply import apply_to_cells
 from poolwright.ops.indices import checked_kind
 from poolwright.ops.operator import Operator
 from poolwright.ops.patches.col2im import Col2Im
@@ -39,23 +41,44 @@ def apply(
     out: Any,
     device: str | None,
 ) -> Any:
-    """As `functional.apply.apply`."""
+    """The hook for a tensor that wants derivatives, or is transformed or watched."""
+    try:
+        return _through_requests(operator, arrays, layout, quant, out, device)
+    except _NoRequest as lack:
+        if not wants_derivatives(arrays[0]) and not is_transformed(arrays[0]):
+            return NotImplemented
+        raise ValidationError(
+            f"the input requires gradients, and there are none with {lack}; "
+            "drop that, or detach the input"
+        ) from None
+
+
+class _NoRequest(Exception):
+    """Names the part of a call that PyTorch cannot be told about."""
+
+
+def _through_requests(
+    operator: Operator,
+    arrays: tuple[Any, ...],
+    layout: str | None,
+    quant: Any,
+    out: Any,
+    device: str | None,
+) -> Any:
     x = arrays[0]
     for name, value in (("quant", quant), ("out", out)):
         if value is not None:
-            raise _no_gradient(f"{name}=")
+            raise _NoRequest(f"{name}=")
     if device is not None and str(device) not in (x.device.type, str(x.device)):
-        raise _no_gradient(f"device={find_device(device).name!r} for a tensor on {x.device}")
-    if (differentiable := _FUNCTIONS.get(type(operator))) is None:
-        raise _no_gradient(type(operator).__name__.lower())
-    return differentiable(
-        operator, *arrays, None if layout is None else checked_layout(layout, x.ndim)
-    )
+        raise _NoRequest(f"device={find_device(device).name!r} for a tensor on {x.device}")
+    if (function := _FUNCTIONS.get(type(operator))) is None:
+        raise _NoRequest(type(operator).__name__.lower())
+    return function(operator, *arrays, None if layout is None else checked_layout(layout, x.ndim))
 
 
 def _pool(operator: Pool, x: Tensor, layout: str | None) -> Any:
     if operator.op == "mode":
-        raise _no_gradient("mode_pool")
+        raise _NoRequest("mode_pool")
     if operator.op == "lp" and operator.p == math.inf:
         window = {name: getattr(operator, name) for name in _WINDOW}
         _options(operator, _SUM)
@@ -68,14 +91,14 @@ def _pool(operator: Pool, x: Tensor, layout: str | None) -> Any:
     for name in {"dtype", "index_dtype"} & options.keys():
         options[name] = as_dtype(options[name], name).name
     if not is_float(as_dtype(options.get("dtype", x.dtype))):
-        raise _no_gradient(f"dtype={options['dtype']}")
+        raise _NoRequest(f"dtype={options['dtype']}")
     kind = checked_kind(operator.return_indices, adaptive=False)
     if kind not in (None, "spatial"):
         options["return_indices"] = False
     results = run(("pool", tuple(options.items()), layout, _order(x)), x)
     if kind in (None, "spatial"):
         return tuple(results) if kind else results[0]
-    return results[0], plain.apply(operator, x.detach(), layout=layout)[1]
+    return results[0], apply_to_cells(operator, [x.detach()], layout)[1]
 
 
 def _unpool(operator: Unpool, values: Tensor, indices: Any, layout: str | None) -> Tensor:
@@ -93,6 +116,8 @@ def _im2col(operator: Im2Col, x: Tensor, layout: str | None) -> Tensor:
 
 
 def _col2im(operator: Col2Im, columns: Tensor, _: None) -> Tensor:
+    if not columns.is_floating_point():
+        raise _NoRequest(f"columns of type {columns.dtype}")
     shape = checked_shape("shape", operator.shape)
     layout = None if operator.layout is None else checked_layout(operator.layout, len(shape))
     options = _options(operator, (*_WINDOW, "patches"), ("shape", "layout", "overlap"))
@@ -100,9 +125,8 @@ def _col2im(operator: Col2Im, columns: Tensor, _: None) -> Tensor:
     wide = columns if columns.element_size() > 2 else columns.float()
     if choice("overlap", operator.overlap, ("sum", "mean")) == "sum":
         return run(request, wide if columns.dtype == torch.float16 else columns)[0]
+    operator.describe(TensorSpec(columns.shape, columns.dtype).checked())  # is each cell covered?
     (counts,) = run(request, wide.new_ones(()).expand(columns.shape))
-    if not counts.all():
-        plain.apply(operator, columns.detach())  # says why there is no mean
     return (run(request, wide)[0] / counts).to(columns.dtype)
 
 
@@ -124,7 +148,7 @@ def _options(operator: Any, known: Collection[str], handled: Collection[str] = (
         if name in known:
             given.append((name, value))
         elif not is_default(value, default):
-            raise _no_gradient(f"{name}=")
+            raise _NoRequest(f"{name}=")
     return tuple(given)
 
 
@@ -135,10 +159,3 @@ def _defaults(kind: Any) -> list[tuple[str, Any]]:
 
 def _order(x: Tensor) -> tuple[int, ...]:
     return memory_order(x.shape, x.stride())
-
-
-def _no_gradient(what: str) -> ValidationError:
-    return ValidationError(
-        f"the input requires gradients, and there are none with {what}; "
-        "drop that, or detach the input"
-    )

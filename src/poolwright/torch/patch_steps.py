@@ -20,7 +20,7 @@ from poolwright.torch.step import Form, Linear, Options, Step
 def im2col(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) -> Step:
     """`order` is that of the image's gradient."""
     operator = Im2Col(**dict(options))
-    shape = _patches(x.shape, layout, operator).shape
+    shape = _matrix_shape(x.shape, layout, operator)
     itself = ("im2col", options, layout, order)
     derivatives = Linear(itself, ("col2im", options, layout, order, tuple(x.shape)))
     result = Form(shape, x.dtype, range(len(shape)))
@@ -42,7 +42,7 @@ def col2im(
         raise refusal("input.dtype", columns.dtype, "fold adds plain numbers; dequantise first")
     dtype = columns.dtype if columns.is_floating_point() else torch.int64
     operator = _Fold(shape, **dict(options), layout=layout, dtype=dtype)
-    expected = _patches(shape, layout, operator).shape
+    expected = _matrix_shape(shape, layout, operator)
     if tuple(columns.shape) != expected:
         rule = f"the patches of an image of shape {tuple(shape)} have shape {expected}"
         raise refusal("input.shape", tuple(columns.shape), rule)
@@ -68,7 +68,16 @@ class _Fold(Col2Im):
         return Job(job.inputs, (dense_spec(image.shape, dtype, image.layout),), problem)
 
 
-def _patches(shape: Sequence[int], layout: str | None, operator: Im2Col | Col2Im) -> Patches:
-    return Patches.of(
-        shape, layout, operator.kernel, operator, operator.ceil_mode, operator.patches
+def _matrix_shape(
+    shape: Sequence[int], layout: str | None, operator: Im2Col | Col2Im
+) -> tuple[int, ...]:
+    """That for one channel, scaled up: the number of channels may be a symbol."""
+    image, channels = list(shape), 1
+    if layout is not None and "C" in layout:
+        channels, image[layout.index("C")] = image[layout.index("C")], 1
+    patches = Patches.of(
+        image, layout, operator.kernel, operator, operator.ceil_mode, operator.patches
     )
+    matrix = list(patches.shape)
+    matrix[-2 if patches.columns else -1] *= channels
+    return tuple(matrix)

@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 
 from poolwright.arrays.tensors import torch_dtype
+from poolwright.core.arguments import as_integer, as_sequence
 from poolwright.core.dtypes import as_dtype
 from poolwright.core.geometry import resolve_adaptive, resolve_windows
 from poolwright.core.layout import CARRIED, pooled_axes
 from poolwright.core.spec import dense_spec
+from poolwright.core.window import AxisWindow
 from poolwright.ops.gradient import PoolGradient, TrainingPool, narrowest_index
 from poolwright.ops.unpool import Take, Unpool
+from poolwright.torch.norms import Norm
 from poolwright.torch.step import (
     Derivatives,
     Form,
@@ -22,9 +25,9 @@ from poolwright.torch.step import (
     Request,
     Runner,
     Step,
-    Tensors,
     dtype_name,
 )
+from poolwright.torch.symbolic import always_holds, without_symbols
 
 
 def pool(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) -> Step:
@@ -32,7 +35,7 @@ def pool(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) 
     given = dict(options)
     op, operator = given["op"], TrainingPool(**given)
     if op.startswith("adaptive"):
-        windows = resolve_adaptive(x.shape, layout, operator.kernel)
+        windows = _adaptive_windows(x.shape, layout, operator.kernel)
     else:
         placing = operator.stride, operator.padding, operator.dilation, operator.ceil_mode
         windows = resolve_windows(x.shape, layout, operator.kernel, *placing)
@@ -44,7 +47,7 @@ def pool(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) 
     derivatives: Derivatives | None = Linear(itself, adjoint)
     recording = None
     if op == "lp":
-        derivatives = _Norm(given, layout, order, adjoint)
+        derivatives = Norm(given, layout, order, adjoint, windows)
     elif operator.return_indices:
         index = torch_dtype(as_dtype(operator.narrow or operator.index_dtype))
         results.append(Form(shape, index, order))
@@ -53,7 +56,7 @@ def pool(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) 
         cells = 1
         for axis in pooled_axes(layout, x.ndim):
             cells *= x.shape[axis]
-        given |= {"return_indices": True, "narrow": narrowest_index(cells)}
+        given |= {"return_indices": True, "narrow": narrowest_index(cells, always_holds)}
         derivatives, recording = None, ("pool", tuple(given.items()), layout, order)
     return Step(
         tuple(results),
@@ -81,7 +84,7 @@ def pool_gradient(gradient: Tensor, *arguments: Any) -> Step:
         return PoolGradient(operator, dense_spec(shape, as_dtype(dtype), layout, None, order))
 
     result = Form(shape, getattr(torch, dtype), order)
-    return Step((result,), bound, layout, derivatives, order=order, stacks=stacks)
+    return Step((result,), bound, layout, derivatives, dense=True, stacks=stacks)
 
 
 def take(
@@ -131,46 +134,19 @@ class _AnyTake(Linear):
         return total.view(self.shape)
 
 
-@dataclass(frozen=True)
-class _Norm(Derivatives):
-    """Lp has a kernel for its gradient. Whatever must be differentiated again is composed."""
+def _adaptive_windows(
+    shape: Sequence[int], layout: str | None, size: Any
+) -> tuple[AxisWindow, ...]:
+    """Only their counts, since asking whether a symbolic length divides would fix the answer."""
+    resolve_adaptive(without_symbols(shape), layout, without_symbols(size))  # checks them
+    axes = pooled_axes(layout, len(shape))
+    counts = dict(zip(axes, as_sequence(size) or [size] * len(axes), strict=True))
+    given = {axis: _size(count) for axis, count in counts.items() if count is not None}
+    return tuple([AxisWindow(n, given.get(axis, n), adaptive=True) for axis, n in enumerate(shape)])
 
-    options: dict[str, Any]
-    layout: str | None
-    order: Sequence[int]
-    adjoint: Request
 
-    def saved(self, inputs: Tensors, results: Tensors) -> Tensors:
-        return inputs + results
-
-    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
-        if not torch.is_grad_enabled() and torch.autograd.forward_ad._current_level < 0:
-            return run(self.adjoint, gradient, *saved)[0]
-        x, norm = saved
-        name, _, *rest = self.adjoint
-        shares = gradient * self._power(norm, -1)
-        return run((name, self._linear(norm), *rest), shares)[0] * self._power(x, 1)
-
-    def tangent(self, run: Runner, tangent: Tensor, *saved: Tensor) -> Tensor:
-        x, norm = saved
-        request = ("pool", self._linear(norm), self.layout, self.order)
-        return run(request, tangent * self._power(x, 1))[0] * self._power(norm, -1)
-
-    def _power(self, x: Tensor, sign: int) -> Tensor:
-        """|x| to the power of p - 1, or its inverse, with the sign of x; 0 at 0."""
-        exponent = sign * (self.options.get("p", 2) - 1)
-        if exponent == 1:
-            return x
-        return x.sign() * x.where(x != 0, 1).abs().pow(exponent)
-
-    def _linear(self, norm: Tensor) -> Options:
-        """The sum or mean under the root."""
-        mean = self.options.get("mean", False)
-        dropped = ("p", "mean") if mean else ("p", "mean", "count_include_pad")
-        kept = {name: value for name, value in self.options.items() if name not in dropped}
-        return tuple(
-            (kept | {"op": "avg" if mean else "sum", "dtype": dtype_name(norm.dtype)}).items()
-        )
+def _size(count: Any) -> Any:
+    return count if isinstance(count, torch.SymInt) else as_integer(count)
 
 
 def _starts_carried(layout: str | None) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from poolwright.core.strides import dense_strides
 from poolwright.ops.operator import Operator
 
 # A name from `steps.BUILDERS` and its arguments: numbers, strings, None, and sequences of them.
@@ -29,12 +28,8 @@ class Form(NamedTuple):
     dtype: torch.dtype
     order: Sequence[int]
 
-    @property
-    def strides(self) -> tuple[int, ...]:
-        return dense_strides(self.shape, 1, self.order)
-
     def empty(self, like: Tensor) -> Tensor:
-        return like.new_empty_strided(self.shape, self.strides, dtype=self.dtype)
+        return torch.empty_permuted(self.shape, [*self.order], dtype=self.dtype, device=like.device)
 
 
 class Derivatives:
@@ -75,7 +70,7 @@ class Step:
     """`operator` is called only once sizes are known. `layout` is that of the first input.
 
     If a step has a `recording` request, that is run in its place when derivatives are wanted; it
-    gives the same results, and then more. With an `order`, inputs are first made dense in it.
+    gives the same results, and then more. A `dense` step reads inputs that lie as its result.
     The request of a step that `stacks` also serves inputs that are longer on their first axis.
     """
 
@@ -84,6 +79,6 @@ class Step:
     layout: str | None
     derivatives: Derivatives | None
     recording: Request | None = None
-    order: Sequence[int] | None = None
+    dense: bool = False
     needs_zero_point: bool = False
     stacks: bool = False

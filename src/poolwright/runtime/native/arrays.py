@@ -2,18 +2,10 @@
 
 from poolwright.codegen.types import I64
 from poolwright.codegen.values import Value, maximum, select
+from poolwright.runtime.layouts import ALIGNED, OWNS_DATA, WRITEABLE, Array, Tuple
 from poolwright.runtime.native.blocks import give_block, take_block
 from poolwright.runtime.native.builder import WORD, NativeBuilder, View, Words, is_true
-from poolwright.runtime.native.objects import (
-    ALIGNED,
-    OWNS_DATA,
-    WRITEABLE,
-    Array,
-    Sequence,
-    new_reference,
-    tuple_items,
-    type_of,
-)
+from poolwright.runtime.native.objects import new_reference, tuple_items, type_of
 from poolwright.runtime.native.scheduler import execute
 from poolwright.runtime.records import MAX_BUFFERS, LaunchRecord, OperandRecord
 
@@ -82,7 +74,7 @@ def run_on_arrays(k: NativeBuilder, record: Value, x: Value, out: Value) -> Valu
     with k.when(~fresh):
         with k.when(several):
             k.return_if(type_of(out).differs(k.state.tuple_type), UNUSUAL)
-            k.return_if(View(Sequence, out).length.differs(count), UNUSUAL)
+            k.return_if(View(Tuple, out).length.differs(count), UNUSUAL)
         with k.loop(1, count + 1) as number:
             _bind_output(k, operands, buffers, k.value(number, I64), outputs()[number - 1])
         new_reference(k, out)

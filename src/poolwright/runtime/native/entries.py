@@ -4,9 +4,10 @@ The `self` of each is a tuple: the address of its record, then whatever must sta
 """
 
 from poolwright.codegen.values import Value, select
+from poolwright.runtime.layouts import Array, Tuple
 from poolwright.runtime.native.arrays import UNUSUAL, new_array, run_on_arrays
 from poolwright.runtime.native.builder import WORD, NativeBuilder, View, Words, is_true
-from poolwright.runtime.native.objects import Array, Sequence, new_reference, tuple_items, type_of
+from poolwright.runtime.native.objects import new_reference, tuple_items, type_of
 from poolwright.runtime.native.scheduler import execute
 from poolwright.runtime.records import MAX_BUFFERS, LaunchRecord
 
@@ -46,7 +47,7 @@ def run(k: NativeBuilder, holder: Value, arguments: Value, count: Value, names: 
     """`run(x, out=None)`. Any other call goes to the fallback, the holder's second item."""
     given = k.variable(count)
     with k.when(names.differs(0)):
-        only_out = View(Sequence, names).length.equals(1) & count.equals(1)
+        only_out = View(Tuple, names).length.equals(1) & count.equals(1)
         given.set(0)
         with k.when(only_out):
             given.set(select(tuple_items(names)[0].equals(k.state.out_name), 2, 0))

@@ -1,11 +1,11 @@
 """Which axes a block spans, and how much code it takes."""
 
-import functools
 import math
 from dataclasses import replace
 
 from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
+from poolwright.core.lazy import cached_property
 from poolwright.kernels.axes import UNIT, Arranged, Strided, once
 from poolwright.kernels.cpu import stage
 from poolwright.kernels.statistics.reducer import Reducer
@@ -39,7 +39,7 @@ class Shape:
         slides = not self.along.carried and self.along.window.size < 2 * self.along.window.count
         return results < self.lanes if slides else 2 * results <= self.lanes
 
-    @functools.cached_property
+    @cached_property
     def fewest(self) -> int:
         """The fewest windows that fill their vectors well."""
         fills = range(1, max(2, 4 * self.lanes // self.outputs + 1))

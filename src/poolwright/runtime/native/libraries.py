@@ -1,0 +1,13 @@
+"""The libraries of native routines. Each is compiled when it is first needed."""
+
+from poolwright.runtime.native import blocks, calls, entries, float_mode, pool, scheduler, team
+from poolwright.runtime.native.builder import Routine
+
+LIBRARIES: dict[str, tuple[Routine, ...]] = {
+    "core": (
+        *(entries.allocate, entries.launch, entries.run, calls.call, calls.find, calls.key_of),
+        *(scheduler.work, blocks.resize_block, float_mode.flags_raised_by),
+    ),
+    "pool": (pool.share, pool.serve),
+    "team": (team.share_in_team, team.serve_in_team),
+}
