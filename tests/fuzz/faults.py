@@ -5,9 +5,9 @@ They reach the kernel cache, so the worker needs one of its own.
 
 from dataclasses import replace
 
+from poolwright.codegen.program import Hazard
 from poolwright.kernels import registry
-from poolwright.kernels.axes import Axis
-from poolwright.kernels.program import Hazard
+from poolwright.kernels.windows.axis import Axis
 
 
 def edge_taken_for_interior():
@@ -29,7 +29,7 @@ def workspace_halved():
 
 
 def hazards_ignored():
-    _change_stages(lambda stage: replace(stage, hazards=Hazard.NONE, careful=None))
+    _change_stages(lambda stage: replace(stage, hazards=Hazard.NONE, exact=None))
 
 
 def _change_stages(change):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import poolwright as pw
-from poolwright.kernels.program import Code
+from poolwright.codegen.program import Code
 
 REPORT = """
 import poolwright as pw

@@ -15,6 +15,9 @@ import pytest
 import poolwright as pw
 from poolwright.devices import accelerator, tuner
 from poolwright.kernels import registry
+from poolwright.kernels.expand import gpu as expand
+from poolwright.kernels.reduce import gpu as reduce
+from poolwright.kernels.spread import gpu as spread
 from poolwright.runtime import llvm
 from poolwright.runtime.calls import calls
 from poolwright.runtime.targets import ptx_target
@@ -112,13 +115,13 @@ def test_every_kernel_becomes_ptx_that_calls_nothing(problems, architecture, tmp
     target, reached = ptx_target(architecture), set()
     for problem in problems:
         program = registry.select(problem, target)
-        reached.add((type(problem).__name__, program.name))
+        reached.add(program.name)
         for stage in program.stages:
             ptx = llvm.assembly(stage.code.text(), target)
             assert ".entry kernel_main" in ptx
             assert not re.search(r"\bcall\b|\.extern|\.local", ptx), program.name
-    tables = {kind: registry.table(kind, gpu=True) for kind in registry.TABLES}
-    assert reached == {(kind, k.name) for kind, table in tables.items() for k in table.kernels}
+    tables = reduce.KERNELS, expand.KERNELS, spread.KERNELS, spread.INDEXED
+    assert reached == {kernel.name for table in tables for kernel in table}
 
 
 def test_a_device_without_float64_takes_float32_and_refuses_float64(opencl, rng):

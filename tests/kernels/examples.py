@@ -11,13 +11,19 @@ from unittest import mock
 import poolwright as pw
 from poolwright.core.spec import dense_spec
 from poolwright.kernels import registry
+from poolwright.kernels.expand import cpu as expand
+from poolwright.kernels.reduce import cpu as reduce
+from poolwright.kernels.spread import cpu as spread
 from tests.support import gradients
 from tests.support.arrays import DTYPES, FLOATS
 from tests.support.cases import Case
 
-KERNELS = [
-    kernel.name for kind in registry.TABLES for kernel in registry.table(kind, False).kernels
-]
+KERNELS = list(
+    dict.fromkeys(
+        kernel.name
+        for kernel in (*reduce.KERNELS, *expand.KERNELS, *spread.KERNELS, *spread.INDEXED)
+    )
+)
 
 SAME = {"stride": 1, "padding": "same"}
 HALVING = {"stride": 2, "padding": 1}

@@ -51,7 +51,7 @@ def longest_text(seed):
     target = named_target(("x86-64-v3", "x86-64-v4", "cortex-a53")[seed % 3])
     if (program := program_of(enormous(seed), target)) is None:
         return 0
-    codes = [code for stage in program.stages for code in (stage.code, stage.careful) if code]
+    codes = [code for stage in program.stages for code in (stage.code, stage.exact) if code]
     return max(code.text().count("\n") for code in codes)
 
 

@@ -6,7 +6,6 @@ import re
 import numpy as np
 import pytest
 
-from poolwright.kernels import registry
 from poolwright.runtime import llvm
 from poolwright.runtime.targets import named_target
 from tests.kernels.examples import KERNELS, example, program_of
@@ -22,7 +21,7 @@ CPUS = [
     ("x86-64-v4", "apple-m1"),
     ("x86-64", "neoverse-v1"),
 ]
-GRADIENTS = {kernel.name for kernel in registry.table("GradientProblem", False).kernels}
+GRADIENTS = {"scatter", "two_passes", "sweep"}
 # These follow an index or a hash to each cell, one at a time.
 SCALAR = {"mode_table", "planes", "scatter"}
 
@@ -70,8 +69,8 @@ def test_a_kernel_imports_nothing_and_loops_over_vectors(request, name, dtype):
             continue
         for number, stage in enumerate(program_of(case, target).stages):
             check(stage.code, cpu, systems, vectors=number == 0 and name not in SCALAR)
-            if stage.careful:
-                check(stage.careful, cpu, systems, vectors=False)
+            if stage.exact:
+                check(stage.exact, cpu, systems, vectors=False)
 
 
 @pytest.mark.parametrize("cpu", CPUS[0] + CPUS[2])

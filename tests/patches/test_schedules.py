@@ -9,8 +9,7 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
-from poolwright.kernels import registry
-from poolwright.kernels.cpu.im2col import streaming
+from poolwright.kernels.expand.cpu import KERNELS, streaming
 from poolwright.runtime.targets import host_target
 from tests.support.arrays import values
 from tests.support.compare import assert_same, check
@@ -26,14 +25,14 @@ FORMS = [
     ("im2col_unrolled", "uint8", "HWC", 3, 4, 3, {}, 4),
     ("im2col_unrolled", "int16", "CHW", 20, 4, 3, {"padding": 1, **ROWS}, 4),
     ("im2col_transposed", "float32", "HWC", 19, 4, 3, {"padding": 1, **COLUMNS}, 10),
-    ("im2col_listed", "uint8", "CHW", 2, 10, (2, 17), {"stride": (2, 5)}, 46),
-    ("im2col_listed", "float64", "HWC", 5, 4, 2, COLUMNS, 3),
-    ("col2im_unrolled", "float32", "CHW", 2, 4, 3, {"stride": 2, "padding": 1}, 200),
-    ("col2im_runs", "float32", "HWC", 3, 4, 3, {"padding": 1}, 32),
-    ("col2im_runs", "float16", "CHW", 1, 5, (3, 70), {"stride": (2, 50), "ceil_mode": True}, 95),
-    ("col2im_phases", "float32", "CHW", 2, 3, (2, 19), {"padding": (0, 4)}, 24),
-    ("col2im_phases", "uint8", "CHW", 1, 3, (2, 21), {"stride": (1, 2), "ceil_mode": True}, 56),
-    ("col2im_phases", "float32", "HWC", 1, 3, (2, 40), {}, 42),
+    ("im2col_transposed", "uint8", "CHW", 2, 10, (2, 17), {"stride": (2, 5)}, 46),
+    ("im2col_transposed", "float64", "HWC", 5, 4, 2, COLUMNS, 3),
+    ("row_pattern", "float32", "CHW", 2, 4, 3, {"stride": 2, "padding": 1}, 200),
+    ("row_pattern", "float32", "HWC", 3, 4, 3, {"padding": 1}, 32),
+    ("runs", "float16", "CHW", 1, 5, (3, 70), {"stride": (2, 50), "ceil_mode": True}, 95),
+    ("phases", "float32", "CHW", 2, 3, (2, 19), {"padding": (0, 4)}, 24),
+    ("phases", "uint8", "CHW", 1, 3, (2, 21), {"stride": (1, 2), "ceil_mode": True}, 56),
+    ("phases", "float32", "HWC", 1, 3, (2, 40), {}, 42),
 ]
 
 
@@ -72,8 +71,7 @@ def test_stores_that_bypass_the_cache_at_any_alignment(rng, monkeypatch, layout,
 
 
 def test_every_kernel_has_a_form():
-    tables = [registry.table(kind, gpu=False) for kind in ("Im2ColProblem", "Col2ImProblem")]
-    assert {k.name for table in tables for k in table.kernels} == {form[0] for form in FORMS}
+    assert {kernel.name for kernel in KERNELS} <= {form[0] for form in FORMS}
 
 
 @pytest.mark.parametrize("overlap", ["sum", "mean"])

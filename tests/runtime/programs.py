@@ -3,9 +3,9 @@
 import numpy as np
 
 from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.program import Code, Hazard, Program, Stage
 from poolwright.codegen.types import F32, I64
 from poolwright.devices.cpu import Executable, Operand
-from poolwright.kernels.program import Code, Hazard, Program, Stage
 from poolwright.runtime.targets import host_target
 
 HEAVY = 1 << 30  # a cost that makes any stage use every thread, in pieces of few units
@@ -42,9 +42,9 @@ def mark(k, unit):
 
 
 def squarer(x, cost=1, hazards=Hazard.NONE):
-    """Squares a dense float32 array. Its careful kernel writes -1, to show where it ran."""
-    careful = code(mark) if hazards else None
-    return executable([Stage(code(square), (), x.size, cost, 0, hazards, careful)], [x], [x])
+    """Squares a dense float32 array. Its exact kernel writes -1, to show where it ran."""
+    exact = code(mark) if hazards else None
+    return executable([Stage(code(square), (), x.size, cost, 0, hazards, exact)], [x], [x])
 
 
 def visit(k, unit):

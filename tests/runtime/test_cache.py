@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from poolwright.kernels.program import Code
+from poolwright.codegen.program import Code
 from poolwright.runtime import cache, loader
 from poolwright.runtime.cache import cached_bytes
 from poolwright.runtime.targets import host_target

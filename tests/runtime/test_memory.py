@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import poolwright as pw
-from poolwright.kernels.program import Stage
+from poolwright.codegen.program import Stage
 from poolwright.runtime import loader
 from poolwright.runtime.calls import CallCache
 from poolwright.runtime.memory import empty

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from poolwright.codegen.program import Hazard, Program, Stage
 
 from poolwright.codegen.types import F32
-from poolwright.kernels.program import Hazard, Program, Stage
 from poolwright.runtime.hazards import flags_are_kept
 from tests.runtime.programs import code, mark, square
 from tests.support.probes import run_guarded

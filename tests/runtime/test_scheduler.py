@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import poolwright as pw
+from poolwright.codegen.program import Code, Hazard, Stage
 from poolwright.codegen.types import I64
-from poolwright.kernels.program import Code, Hazard, Stage
 from poolwright.runtime import hazards, launch
 from poolwright.runtime.threads import thread_limit
 from tests.runtime.child import linux_only
@@ -155,7 +155,7 @@ def test_only_the_pieces_that_raise_a_hazard_are_redone(hazard, value):
     x = np.full(1000, 3, np.float32)
     x[[0, 500, 999]] = value
     run = squarer(x, HEAVY, hazard).entry(None)
-    for _ in range(2):  # before and after the careful kernel is compiled
+    for _ in range(2):  # before and after the exact kernel is compiled
         assert np.flatnonzero(run(x) != 9).tolist() == [0, 500, 999]
         assert (run(x)[[0, 500, 999]] == -1).all()
     assert (squarer(x, HEAVY, ~hazard).entry(None)(x) != -1).all()

@@ -100,12 +100,12 @@ def _run_stages(program, inputs, expected, side):
 
 def _run_piece(stage, *arguments):
     """The fast kernel must be right by itself, unless it raises a flag that the stage names."""
-    if stage.careful is None:
+    if stage.exact is None:
         _run_kernel(stage.code, *arguments)
     elif not hazards.flags_are_kept() or (
         _run_kernel(stage.code, *arguments) & hazards.status_bits(stage.hazards)
     ):
-        _run_kernel(stage.careful, *arguments)
+        _run_kernel(stage.exact, *arguments)
 
 
 def _run_kernel(code, *arguments):

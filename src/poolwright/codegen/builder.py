@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from poolwright.codegen.printer import Printer
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import BOOL, I64, Type
-from poolwright.codegen.values import Int, Operand, Truth, Value
+from poolwright.codegen.values import Int, Numeric, Truth, Value
 
 
 class Variable:
@@ -21,7 +21,7 @@ class Variable:
         model = self._model
         return model.like(model.k.printer.read(self._ref, model.type, model.lanes))
 
-    def set(self, value: Operand) -> None:
+    def set(self, value: Numeric) -> None:
         model = self._model
         model.k.printer.write(self._ref, model.k.value(value, model.type, model.lanes))
 
@@ -39,7 +39,7 @@ class Builder:
         numbers = number if isinstance(number, Sequence) else [number] * lanes
         return Value(self, self.printer.constant(type, numbers), type, len(numbers))
 
-    def value(self, operand: Operand, type: Type, lanes: int = 1) -> Value:
+    def value(self, operand: Numeric, type: Type, lanes: int = 1) -> Value:
         """A number or value, converted to `type` and spread over `lanes`."""
         if isinstance(operand, Value):
             return operand.to(type).spread(lanes)

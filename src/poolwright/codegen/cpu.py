@@ -21,6 +21,8 @@ class CpuKernel(Builder):
     def buffer(self, number: int, type: Type) -> Pointer:
         return Pointer(self, self._argument("%buffers", ADDRESS, number).ref, type)
 
+    source = buffer  # only a GPU gains by knowing that a buffer is only read
+
     def parameter(self, number: int) -> Value:
         return self._argument("%parameters", I64, number)
 

@@ -9,7 +9,7 @@ from poolwright.codegen.printer import Atomic
 from poolwright.codegen.ptx import PtxPrinter
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import U32, Type
-from poolwright.codegen.values import Operand, Pointer, Value
+from poolwright.codegen.values import Numeric, Pointer, Value
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -78,7 +78,7 @@ class GpuKernel(Builder):
         """Waits for all of the group's threads, and for what they wrote to local memory."""
         self.printer.barrier(global_too)
 
-    def atomic(self, op: Atomic, pointer: Pointer, *operands: Operand) -> Value:
+    def atomic(self, op: Atomic, pointer: Pointer, *operands: Numeric) -> Value:
         """Updates an integer of 32 or 64 bits, and gives what it held before.
 
         "cmpxchg" takes the value that it must hold, then the new one.

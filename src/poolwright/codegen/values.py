@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from poolwright.codegen.builder import Builder
 
 Int: TypeAlias = "Value | int"
-Operand: TypeAlias = "Value | int | float"
+Numeric: TypeAlias = "Value | int | float"
 Truth: TypeAlias = "Value | bool"
 
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "div": 1, "or": 0, "xor": 0, "shl": 0, "shr": 0}
@@ -40,22 +40,22 @@ class Value:
         """`int(size)` is how a schedule insists on a size that is baked in."""
         raise TypeError("this number is not known until the kernel runs")
 
-    def __add__(self, other: Operand) -> Value:
+    def __add__(self, other: Numeric) -> Value:
         return _binary("add", self, other)
 
-    def __sub__(self, other: Operand) -> Value:
+    def __sub__(self, other: Numeric) -> Value:
         return _binary("sub", self, other)
 
-    def __rsub__(self, other: Operand) -> Value:
+    def __rsub__(self, other: Numeric) -> Value:
         return _binary("sub", other, self)
 
-    def __mul__(self, other: Operand) -> Value:
+    def __mul__(self, other: Numeric) -> Value:
         return _binary("mul", self, other)
 
-    def __truediv__(self, other: Operand) -> Value:
+    def __truediv__(self, other: Numeric) -> Value:
         return _binary("div", self, other)
 
-    def __rtruediv__(self, other: Operand) -> Value:
+    def __rtruediv__(self, other: Numeric) -> Value:
         return _binary("div", other, self)
 
     def __mod__(self, other: Int) -> Value:
@@ -94,22 +94,22 @@ class Value:
             return self
         return self.like(self.k.printer.unary("abs", self))
 
-    def __lt__(self, other: Operand) -> Value:
+    def __lt__(self, other: Numeric) -> Value:
         return compare("lt", self, other)
 
-    def __le__(self, other: Operand) -> Value:
+    def __le__(self, other: Numeric) -> Value:
         return compare("le", self, other)
 
-    def __gt__(self, other: Operand) -> Value:
+    def __gt__(self, other: Numeric) -> Value:
         return compare("lt", other, self)
 
-    def __ge__(self, other: Operand) -> Value:
+    def __ge__(self, other: Numeric) -> Value:
         return compare("le", other, self)
 
-    def equals(self, other: Operand) -> Value:
+    def equals(self, other: Numeric) -> Value:
         return compare("eq", self, other)
 
-    def differs(self, other: Operand) -> Value:
+    def differs(self, other: Numeric) -> Value:
         return compare("ne", self, other)
 
     def is_nan(self) -> Value:
@@ -183,7 +183,7 @@ class Pointer:
         self.k.printer.store(self, value, alignment)
 
 
-def agree(*operands: Operand) -> list[Value]:
+def agree(*operands: Numeric) -> list[Value]:
     """The operands, of which at least one is a value, with one type and one number of lanes."""
     values = [operand for operand in operands if isinstance(operand, Value)]
     model = max(values, key=lambda value: value.lanes)
@@ -192,7 +192,7 @@ def agree(*operands: Operand) -> list[Value]:
     return [model.k.value(operand, model.type, model.lanes) for operand in operands]
 
 
-def _binary(op: Binary, a: Operand, b: Operand) -> Value:
+def _binary(op: Binary, a: Numeric, b: Numeric) -> Value:
     if op in _COMMUTATIVE and not isinstance(a, Value):
         a, b = b, a
     if isinstance(a, Value) and not isinstance(b, Value) and _RIGHT_IDENTITY.get(op) == b:
@@ -201,13 +201,13 @@ def _binary(op: Binary, a: Operand, b: Operand) -> Value:
     return a.like(a.k.printer.binary(op, a, b))
 
 
-def compare(op: Comparison, a: Operand, b: Operand) -> Value:
+def compare(op: Comparison, a: Numeric, b: Numeric) -> Value:
     a, b = agree(a, b)
     return Value(a.k, a.k.printer.compare(op, a, b), BOOL, a.lanes)
 
 
 @overload
-def select(condition: Value, a: Operand, b: Operand) -> Value: ...
+def select(condition: Value, a: Numeric, b: Numeric) -> Value: ...
 @overload
 def select(condition: Truth, a: Value, b: Value) -> Value: ...
 @overload
@@ -225,7 +225,7 @@ def select(condition: Truth, a: Any, b: Any) -> Any:
 
 
 @overload
-def minimum(a: Value, b: Operand) -> Value: ...
+def minimum(a: Value, b: Numeric) -> Value: ...
 @overload
 def minimum(a: Int, b: Int) -> Int: ...
 def minimum(a: Any, b: Any) -> Any:
@@ -237,7 +237,7 @@ def minimum(a: Any, b: Any) -> Any:
 
 
 @overload
-def maximum(a: Value, b: Operand) -> Value: ...
+def maximum(a: Value, b: Numeric) -> Value: ...
 @overload
 def maximum(a: Int, b: Int) -> Int: ...
 def maximum(a: Any, b: Any) -> Any:
@@ -255,6 +255,20 @@ def negated(condition: Truth) -> Truth:
 def ceil_div(a: Int, b: Int) -> Int:
     """For `a` above `-b`, and positive `b`."""
     return (a + (b - 1)) // b
+
+
+def is_number(value: Int, number: int) -> bool:
+    """Whether it is known to be this number as the kernel is built."""
+    return isinstance(value, int) and value == number
+
+
+def times(steps: Int, stride: Int) -> Int:
+    """The product, which is a plain 0 if either is: offsets that are known make whole vectors."""
+    return 0 if is_number(steps, 0) or is_number(stride, 0) else steps * stride
+
+
+def dot(steps: Sequence[Int], strides: Sequence[Int]) -> Int:
+    return sum(step * stride for step, stride in zip(steps, strides, strict=True))
 
 
 def assemble(picks: Sequence[tuple[Value, int] | None]) -> Value:

@@ -10,11 +10,11 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.core.arguments import refusal
 from poolwright.core.dtypes import DType
 from poolwright.core.spec import TensorSpec
-from poolwright.kernels.program import Program
 
 _ACCELERATORS = ("opencl", "cuda")
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from poolwright.codegen.program import GpuStage, Program
 from poolwright.core.errors import DeviceError, ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import DeviceArray, tuner
-from poolwright.kernels.program import GpuStage, Program
 
 ALIGNMENT = 16
 # Drivers limit a launch; more groups than this are launched in several parts.

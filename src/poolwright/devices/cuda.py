@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from ctypes import CFUNCTYPE, Structure, addressof, byref, c_int, c_int64, c_uint, c_void_p
 from typing import Any, cast
 
+from poolwright.codegen.program import Code, GpuStage, Program
 from poolwright.core.errors import DeviceError
 from poolwright.core.lazy import cached_property
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import accelerator, find_device
 from poolwright.devices.accelerator import ALIGNMENT, Accelerator, Block, Bytes, Stream, launches
-from poolwright.kernels.program import Code, GpuStage, Program
 from poolwright.runtime import llvm
 from poolwright.runtime.cache import cached_bytes
 from poolwright.runtime.targets import ptx_target

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import cpu
-from poolwright.kernels.program import Program
 from poolwright.runtime.targets import host_target
 
 

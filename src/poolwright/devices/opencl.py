@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from poolwright.codegen.program import Code, GpuStage, Program
 from poolwright.codegen.target import Target
 from poolwright.core.errors import DeviceError
 from poolwright.core.lazy import cached_property
@@ -23,7 +24,6 @@ from poolwright.devices.accelerator import (
     Stream,
     launches,
 )
-from poolwright.kernels.program import Code, GpuStage, Program
 from poolwright.runtime.cache import cached_bytes
 
 _MOST_KERNELS = 512

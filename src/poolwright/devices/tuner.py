@@ -10,8 +10,9 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, cast
 
+from poolwright.codegen.program import GpuStage, Program
 from poolwright.core.errors import DeviceError
-from poolwright.kernels.program import GpuStage, Program
+from poolwright.devices.problem_text import problem_text
 from poolwright.runtime import tunings
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def _seconds(stream: Stream, stage: GpuStage, blocks: Sequence[Block]) -> float:
 
 
 def _key(device: Accelerator, program: Program) -> tunings.Key:
-    return device.model, device.driver, program.name, repr(program.problem)
+    return device.model, device.driver, program.name, problem_text(program.problem)
 
 
 def _saved() -> dict[tunings.Key, tunings.Tuning]:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from poolwright.codegen.rounding import Rounding
 from poolwright.core.quant import Quant
 from poolwright.functional.dispatch import dispatch
-from poolwright.kernels.statistics.statistic import Rounding
 from poolwright.runtime.calls import calls
 
 Size: TypeAlias = int | Sequence[int | None] | Mapping[Any, int | None]

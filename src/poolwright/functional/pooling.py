@@ -7,9 +7,9 @@ only form cheap enough for a call that takes a microsecond in all.
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+from poolwright.codegen.rounding import Rounding
 from poolwright.core.quant import Quant
 from poolwright.functional.dispatch import dispatch
-from poolwright.kernels.statistics.statistic import Rounding
 from poolwright.runtime.calls import calls
 
 # One number for all pooled axes, one for each, or for xarray one for each named dimension.

@@ -1,64 +1,54 @@
-"""The table of named kernels. For a problem, the first that fits is chosen; the last fits all."""
+"""Chooses a kernel for a problem: the first of its family's that fits."""
 
-import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from types import ModuleType
 from typing import Any
 
+from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.kernels.program import Program
+from poolwright.kernels.windows.operands import FLAG
+from poolwright.kernels.windows.problem import Problem
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`misfit` says why this kernel does not suit a problem, or nothing if it does."""
+    """A module with `plan(problem, target)`, which gives a program. Its name is the kernel's.
 
-    name: str
-    summary: str
-    misfit: Callable[[Any, Target], str | None]
-    program: Callable[[Any, Target], Program]
+    `misfit` says why the kernel does not suit a problem, or nothing if it does.
+    """
 
+    module: ModuleType
+    misfit: Callable[[Any, Target], str | None] = lambda problem, target: None
 
-@dataclass(frozen=True)
-class Table:
-    """The kernels for one kind of problem, which `arrange` first puts in the form they take."""
+    @property
+    def name(self) -> str:
+        return self.module.__name__.rpartition(".")[2]
 
-    kernels: tuple[Kernel, ...]
-    arrange: Callable[[Any], Any] = lambda problem: problem
-
-
-# For each kind of problem, the modules whose TABLE serves CPUs and GPUs. They load on first use.
-TABLES = {
-    "PoolProblem": ("cpu.pooling", "gpu.pooling"),
-    "Im2ColProblem": ("cpu.im2col", "gpu.im2col"),
-    "Col2ImProblem": ("cpu.col2im", "gpu.col2im"),
-    "GradientProblem": ("cpu.gradient", "gpu.gradient"),
-    "IndexedProblem": ("cpu.indexed", "gpu.indexed"),
-}
+    @property
+    def summary(self) -> str:
+        return (self.module.__doc__ or "").partition("\n")[0]
 
 
-def table(kind: str, gpu: bool) -> Table:
-    found: Table = importlib.import_module(f"poolwright.kernels.{TABLES[kind][gpu]}").TABLE
-    return found
+def select(problem: Problem, target: Target) -> Program:
+    program = choose(problem.arranged(target), problem.kernels(target), target)
+    if (sequel := problem.sequel) is not None:
+        program = replace(program, stages=program.stages + select(sequel, target).stages)
+    checked = problem.operands[-1].name == FLAG
+    if checked and target.is_gpu and not program.checked:
+        from poolwright.codegen.groups import with_cleared_flag
+
+        program = with_cleared_flag(program, problem.operands[-1].buffer, target)
+    return replace(program, problem=problem, checked=checked)
 
 
-def select(problem: object, target: Target) -> Program:
-    candidates = table(type(problem).__name__, target.is_gpu)
-    arranged = candidates.arrange(problem)
+def choose(problem: Problem, kernels: Sequence[Kernel], target: Target) -> Program:
+    """For a problem that is arranged."""
     passed_over = []
-    for kernel in candidates.kernels:
-        if (reason := kernel.misfit(arranged, target)) is None:
+    for kernel in kernels:
+        if (reason := kernel.misfit(problem, target)) is None:
             break
         passed_over.append(f"  not {kernel.name}: {reason}")
-    program = kernel.program(arranged, target)
-    if target.is_gpu and type(problem).__name__ == "PoolProblem" and arranged.reduction.checked:
-        from poolwright.kernels.gpu.frame import with_cleared_flag
-
-        program = with_cleared_flag(program, 2 + 2 * arranged.reduction.masked, target)
-    checked = getattr(problem, "op", "") == "put" or (
-        type(problem).__name__ == "PoolProblem" and arranged.reduction.checked
-    )
+    program: Program = kernel.module.plan(problem, target)
     lines = [f"{kernel.name}: {kernel.summary}", *filter(None, [program.explanation]), *passed_over]
-    return replace(
-        program, name=kernel.name, explanation="\n".join(lines), problem=problem, checked=checked
-    )
+    return replace(program, name=kernel.name, explanation="\n".join(lines))

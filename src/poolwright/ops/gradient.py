@@ -11,9 +11,11 @@ import numpy as np
 from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import same_strides
-from poolwright.kernels.gradients.problem import GradientProblem
-from poolwright.kernels.problem import PoolProblem
-from poolwright.kernels.statistics.statistic import Reduction
+from poolwright.kernels.reduce.problem import ReduceProblem, pooling_operands
+from poolwright.kernels.spread.problem import SpreadProblem
+from poolwright.kernels.statistics import STATISTICS
+from poolwright.kernels.statistics.statistic import Linear, Reduction, Sloped
+from poolwright.kernels.windows.axis import Axis
 from poolwright.ops.operator import Job, Operator
 from poolwright.ops.pool import Pool, Resolved
 
@@ -40,10 +42,11 @@ class TrainingPool(Pool):
 
 @dataclass
 class PoolGradient(Operator):
-    """The gradient of the `source` of a max, min, sum, mean or Lp of floats.
+    """The gradient of the `source` of a pooling of floats.
 
-    It takes the gradient of the result, and then the spatial indices of a max or min, or the input
-    and result of an Lp. All are dense, with their axes in the order of the source's.
+    It takes the gradient of the result, and then the spatial indices if the derivative is at
+    those, or the input and result if it has a slope. All are dense, with their axes in the order
+    of the source's.
     """
 
     pool: Pool
@@ -55,7 +58,7 @@ class PoolGradient(Operator):
         forward = self.pool.describe(self.source)
         result, problem = forward.outputs[0], forward.problem(forward.inputs, forward.outputs)
         reduction, expected = problem.reduction, [result]
-        if reduction.statistic.name == "lp":
+        if isinstance(reduction.derivative, Sloped):
             expected += [self.source, result]
         elif reduction.index is not None:
             expected.append(result)
@@ -63,19 +66,20 @@ class PoolGradient(Operator):
         _require_alike((spec, *saved), expected)
         if (mirror := _mirrored(problem)) is not None:
             return Job((spec,), (self.source,), lambda *_: mirror)
-        gradient = GradientProblem(dataclasses.replace(problem, reduction=reduction))
+        shares = Reduction(STATISTICS["sum"], reduction.result, reduction.source)
+        gradient = SpreadProblem.of(problem.axes, shares, reduction)
         return Job((spec, *saved), (self.source,), lambda *_: gradient)
 
 
-def _mirrored(forward: PoolProblem) -> PoolProblem | None:
+def _mirrored(forward: ReduceProblem) -> ReduceProblem | None:
     """At stride 1 and with one divisor, the gradient of a sum or mean is such a pooling itself."""
-    reduction, windows = forward.reduction, forward.windows
+    reduction, windows = forward.reduction, [axis.window for axis in forward.axes]
     divisor = reduction.divisor
-    if reduction.statistic.name not in ("sum", "avg") or any(
+    if not isinstance(reduction.derivative, Linear) or any(
         w.adaptive or w.stride > 1 or max(w.before, w.overhang) >= w.span for w in windows
     ):
         return None
-    if reduction.statistic.name == "avg" and divisor is None:
+    if reduction.divides and divisor is None:
         if not reduction.count_include_pad and any(w.before or w.overhang for w in windows):
             return None
         if any(w.overhang > w.after for w in windows):
@@ -94,7 +98,9 @@ def _mirrored(forward: PoolProblem) -> PoolProblem | None:
         for w in windows
     )
     sums = Reduction(reduction.statistic, reduction.result, reduction.source, divisor=divisor)
-    return PoolProblem(mirrored, forward.result_strides, forward.source_strides, sums)
+    pairs = zip(mirrored, forward.axes, strict=True)
+    axes = tuple(Axis.of(w, source=axis.result, result=axis.source) for w, axis in pairs)
+    return ReduceProblem(axes, pooling_operands(sums), sums)
 
 
 def _require_alike(given: Sequence[TensorSpec], expected: Sequence[TensorSpec]) -> None:

@@ -63,3 +63,17 @@ def index_weights(kind: str | None, shape: Sequence[int], layout: str | None) ->
     axes = indexed_axes(kind, layout, len(shape))
     weights = dict(zip(axes, dense_strides([shape[axis] for axis in axes]), strict=True))
     return tuple(weights.get(axis, 0) for axis in range(len(shape)))
+
+
+def index_steps(
+    kind: str | None, weights: Sequence[int], windows: Sequence[AxisWindow]
+) -> tuple[Sequence[int], int]:
+    """Steps under which positions rise along every window, and the step of a tap number."""
+    if kind != "window":
+        return weights or [0] * len(windows), 0
+    unit = later = math.lcm(*(window.dilation for window in windows))
+    steps = []
+    for window in reversed(windows):
+        steps.append(later // window.dilation if window.kernel > 1 else 0)
+        later *= window.kernel
+    return steps[::-1], unit

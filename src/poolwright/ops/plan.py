@@ -9,13 +9,13 @@ import numpy as np
 
 from poolwright.arrays import View, adapter_for
 from poolwright.arrays.adapter import host_empty, no_room
+from poolwright.codegen.program import Program
 from poolwright.core.arguments import refusal
 from poolwright.core.errors import DeviceError, ValidationError
 from poolwright.core.lazy import cached_property
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import Device, Executable, cpu, find_device
 from poolwright.devices.host import Cpu
-from poolwright.kernels.program import Program
 from poolwright.ops import binding
 from poolwright.ops.checked import FLAG, Checked
 from poolwright.ops.work import Window

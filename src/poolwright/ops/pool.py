@@ -12,9 +12,10 @@ from poolwright.core.geometry import resolve_adaptive, resolve_windows
 from poolwright.core.quant import Quant
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.window import AxisWindow
-from poolwright.kernels.problem import PoolProblem
+from poolwright.kernels.reduce.problem import ReduceProblem, pooling_operands
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.statistic import Reduction, Statistic
+from poolwright.kernels.windows.axis import axes_of
 from poolwright.ops import indices
 from poolwright.ops.operator import Job, Operator, Specs
 from poolwright.ops.reduction import checked_reduction, refusals
@@ -123,12 +124,18 @@ class Pool(Operator):
         if mask:
             outputs.append(dense_spec(shape, BOOL, spec.layout, None, order))
 
-        def problem(reads: Specs, writes: Specs) -> PoolProblem:
+        def problem(reads: Specs, writes: Specs) -> ReduceProblem:
             source, seen = reads[0], reduction
             if source.dtype != reduction.source:  # a copy is in native byte order
                 seen = dataclasses.replace(reduction, source=source.dtype)
-            strides = source.element_strides, writes[0].element_strides
-            return PoolProblem(windows, *strides, seen, weights, kind == "window")
+            steps, unit = indices.index_steps(kind, weights, windows)
+            axes = axes_of(
+                windows,
+                source=source.element_strides,
+                result=writes[0].element_strides,
+                index=steps,
+            )
+            return ReduceProblem(axes, pooling_operands(seen), seen, unit)
 
         return Job((spec, *mask), tuple(outputs), problem, True, refusals(reduction))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol, get_args
 
+from poolwright.codegen.rounding import Rounding
 from poolwright.core import dtypes
 from poolwright.core.arguments import choice, flag, integer, refusal
 from poolwright.core.dtypes import DType, cast_scalar, is_float
@@ -14,7 +15,7 @@ from poolwright.core.quant import Quant, checked_quant
 from poolwright.core.spec import TensorSpec
 from poolwright.core.window import AxisWindow
 from poolwright.kernels.statistics.reducer import MET_MARKER, OVERFLOWED
-from poolwright.kernels.statistics.statistic import Reduction, Rounding, Statistic
+from poolwright.kernels.statistics.statistic import Reduction, Statistic
 
 _ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
 

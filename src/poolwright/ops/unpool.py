@@ -8,7 +8,8 @@ from poolwright.core.dtypes import native
 from poolwright.core.errors import ValidationError
 from poolwright.core.layout import mend, pooled_axes
 from poolwright.core.spec import TensorSpec, checked_shape, dense_spec
-from poolwright.kernels.indexed.problem import IndexedAxis, IndexedProblem
+from poolwright.kernels.spread.problem import IndexedProblem
+from poolwright.kernels.windows.axis import Axis
 from poolwright.ops.indices import KINDS, index_weights
 from poolwright.ops.operator import Job, Operator, Specs
 
@@ -99,15 +100,14 @@ def _problem(
 ) -> IndexedProblem:
     source = values if op == "put" else full
     pooled = pooled_axes(source.layout, full.ndim)
-    columns = zip(
-        full.shape,
-        values.shape,
-        full.element_strides,
-        values.element_strides,
-        indices.element_strides,
-        index_weights(kind, full.shape, source.layout),
-        [axis in pooled for axis in range(full.ndim)],
-        strict=True,
+    weights = index_weights(kind, full.shape, source.layout)
+    steps = zip(
+        full.element_strides, values.element_strides, weights, indices.element_strides, strict=True
     )
-    axes = [IndexedAxis(*column) for column in columns]
-    return IndexedProblem(op, tuple(axes), source.dtype, indices.dtype)
+    axes = (
+        Axis(
+            full.shape[i], values.shape[i], 1, cell, value, 0, 0, index, saved, adaptive=i in pooled
+        )
+        for i, (cell, value, index, saved) in enumerate(steps)
+    )
+    return IndexedProblem.of(op, axes, source.dtype, indices.dtype)

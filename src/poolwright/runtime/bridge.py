@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from poolwright.codegen.program import Code
 from poolwright.codegen.target import Target
 from poolwright.core.errors import DeviceError
-from poolwright.kernels.program import Code
 from poolwright.runtime import loader
 from poolwright.runtime.layouts import layouts_hold, numpy_function
 from poolwright.runtime.lock import LOCK

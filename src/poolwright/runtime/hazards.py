@@ -1,10 +1,10 @@
-"""How this processor reports the hazards of a hasty kernel, and whether it can be trusted to."""
+"""How this processor reports the hazards of a fast kernel, and whether it can be trusted to."""
 
 import ctypes
 import functools
 import math
 
-from poolwright.kernels.program import Hazard
+from poolwright.codegen.program import Hazard
 from poolwright.runtime.bridge import routine_address
 from poolwright.runtime.targets import host_target
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from poolwright.codegen.program import Code, Hazard, Program, Stage
 from poolwright.codegen.target import Target
-from poolwright.kernels.program import Code, Hazard, Program, Stage
+from poolwright.codegen.program import Code, Hazard, Program, Stage
 from poolwright.runtime import bridge, hazards, loader
 from poolwright.runtime.layouts import layouts_hold
 from poolwright.runtime.llvm import Library
@@ -82,15 +83,15 @@ class Launch:
 
 class _LoadedStage:
     def __init__(self, stage: Stage, record: StageRecord, target: Target) -> None:
-        self._careful, self._record, self._target = stage.careful, record, target
+        self._exact, self._record, self._target = stage.exact, record, target
         self._libraries: list[Library] = []
         self._parameters = (ctypes.c_int64 * len(stage.parameters))(*stage.parameters)
         code = stage.code
-        if stage.careful is not None and stage.hazards != Hazard.NONE:
+        if stage.exact is not None and stage.hazards != Hazard.NONE:
             if hazards.flags_are_kept():
                 record.hazards = hazards.status_bits(stage.hazards)
             else:
-                code = stage.careful
+                code = stage.exact
         record.kernel = self._load(code)
         record.owner = id(self)
         record.parameters = ctypes.addressof(self._parameters)
@@ -102,8 +103,8 @@ class _LoadedStage:
 
     def __call__(self, _: int) -> None:
         """Native code calls this when a hazard is first raised."""
-        assert self._careful is not None
-        self._record.careful = self._load(self._careful)
+        assert self._exact is not None
+        self._record.exact = self._load(self._exact)
 
     def _load(self, code: Code) -> int:
         library = loader.load(code, self._target)

@@ -2,8 +2,8 @@
 
 import functools
 
+from poolwright.codegen.program import Code
 from poolwright.codegen.target import Target
-from poolwright.kernels.program import Code
 from poolwright.runtime import llvm
 from poolwright.runtime.cache import cached_bytes
 from poolwright.runtime.lock import LOCK

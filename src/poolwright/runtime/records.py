@@ -64,7 +64,7 @@ class OperandRecord(Structure):
 class StageRecord(Structure):
     _fields_ = words(
         "kernel",
-        "careful",  # 0 until `owner` is called to compile it
+        "exact",  # 0 until `owner` is called to compile it
         "owner",
         "hazards",  # as bits of the processor's status register
         "parameters",

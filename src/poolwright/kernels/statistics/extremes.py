@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from poolwright.codegen.idioms import float_extreme
+from poolwright.codegen.order import Order
+from poolwright.codegen.program import Hazard
 from poolwright.codegen.ptx import PtxPrinter
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F16, I32, U16, U32, Type, is_half, storage
 from poolwright.codegen.values import Value, concatenate, maximum, minimum, select
 from poolwright.core.dtypes import integer_range
-from poolwright.kernels.program import Hazard
-from poolwright.kernels.statistics.order import Order
 from poolwright.kernels.statistics.reducer import (
     SHORT_POSITION,
     Bounds,

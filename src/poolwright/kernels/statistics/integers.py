@@ -7,12 +7,13 @@ from poolwright.codegen.idioms import (
     whole_part,
     with_sign,
 )
+from poolwright.codegen.rounding import Rounding
 from poolwright.codegen.types import F32, F64, I32, I64, U16, U64, Type
-from poolwright.codegen.values import Int, Value, maximum, select
+from poolwright.codegen.values import Int, Value, is_number, maximum, select
 from poolwright.core.dtypes import integer_range, is_float
 from poolwright.kernels.statistics.reducer import OVERFLOWED, Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_integer, encode_real, off_marker
-from poolwright.kernels.statistics.statistic import Reduction, Rounding
+from poolwright.kernels.statistics.statistic import Reduction
 
 
 def _largest_cell(reduction: Reduction) -> int:
@@ -105,7 +106,7 @@ class IntegerSum(Reducer):
         return encode_integer(result, lowest, highest, reduction.result)
 
     def _quotient(self, total: Value, divisor: Int, rounding: Rounding) -> Value:
-        if isinstance(divisor, int) and divisor == 1:
+        if is_number(divisor, 1):
             return total
         unsigned, signed = total.type.unsigned, total.type.is_signed
         n = divisor if isinstance(divisor, int) else divisor.to(unsigned)

@@ -1,14 +1,13 @@
 """The most frequent value."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from poolwright.codegen.order import Order, sorting_network
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import Type
 from poolwright.codegen.values import Value, maximum, minimum, select
 from poolwright.core.dtypes import is_float
-from poolwright.kernels.statistics.order import Order
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import requantised
 from poolwright.kernels.statistics.statistic import Reduction, Statistic, register
@@ -50,7 +49,7 @@ class Votes(Reducer):
     def reduce(self, states: Sequence[State]) -> State:
         keys = [state[0] for state in states]
         votes = sum((state[1] for state in states[1:]), states[0][1])
-        for i, j in _sorting_network(len(keys)):
+        for i, j in sorting_network(len(keys)):
             keys[i], keys[j] = minimum(keys[i], keys[j]), maximum(keys[i], keys[j])
         # Absent cells have the largest key, so they now lie beyond the votes.
         best = last = keys[0]
@@ -71,15 +70,3 @@ class Votes(Reducer):
 
     def finish(self, state: State, tally: Tally) -> State:
         return (requantised(self.order.cells(state[0]), self),)
-
-
-def _sorting_network(count: int) -> Iterator[tuple[int, int]]:
-    """The comparisons of Batcher's merge exchange sort."""
-    top = 1 << max(0, math.ceil(math.log2(count)) - 1)
-    p = top
-    while p:
-        q, r, distance = top, 0, p
-        while distance:
-            yield from ((i, i + distance) for i in range(count - distance) if i & p == r)
-            q, r, distance = q // 2, p, q - p
-        p //= 2

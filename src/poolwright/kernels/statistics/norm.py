@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from poolwright.codegen.idioms import float_extreme
+from poolwright.codegen.program import Hazard
 from poolwright.codegen.target import Target
 from poolwright.codegen.transcendental import exp2, integer_power, log2_ratio
 from poolwright.codegen.types import F32, Type
 from poolwright.codegen.values import Value, minimum, select
 from poolwright.core.arguments import as_number, flag, refusal
 from poolwright.core.dtypes import FLOAT32, DType, is_float, native
-from poolwright.kernels.program import Hazard
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_real
 from poolwright.kernels.statistics.statistic import Keyword, Reduction, Sloped, Statistic, register

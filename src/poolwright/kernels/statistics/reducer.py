@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from poolwright.codegen.builder import Builder
+from poolwright.codegen.program import Hazard
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, F64, I32, Type, storage
 from poolwright.codegen.values import Value, select
-from poolwright.kernels.program import Hazard
 from poolwright.kernels.statistics.statistic import Reduction
 
 State: TypeAlias = tuple[Value, ...]

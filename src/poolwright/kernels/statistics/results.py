@@ -6,11 +6,12 @@ import numpy as np
 
 from poolwright.codegen.halves import from_float, to_float
 from poolwright.codegen.idioms import narrowed
-from poolwright.codegen.types import F32, F64, I32, Type, is_half, storage
+from poolwright.codegen.rounding import rounded, scaled
+from poolwright.codegen.types import F32, F64, I32, is_half, storage
 from poolwright.codegen.values import Value, maximum, minimum, select
 from poolwright.core.dtypes import DType, integer_range, is_float
 from poolwright.kernels.statistics.reducer import Reducer
-from poolwright.kernels.statistics.statistic import Reduction, Rounding
+from poolwright.kernels.statistics.statistic import Reduction
 
 
 def cell(number: int | float, dtype: DType) -> int | float:
@@ -46,7 +47,7 @@ def encode_real(x: Value, reduction: Reduction) -> Value:
     """The result for a float. Under quantisation, `x` counts input steps from the zero point."""
     quant, out_quant = reduction.quant, reduction.out_quant
     if quant is not None:
-        x = _scaled(x, quant.scale / (1 if out_quant is None else out_quant.scale))
+        x = scaled(x, quant.scale / (1 if out_quant is None else out_quant.scale))
     if is_float(reduction.result):
         result = from_float(x, reduction.result)
         return off_marker(result, x < to_float(result, reduction.result, x.type), reduction)
@@ -56,7 +57,7 @@ def encode_real(x: Value, reduction: Reduction) -> Value:
     type = storage(reduction.result)
     if rounding != "half_even":
         x, zero_point = x + zero_point, 0
-    codes = _rounded(x, rounding, lowest - zero_point, highest - zero_point, type)
+    codes = rounded(x, rounding, lowest - zero_point, highest - zero_point, type)
     return off_marker(narrowed(codes + zero_point, type), x < codes.to(x.type), reduction)
 
 
@@ -68,33 +69,6 @@ def encode_integer(x: Value, lowest: int, highest: int, dtype: DType) -> Value:
     if min(highest, x.type.highest) > ceiling:
         x = minimum(x, ceiling)
     return narrowed(x, storage(dtype))
-
-
-def _scaled(x: Value, factor: float) -> Value:
-    """`x * factor`, even for a factor outside the range of float32."""
-    if x.type == F32 and not 2.0**-120 < factor < 2.0**120:
-        root = min(max(factor**0.5, 2.0**-120), 2.0**120)
-        return x * root * root
-    return x * factor
-
-
-def _rounded(x: Value, rounding: Rounding, lowest: int, highest: int, type: Type) -> Value:
-    """Rounds and saturates; NaN gives 0. The result is at least 32 bits wide."""
-    type = I32 if type.bits < 32 else type
-    # The largest float that the integer type holds; its own limit may have too many digits.
-    spare = max(0, highest.bit_length() - (24 if x.type == F32 else 53))
-    top = highest >> spare << spare
-    held = minimum(maximum(select(x.is_nan(), 0, x), lowest), top)
-    whole = held.to(type)
-    rest = held - whole.to(x.type)
-    if rounding == "floor":
-        whole = whole - (rest < 0).to(type)
-    elif rounding != "trunc":
-        away = abs(rest) >= 0.5
-        if rounding == "half_even":
-            away = (abs(rest) > 0.5) | away & (whole & 1).differs(0)
-        whole = select(away, select(rest < 0, whole - 1, whole + 1), whole)
-    return select(x > top, highest, whole) if spare else whole
 
 
 def requantised(cells: Value, reducer: Reducer) -> Value:

@@ -9,8 +9,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from poolwright.codegen.rounding import Rounding
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Value
 from poolwright.core.dtypes import DType, native
@@ -20,7 +21,6 @@ from poolwright.core.quant import Quant
 if TYPE_CHECKING:
     from poolwright.kernels.statistics.reducer import Bounds, Reducer
 
-Rounding = Literal["half_away", "half_even", "trunc", "floor"]
 
 STATISTICS: dict[str, Statistic] = {}
 # Taps that a reducer can be given at once, in registers.
@@ -158,6 +158,10 @@ class Reduction:
     @property
     def divides(self) -> bool:
         return self.statistic.divides(self.own)
+
+    @property
+    def derivative(self) -> Derivative | None:
+        return self.statistic.derivative(self.own)
 
     @property
     def skips(self) -> bool:

@@ -6,12 +6,12 @@ from typing import Any
 
 from poolwright.codegen.halves import to_float
 from poolwright.codegen.idioms import divided
+from poolwright.codegen.program import Hazard
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, F64, I32, Type
 from poolwright.codegen.values import Value, select
 from poolwright.core.dtypes import DType, is_float, mean_dtype, sum_dtype
 from poolwright.core.limits import MAX_TAPS, MAX_WIDE_MEAN_TAPS
-from poolwright.kernels.program import Hazard
 from poolwright.kernels.statistics.integers import IntegerSum, TwoWordSum, needs_two_words
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_real

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from poolwright.codegen.program import Program
 from poolwright.core import dtypes
 from poolwright.core.arguments import choice, refusal
 from poolwright.core.errors import ValidationError
@@ -17,20 +18,21 @@ from poolwright.core.spec import TensorSpec, checked_shape, dense_spec
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
 from poolwright.devices import Device, Executable
-from poolwright.kernels.patches.problem import Col2ImProblem, PatchAxis
-from poolwright.kernels.program import Program
+from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.statistic import Reduction
+from poolwright.kernels.windows.axis import Axis
 from poolwright.ops.operator import Job, Operator, Specs
 from poolwright.ops.patches.constants import WithConstants, host_constant
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.plan import Plan
+from poolwright.ops.reduction import guarding_overflow, refusals
 
 _FEW_CHANNELS = 7
 
 
 class Blend(NamedTuple):
-    problem: Col2ImProblem
+    problem: SpreadProblem
     weights: NDArray[Any] | None
 
 
@@ -40,7 +42,7 @@ class Col2ImPlan(Plan):
 
         problem, weights = self.task.problem.problem, self._weights(device)
         if weights is not None:
-            problem = replace(problem, weights=weights.dtype)
+            problem = SpreadProblem.of(problem.axes, problem.reduction, weights=weights.dtype)
         return registry.select(problem, device.target)
 
     def load(self, device: Device) -> Executable:
@@ -95,6 +97,10 @@ class Col2Im(Operator):
             self._check_mean([patches.windows[axis] for axis in patches.pooled], weights, spec)
         result = (dtypes.mean_dtype if is_mean else dtypes.sum_dtype)(spec.dtype)
 
+        reduction = Reduction(STATISTICS["avg" if is_mean else "sum"], spec.dtype, result)
+        entries = math.prod(min(w.kernel, w.count) for w in patches.windows)
+        reduction = guarding_overflow(reduction, entries) if weights is None else reduction
+
         def problem(reads: Specs, writes: Specs) -> Blend:
             steps = patches.steps(reads[0].element_strides)
             axes = list(patches.axes(writes[0].element_strides, *steps))
@@ -105,14 +111,18 @@ class Col2Im(Operator):
                     # With a weight for each channel, one vector can span several pixels.
                     weighed, table = patches.tap_axes, np.repeat(weights[..., None], size, -1)
                 else:
-                    axes[axis] = PatchAxis(AxisWindow(size, size), along.image, along.tap, 0)
+                    axes[axis] = Axis.of(
+                        AxisWindow(size, size), source=along.source, result=along.tap
+                    )
             if table is not None:
                 for axis, step in zip(weighed, dense_strides(table.shape), strict=True):
-                    axes[axis] = axes[axis]._replace(weight=step)
-            reduction = Reduction(STATISTICS["avg" if is_mean else "sum"], reads[0].dtype, result)
-            return Blend(Col2ImProblem(tuple(axes), reduction), table)
+                    axes[axis] = replace(axes[axis], weight=step)
+            seen = replace(reduction, source=reads[0].dtype)
+            return Blend(SpreadProblem.of(tuple(axes), seen), table)
 
-        return Job((spec,), (dense_spec(shape, result, layout),), problem)
+        return Job(
+            (spec,), (dense_spec(shape, result, layout),), problem, False, refusals(reduction)
+        )
 
     def _checked_weights(self, kernel: tuple[int, ...]) -> NDArray[np.float64] | None:
         if self.weights is None:

@@ -3,13 +3,13 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from poolwright.codegen.program import Program
 from poolwright.core.arguments import refusal
 from poolwright.core.dtypes import is_float, native
 from poolwright.core.errors import ValidationError
 from poolwright.core.layout import POOLED, pooled_axes
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.devices import Device, Executable
-from poolwright.kernels.program import Program
 from poolwright.ops.operator import Job, Operator, Specs
 from poolwright.ops.patches.constants import WithConstants, host_constant
 from poolwright.ops.patches.geometry import Patches

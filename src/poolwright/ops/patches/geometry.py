@@ -11,7 +11,7 @@ from poolwright.core.layout import pooled_axes
 from poolwright.core.limits import MAX_EXTENT
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
-from poolwright.kernels.patches.problem import PatchAxis
+from poolwright.kernels.windows.axis import Axis
 
 
 class WindowKeywords(Protocol):
@@ -117,13 +117,16 @@ class Patches:
 
     def axes(
         self, image: Sequence[int], between: dict[int, int], within: int
-    ) -> tuple[PatchAxis, ...]:
+    ) -> tuple[Axis[int], ...]:
         """For a kernel, given the image's strides and the matrix's `steps`, all in elements."""
         strides = dense_strides(self.kernels(self.tap_axes), within)
         taps = dict(zip(self.tap_axes, strides, strict=True))
         each = enumerate(zip(self.windows, image, strict=True))
         return tuple(
-            [PatchAxis(w, step, between.get(i, 0), taps.get(i, 0)) for i, (w, step) in each]
+            [
+                Axis.of(w, source=step, result=between.get(i, 0), tap=taps.get(i, 0))
+                for i, (w, step) in each
+            ]
         )
 
     def cropped(

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolwright.arrays import View, adapter_for
+from poolwright.codegen.program import Program
 from poolwright.core.arguments import flag, refusal
 from poolwright.core.dtypes import native
 from poolwright.core.errors import ValidationError
 from poolwright.core.limits import MAX_BYTE_OFFSET
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.devices import Device, cpu
-from poolwright.kernels.patches.problem import Im2ColProblem
-from poolwright.kernels.program import Program
+from poolwright.kernels.expand.problem import ExpandProblem
 from poolwright.ops import binding
 from poolwright.ops.operator import Job, Operator, Specs
 from poolwright.ops.patches.geometry import Patches
@@ -30,7 +30,7 @@ class Extraction(NamedTuple):
     """The problem of a whole matrix, and the geometry from which those of its parts follow."""
 
     patches: Patches
-    whole: Im2ColProblem
+    whole: ExpandProblem
 
 
 class Im2ColPlan(Plan):
@@ -112,13 +112,12 @@ class _Extract(Operator):
 
         def problem(reads: Specs, writes: Specs) -> Extraction:
             between, within = patches.steps(writes[0].element_strides)
-            whole = Im2ColProblem(
+            whole = ExpandProblem.of(
                 patches.axes(reads[0].element_strides, between, within),
-                dtype.itemsize,
+                reads[0].dtype,
                 fill=_bits(spec.quant.zero_point if spec.quant else 0, dtype),
                 bias=_bits(1, dtype) if patches.bias else None,
                 bias_offset=patches.patch_length * within,
-                byte_swapped=not reads[0].dtype.isnative,
             )
             return Extraction(patches, whole)
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.core.dtypes import FLOAT32, DType
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import dense_strides
-from poolwright.kernels.patches.problem import Im2ColProblem
-from poolwright.kernels.program import Program
+from poolwright.kernels.expand.problem import ExpandProblem
 from poolwright.ops.patches.geometry import Patches
 
 _CACHED_BYTES = 2 << 20  # a tile is at least this large, if there is that much to do
@@ -121,14 +121,14 @@ class Tiling:
         patches = self.conv.patches
         return _boxes(patches.tap_axes, patches.kernels(patches.tap_axes), self.taps)
 
-    def extraction(self, tile: Patches) -> Im2ColProblem:
+    def extraction(self, tile: Patches) -> ExpandProblem:
         """Writes the matrix of a tile densely, with the batch among the windows."""
         axes, image = tile.batch + tile.pooled, self.conv.image
         count, length = math.prod(tile.counts(axes)), tile.patch_length
         steps = dense_strides(tile.counts(axes), 1 if self.columns else length)
         between = dict(zip(axes + tile.channel, (*steps, count * length), strict=True))
         placed = tile.axes(image.element_strides, between, count if self.columns else 1)
-        return Im2ColProblem(placed, image.dtype.itemsize, byte_swapped=not image.dtype.isnative)
+        return ExpandProblem.of(placed, image.dtype)
 
     def program(self, target: Target) -> Program:
         """What a plan shows: the im2col kernel of the first tile."""

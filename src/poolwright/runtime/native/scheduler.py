@@ -31,7 +31,7 @@ class Job(ctypes.Structure):
     """One stage of one call, in one cache line. Only `stop` changes while threads work on it."""
 
     _fields_ = words(
-        "stop", "deadline", "stage", "careful", "buffers", "lanes", "lane_count", "lane_bytes"
+        "stop", "deadline", "stage", "exact", "buffers", "lanes", "lane_count", "lane_bytes"
     )
 
 
@@ -118,7 +118,7 @@ def _run_stage(k: NativeBuilder, address: Value, first: Value, last: Value, in_t
     stage = View(StageRecord, job.stage)
     with k.forever():
         _deal(k, job, first, last)
-        job.careful = stage.careful
+        job.exact = stage.exact
         with k.forever():
             _run_slice(k, job, in_team.differs(0) & k.state.share_in_team.differs(0))
             k.return_if(job.stop.equals(0), 0)
@@ -196,10 +196,10 @@ def _do_piece(k: NativeBuilder, job: View, scratch: Value, first: Value, last: V
     k.call(stage.kernel, *arguments)
     with k.when(stage.hazards.differs(0)):
         with k.when((float_mode.read(k) & stage.hazards).differs(0)):
-            with k.when(job.careful.equals(0)):
+            with k.when(job.exact.equals(0)):
                 k.atomic_update("or", job.field("stop"), _NEEDS_CAREFUL, "monotonic")
-            with k.when(job.careful.differs(0)):
-                k.call(job.careful, *arguments)
+            with k.when(job.exact.differs(0)):
+                k.call(job.exact, *arguments)
             float_mode.change(k, float_mode.read(k), float_mode.standard(k))
     with k.when(job.deadline.differs(0)):
         with k.when(k.now() > job.deadline):

@@ -1,0 +1,73 @@
+"""What the kernels hand to a device: code to compile, and how to launch it."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+class Hazard(enum.Flag):
+    """The floating-point exception flags that show a fast kernel's result may be wrong."""
+
+    NONE = 0
+    INVALID = enum.auto()
+    OVERFLOW = enum.auto()
+    UNDERFLOW = enum.auto()
+
+
+@dataclass(frozen=True)
+class Code:
+    """A kernel that is not generated yet. Equal keys give equal text; a key includes the target.
+
+    The text is LLVM IR or OpenCL C with one function named `kernel_main`. On a CPU that is
+    `void(void **buffers, int64 *parameters, char *scratch, int64 first, int64 last)`: it does
+    units first to last - 1, using `scratch` (64-byte aligned, private to the calling thread).
+    """
+
+    key: str
+    text: Callable[[], str] = field(compare=False)
+    plain: bool = False  # it has no vector loops, and so needs few of LLVM's passes
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One kernel over `units` independent pieces of work, in any order and on any threads.
+
+    If running `code` raises one of `hazards`, the same units are run again with `exact`,
+    which gives the same bits wherever no flag was raised. It is seldom needed, so it is
+    compiled on first use.
+    """
+
+    code: Code
+    parameters: tuple[int, ...]
+    units: int
+    cost: int  # of all units, in bytes moved or their worth in arithmetic
+    scratch_bytes: int = 0
+    hazards: Hazard = Hazard.NONE
+    exact: Code | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuStage(Stage):
+    """A stage whose `units` are groups of `threads` threads; see `codegen.gpu`.
+
+    `variant(threads, aligned)` gives the same bits with another of the `choices` of group size,
+    or for buffers that are not aligned to 16 bytes.
+    """
+
+    threads: int
+    aligned: bool
+    choices: tuple[int, ...]
+    parameter_bytes: int
+    variant: Callable[[int, bool], "GpuStage"] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Program:
+    """Stages that run in turn. `shared_bytes` of workspace follow the buffers as one more."""
+
+    stages: tuple[Stage, ...]
+    shared_bytes: int = 0
+    name: str = ""
+    explanation: str = ""
+    problem: object = None  # what it solves
+    checked: bool = False  # its last output is a flag, which on a CPU the caller clears

@@ -1,0 +1,1 @@
+"""From each window to all its taps: im2col."""

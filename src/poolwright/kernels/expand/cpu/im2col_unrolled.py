@@ -1,0 +1,165 @@
+"""im2col for patches that are made of short runs: the moves of one patch are unrolled."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.lanes import ceil_power, cover
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.units import stage
+from poolwright.codegen.values import Int, Pointer, Value, select
+from poolwright.kernels.expand.cpu import streaming
+from poolwright.kernels.expand.cpu.nest import (
+    UNIT_BYTES,
+    Loop,
+    Nest,
+    Point,
+    Tiled,
+    nested,
+    pieces,
+    starts,
+    turns,
+)
+from poolwright.kernels.expand.cpu.writer import Boxes, Writer
+from poolwright.kernels.expand.problem import ExpandProblem
+from poolwright.kernels.windows.borders import Span, margins, unclipped, within
+
+_LONGEST_RUN = 32  # vectors
+_MOST_MOVES = 48
+_STREAMED_BYTES = 8 << 10  # of a piece, so that filling one overlaps with writing the last out
+_LOADS_AHEAD = 4  # of their stores, for cores that run in order
+
+
+@dataclass(frozen=True)
+class Unrolled:
+    boxes: Boxes
+    tiles: tuple[Tiled, ...]  # the last is over the windows of one row
+    looped: tuple[Loop, ...]  # taps
+    unrolled: tuple[Loop, ...]  # taps, outside the run
+    real: range  # the taps of the run that hold cells, in a window that is not at a border
+    spill: int  # how many more cells a move may take, to be one of a size that the machine has
+    streamed: bool
+
+
+def misfit(problem: ExpandProblem, target: Target) -> str | None:
+    nest = Nest(problem)
+    run, taps = nest.loops[-1], _taps(nest)
+    if not taps or len(taps) == len(nest.loops) or nest.matrix_step(run) != 1:
+        return "patches are not rows of the matrix"
+    if nest.bytes([run]) > _LONGEST_RUN * target.vector_bytes or nest.bytes(taps) > 16 * UNIT_BYTES:
+        return "its runs of cells are long enough for loops"
+    if nest.image_step(run) != 1 and nest.turns(run) > _LONGEST_RUN // 2:
+        return "the cells of a long run are not neighbours"
+    return None
+
+
+def _taps(nest: Nest) -> list[Loop]:
+    """The loops inside the innermost one over windows."""
+    return list(itertools.takewhile(lambda loop: loop.taps, reversed(nest.loops)))[::-1]
+
+
+def plan(problem: ExpandProblem, target: Target) -> Program:
+    nest = Nest(problem)
+    *looped, run = taps = _taps(nest)
+    *outer, row = nest.loops[: -len(taps)]
+    lanes, length = target.vector_bytes // problem.itemsize, nest.turns(run)
+    window, neighbours = nest.axes[run.axis].window, nest.image_step(run) == 1
+    real = range(length)
+    if window.count == window.dilation == 1:
+        real = range(min(window.before, length), min(window.before + window.size, length))
+
+    unrolled: list[Loop] = []
+    moves = len(cover(length, lanes)) if neighbours else length
+    while looped and moves * nest.turns(looped[-1]) <= _MOST_MOVES:
+        unrolled.insert(0, looped.pop())
+        moves *= nest.turns(unrolled[0])
+    dense = nest.dense_loops[-len(taps) - 1 :] == [row, *taps]
+    spills = dense and neighbours and run == row.partner and length < lanes
+    spill = ceil_power(length) - length if spills else 0
+
+    baked = {loop.axis: ["kernel", "tap"] for loop in (*unrolled, run)}
+    boxes = Boxes.of(nest, target, baked, max(taps[:-1], key=nest.turns, default=None))
+    short = nest.tiled(row, max(2, _STREAMED_BYTES // nest.bytes(taps)))
+    piece_bytes = int(short.length) * nest.bytes(taps)
+    streamed = dense and streaming.pays(nest, target, piece_bytes)
+    windows = short if streamed else nest.tiled(row, max(16, 4 * UNIT_BYTES // nest.bytes(taps)))
+    tiles = (*map(nest.tiled, outer), windows)
+    description = Unrolled(boxes, tiles, tuple(looped), tuple(unrolled), real, spill, streamed)
+    units = math.prod(int(tile.pieces) for tile in tiles)
+    return Program((stage(emit, description, target, units, nest.cost, piece_bytes * streamed),))
+
+
+def emit(k: CpuKernel, d: Unrolled) -> None:
+    writer, row = Writer(k, d.boxes), d.tiles[-1].loop
+    for spans in pieces(k, writer.axes, d.tiles):
+        point, windows = starts(spans), spans[row]
+        with streaming.piece(writer, d.streamed, point, windows.length * writer.matrix_step(row)):
+            _write(writer, d, point, windows)
+    if d.streamed:
+        k.drain()
+
+
+def _write(writer: Writer, d: Unrolled, point: Point, whole: Span) -> None:
+    k, boxes, row = writer.k, d.boxes, d.tiles[-1].loop
+    axes, taps = boxes.axes, (*d.looped, *d.unrolled, boxes.line)
+    inner = _inner_windows(writer, d, point, whole)
+    with k.loop(*inner) as window:
+        for turn in nested(k, axes, d.looped):
+            _move(writer, d, {**point, row: window, **turn})
+    if d.spill or any(axis.clipped for axis in axes):
+        box = writer.box({loop: Span(0, turns(axes, loop)) for loop in taps})
+        for side in margins(k, whole, inner):
+            with k.loop(*side) as window:
+                for turn in nested(k, axes, [t for t in taps[:-1] if t != boxes.rows]):
+                    writer.write({**point, row: window, **turn}, box)
+
+
+def _inner_windows(writer: Writer, d: Unrolled, point: Point, whole: Span) -> Span:
+    """The windows of a row whose moves read nothing outside the image."""
+    row, run = d.tiles[-1].loop, d.boxes.line
+    axis, inner = writer.axes[row.axis], whole
+    if row.partner in (*d.looped, *d.unrolled, run):
+        inner = within(whole, *unclipped(axis, *whole))
+    else:
+        inner = writer.real(row, point, inner)
+    if d.spill:
+        # Nor may they write past the unit, so its last window is left out.
+        inner = within(inner, 0, whole.stop - 1)
+        reach = axis.size + axis.before - axis.kernel - d.spill
+        inner = within(inner, 0, select(reach < 0, 0, reach // axis.stride + 1))
+    first: dict[Loop, Int] = {run: d.real.start}
+    last = {loop: turns(writer.axes, loop) - 1 for loop in (*d.looped, *d.unrolled)}
+    for corner in (first, last | {run: d.real.stop - 1}):
+        inner = inner.only_if(writer.inside({**point, **corner}, [row]))
+    return inner
+
+
+def _move(writer: Writer, d: Unrolled, point: Point) -> None:
+    moves = _moves(writer, d, point)
+    while batch := list(itertools.islice(moves, _LOADS_AHEAD)):
+        for place, vector in batch:
+            place.store(vector)
+
+
+def _moves(writer: Writer, d: Unrolled, point: Point) -> Iterator[tuple[Pointer, Value]]:
+    """Loads each vector as it is asked for. They must be stored in this order."""
+    run, step = d.boxes.line, writer.image_step(d.boxes.line)
+    lanes = writer.k.target.vector_bytes // writer.image.type.size
+    sizes = [turns(writer.axes, loop) for loop in (*d.unrolled, run)]
+    *counts, length = (size for size in sizes if isinstance(size, int))
+    source, target = writer.source(point), writer.matrix + writer.target(point)
+    for taps in itertools.product(*map(range, counts)):
+        turn = dict(zip(d.unrolled, taps, strict=True))
+        start = source + sum(tap * writer.image_step(loop) for loop, tap in turn.items())
+        at = target + writer.target(turn)
+        if len(d.real) < length:
+            for piece in cover(length, lanes):
+                yield at + piece.start, writer.filler(len(piece))
+        # What spills over is overwritten by the next run.
+        cells = range(length + d.spill) if d.spill else d.real
+        for piece in cover(len(cells), lanes) if cells else ():
+            offsets = [cells[lane] * step for lane in piece]
+            yield at + cells[piece.start], writer.load(start, offsets)

@@ -1,1 +1,0 @@
-"""GPU schedules, written once for OpenCL C and PTX."""

@@ -1,1 +1,0 @@
-"""What the schedules for the gradient of pooling share, on all devices."""

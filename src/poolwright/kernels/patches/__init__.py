@@ -1,1 +1,0 @@
-"""What the im2col and col2im schedules of all devices share."""

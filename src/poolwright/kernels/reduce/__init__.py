@@ -1,0 +1,1 @@
+"""From each window to one result: pooling."""

@@ -1,0 +1,274 @@
+"""Vectors along a carried axis, so that every lane has the same window. This fits any problem."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.lanes import cover
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.units import overlapping, segment, units
+from poolwright.codegen.values import Int, select
+from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.ends import Pooling
+from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.statistics.reducer import State
+from poolwright.kernels.windows.axis import UNIT, Axis
+from poolwright.kernels.windows.borders import inside_of, is_inside, unclipped
+from poolwright.kernels.windows.folds import chains_are_long, folded, sliding
+from poolwright.kernels.windows.places import Place, Slot, slot_of, steps
+from poolwright.kernels.windows.taps import Tap, real_cells, unrolled, unrolled_rows
+
+_MOST_UNROLLED = 32  # taps
+_LOADS_PER_TURN = 32  # of the interior loop
+_SEGMENT_BYTES = 1 << 16  # of a row, in one unit of work
+_BAND = 4  # rows of windows in a unit of work, if they share loads
+_ENOUGH_UNITS = 32
+_CACHED_WINDOW_BYTES = 24 << 10
+_MUCH_OVERLAP = 3.5  # windows that a cell lies in
+_LONGEST_BAKED = 4096  # channels
+
+
+@dataclass(frozen=True)
+class Channels:
+    pooling: Pooling
+    outer: tuple[Axis[Int], ...]
+    down: Axis[Int]
+    row: Axis[Int]
+    channel: Axis[Int]
+    bands: Int
+    band: Int  # windows down, in a unit of work
+    row_segments: Int
+    row_length: Int  # of a segment, in windows
+    channel_segments: Int
+    segment_length: int  # in channels
+    lanes: int
+    width: int  # channels that the loop over taps carries at once
+    tile: int  # neighbouring windows that the unrolled interior does at once; 0 for no such code
+    rows: int  # of such tiles that it does at once
+    tile_width: int
+
+
+def misfit(problem: ReduceProblem, target: Target) -> str | None:
+    channel = problem.axes[-1]
+    if not channel.carried or abs(channel.source) != 1:
+        return "the innermost axis in memory is not a carried one"
+    if 2 * channel.size < shared.register_lanes(shared.sketch(problem, target)):
+        return "the channels fill less than half a vector"
+    return None
+
+
+def ragged(problem: ReduceProblem, target: Target) -> str | None:
+    """Why blocks would do better. They gain most while they combine rows, which a line lacks."""
+    channels = problem.axes[-1].size
+    lanes = shared.register_lanes(shared.sketch(problem, target))
+    if channels % lanes and channels < 3 * lanes and (channels < lanes or not problem.is_line):
+        return "the channels fill their vectors badly"
+    return None
+
+
+def drawback(problem: ReduceProblem, target: Target) -> str | None:
+    """Why tiles would do better."""
+    channels, is_line = problem.with_channels[-1].size, problem.is_line
+    loops = problem.taps > _MOST_UNROLLED
+    if loops and channels < shared.register_lanes(shared.sketch(problem, target)):
+        return "the channels fill less than a vector"
+    if max(axis.overlap for axis in problem.axes) > (12 if is_line else _MUCH_OVERLAP):
+        return "the windows overlap too much"
+    is_large = problem.taps * channels * problem.reduction.source.itemsize > _CACHED_WINDOW_BYTES
+    is_dear = is_large or loops or problem.reduction.index is not None
+    if not is_line and problem.overlap > (_MUCH_OVERLAP if is_dear else 16):
+        return "the cells that windows share are too dear to take again"
+    return None
+
+
+def plan(problem: ReduceProblem, target: Target) -> Program:
+    reducer = shared.sketch(problem, target)
+    rest = list(problem.axes)
+    carried = [axis for axis in rest if axis.carried]
+    channel = rest.pop(len(rest) - 1 - rest[::-1].index(carried[-1])) if carried else UNIT
+    *outer, down, row = [UNIT, UNIT][len(rest) :] + rest
+    size = channel.size
+
+    lanes = shared.register_lanes(reducer) * shared.narrowing(reducer)
+    registers = shared.registers_for(reducer, lanes)
+    dense = abs(channel.source) == 1 and reducer.separable
+    spare = min(16, target.registers * 3 // 4) - 4 * (len(reducer.identity) > 1)
+    if size * registers <= (spare + 2) * lanes:  # one pass is worth the last registers
+        spare += 2
+    width = _even_width(size, lanes, spare // registers if dense else 1)
+
+    regular = not any(axis.adaptive for axis in rest)
+    # Loops keep fewer lines of memory in use at once, which wins unless they are short or narrow.
+    shares = row.dilation == 1 and row.kernel >= 2 * row.stride
+    unrolls = problem.taps <= (_MOST_UNROLLED if shares or width < 4 * lanes else 9)
+    rows, tile = _tile(down, row, registers) if dense and regular and unrolls else (1, 0)
+    band = _BAND if rows > 1 else 1
+    bands = max(1, down.count // band)
+    loads = rows * max(1, tile) * problem.taps * registers
+    tile_width = _even_width(
+        size, lanes, max(64 // (lanes * reducer.source.size), _LOADS_PER_TURN // loads)
+    )
+
+    window_bytes = problem.taps / max(1, row.overlap) * size * problem.reduction.source.itemsize
+    row_length = max(1, 8 * tile, int(_SEGMENT_BYTES / window_bytes))
+    row_segments = max(1, row.count // row_length)
+    parts = row_segments * bands * math.prod(axis.count for axis in outer)
+    segment_length = width if parts < _ENOUGH_UNITS and not tile else width * 16
+    channel_segments = max(1, size // segment_length)
+    baked = size <= _LONGEST_BAKED
+    axes = (*(axis.baked() for axis in [*outer, down]), row.baked(strides=baked and dense))
+    description = Channels(
+        shared.pooling_of(problem, problem.bounds(axes, chains_are_long(a.most for a in axes))),
+        axes[:-2],
+        axes[-2],
+        axes[-1],
+        channel.baked(size=baked and size > 1 and dense, strides=abs(channel.source) <= 4),
+        Dynamic(bands),
+        band,
+        Dynamic(row_segments),
+        Dynamic(row_length),
+        channel_segments if baked and dense else Dynamic(channel_segments),
+        segment_length,
+        lanes,
+        width,
+        tile,
+        rows,
+        tile_width,
+    )
+    text = f"vectors of {min(lanes, size)} channels; " + (
+        f"{rows} x {tile} interior windows at a time, unrolled" if tile else "loops over the taps"
+    )
+    effort = max(1, problem.overlap / 3)
+    return shared.program(
+        emit, description, problem, target, parts * channel_segments, text, effort=effort
+    )
+
+
+def _tile(down: Axis[int], row: Axis[int], registers: int) -> tuple[int, int]:
+    """How many interior windows, down and along, share their loads without spilling."""
+
+    def shares(axis: Axis[int]) -> bool:
+        w = axis.window
+        return w.dilation == 1 and w.kernel > w.stride and registers <= 2
+
+    interior = row.count - row.baked().leading - row.baked().trailing
+    if interior <= 0:
+        return 1, 0
+    rows = 2 if shares(down) and down.count >= _BAND else 1
+    is_wide = row.stride == 1 and rows * registers <= 2
+    return rows, min(interior, 1 if not shares(row) else 4 if is_wide else 2)
+
+
+def _even_width(size: int, lanes: int, most_vectors: int) -> int:
+    """The width of a block, such that equal blocks cover `size` with the least overlap."""
+    vectors = math.ceil(size / lanes)
+    blocks = math.ceil(vectors / max(1, most_vectors))
+    return min(size, math.ceil(vectors / blocks) * lanes)
+
+
+def emit(k: CpuKernel, d: Channels, fast: bool) -> None:
+    counts = [*(axis.count for axis in d.outer), d.bands, d.channel_segments, d.row_segments]
+    for *outer, band, channel_segment, row_segment in units(k, counts):
+        channels = segment(channel_segment, d.channel_segments, d.segment_length, d.channel.size)
+        top, bottom = segment(band, d.bands, d.band, d.down.count)
+        start, stop = segment(row_segment, d.row_segments, d.row_length, d.row.count)
+        plane = _Plane(k, d, fast, outer, channels)
+        if not d.tile:
+            with k.loop(top, bottom) as row, k.loop(start, stop) as window:
+                plane.any_window(row, window)
+            continue
+        (down,) = inside_of(plane.reducer, [d.down])
+        high, low = unclipped(down, top, bottom) if down.inside else (top, bottom)
+        first, last = unclipped(d.row, start, stop)
+        fits = (k.value(last - first, k.index) >= d.tile) & (low - high >= d.rows)
+        fits &= is_inside(plane.reducer, d.outer, outer)
+        with k.when(fits):
+            for row in overlapping(k, high, low, d.rows):
+                plane.interior(row, first, last)
+        with k.loop(top, bottom) as row:
+            done = select(fits & (row >= high) & (row < low), last - first, 0)
+            with k.loop(start, stop - done) as window:
+                plane.any_window(row, select(window < first, window, window + done))
+
+
+class _Plane:
+    """The windows on the last two axes, at one place on all the others."""
+
+    def __init__(
+        self,
+        k: CpuKernel,
+        d: Channels,
+        fast: bool,
+        outer: Sequence[Int],
+        channels: tuple[Int, Int],
+    ) -> None:
+        self.k, self.d, self.outer, self.channels = k, d, outer, channels
+        self.reducer, self.input, self.output = d.pooling.open(k, fast)
+
+    def any_window(self, row: Int, window: Int) -> None:
+        k, d, reducer = self.k, self.d, self.reducer
+        axes, windows = [*d.outer, d.down, d.row], [*self.outer, row, window]
+        slot = slot_of(axes, windows)
+        for channel in overlapping(k, *self.channels, d.width):
+            vectors = list(self._vectors(d.width))
+            at = Place().along(d.channel, channel)
+            if reducer.separable:
+                widths = [len(places) for places, _ in vectors]
+                states = folded(
+                    k, reducer, widths, real_cells(axes, windows), at, partial(self._load, vectors)
+                )
+            else:
+                taps = unrolled(reducer, axes, windows, Place())
+                states = [self._column(taps, places, at) for places, _ in vectors]
+            for (_, slots), state in zip(vectors, states, strict=True):
+                self.output.store(slot.shifted(d.channel, channel), slots, state)
+
+    def interior(self, row: Int, first: Int, last: Int) -> None:
+        """Does windows `first` to `last` of some rows, in tiles that share their loads."""
+        k, d, reducer = self.k, self.d, self.reducer
+        *axes, down = inside_of(reducer, [*d.outer, d.down])
+        layers = unrolled_rows(reducer, [*axes, down], [*self.outer, row], d.rows)
+        slot = slot_of(axes, self.outer).counting(d.row.kernel, d.row.kernel)
+        for window in overlapping(k, first, last, d.tile):
+            for channel in overlapping(k, *self.channels, d.tile_width):
+                at = Place().along(d.channel, channel).along(d.row, d.row.start(window))
+                corner = slot.shifted(d.channel, channel).shifted(d.row, window)
+                for places, slots in self._vectors(d.tile_width):
+                    for i, states in enumerate(self._tile_states(layers, places, at)):
+                        for j, state in enumerate(states):
+                            place = corner.along(down, row + i).shifted(replace(d.row, before=0), j)
+                            self.output.store(place, slots, state)
+
+    def _tile_states(
+        self, layers: Sequence[Sequence[Tap]], places: Sequence[Place], at: Place
+    ) -> Iterator[list[State]]:
+        """The states of each row of a tile."""
+        d, reducer = self.d, self.reducer
+
+        @cache
+        def columns(cell: int) -> list[State]:
+            def layer(i: int) -> State:
+                return self._column(layers[i], places, at.along(d.row, cell))
+
+            return sliding(reducer, layer, d.rows, d.down.most, d.down.stride, 1)
+
+        def windows(row: int) -> list[State]:
+            along = d.tile, d.row.most, d.row.stride, d.row.dilation
+            return sliding(reducer, lambda cell: columns(cell)[row], *along)
+
+        return map(windows, range(d.rows))
+
+    def _vectors(self, width: int) -> Iterator[tuple[list[Place], list[Slot]]]:
+        places, slots = steps(self.d.channel, width)
+        for piece in cover(width, self.d.lanes):
+            yield places[piece.start : piece.stop], slots[piece.start : piece.stop]
+
+    def _load(self, vectors: Sequence[tuple[list[Place], list[Slot]]], at: Place) -> list[State]:
+        return [self.input.load(at, places) for places, _ in vectors]
+
+    def _column(self, taps: Sequence[Tap], places: Sequence[Place], at: Place) -> State:
+        return self.reducer.reduce([tap.load(self.reducer, self.input, places, at) for tap in taps])

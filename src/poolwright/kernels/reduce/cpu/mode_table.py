@@ -1,0 +1,145 @@
+"""The mode of windows too large to sort in registers: a hash table counts each window's values."""
+
+import math
+from dataclasses import dataclass
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.lanes import ceil_power
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import I64, U64, Type, storage
+from poolwright.codegen.units import units
+from poolwright.codegen.values import Int, Value, maximum, select
+from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.ends import Pooling
+from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.statistics.mode import GOLDEN_RATIO, Votes
+from poolwright.kernels.statistics.reducer import State
+from poolwright.kernels.statistics.statistic import MOST_AT_ONCE
+from poolwright.kernels.windows.axis import Axis
+from poolwright.kernels.windows.folds import each
+from poolwright.kernels.windows.operands import Workspace, array_bytes
+from poolwright.kernels.windows.places import Place, Slot, slot_of
+from poolwright.kernels.windows.taps import real_cells
+
+
+@dataclass(frozen=True)
+class Table:
+    pooling: Pooling
+    axes: tuple[Axis[Int], ...]
+    slots: Int  # a power of two
+    shift: Int  # takes a hash down to a slot
+    stretch: int  # cells of a window's row that one comparison can add to a run
+
+
+def misfit(problem: ReduceProblem, target: Target) -> str | None:
+    if not problem.reduction.statistic.votes:
+        return "it is only for the mode"
+    return None if problem.taps > MOST_AT_ONCE else "the window can be sorted in registers"
+
+
+def plan(problem: ReduceProblem, target: Target) -> Program:
+    *others, row = problem.rows_last
+    is_dense = abs(row.source) == row.dilation == 1
+    axes = (*(axis.baked() for axis in others), row.baked(strides=is_dense))
+    stretch = min(row.window.most_cells, 16) if is_dense else 1
+    cells = math.prod(axis.window.most_cells for axis in problem.axes)
+    slots = 2 * ceil_power(min(cells, 1 << storage(problem.reduction.source).bits))
+    pooling = shared.pooling_of(problem, problem.bounds(axes))
+    description = Table(pooling, axes, Dynamic(slots), Dynamic(65 - slots.bit_length()), stretch)
+    scratch = 3 * int(array_bytes(I64, slots))
+    text = f"a table of {slots} slots"
+    effort = 30 * max(1, problem.overlap)
+    return shared.program(
+        emit, description, problem, target, problem.outputs, text, lambda _: scratch, effort
+    )
+
+
+def emit(k: CpuKernel, d: Table, fast: bool) -> None:
+    reducer, source, output = d.pooling.open(k, fast)
+    mode = reducer.core
+    assert isinstance(mode, Votes)
+    count = _Count(k, d, mode)
+    *outer, row = d.axes
+    for windows in units(k, [axis.count for axis in d.axes]):
+        first, cells = row.cells(windows[-1])
+        for at in each(k, real_cells(outer, windows[:-1]), Place()):
+            done = k.variable(0)
+            if d.stretch > 1:
+                steps = [Place().along(row, i * row.dilation) for i in range(d.stretch)]
+                with k.forever():
+                    k.leave_unless(done.get() <= cells - d.stretch)
+                    here = at.along(row, first + done.get() * row.dilation)
+                    k.leave_unless(count.continues(source.load(here, steps)))
+                    count.lengthen(d.stretch)
+                    done.set(done.get() + d.stretch)
+            with k.loop(done.get(), cells) as i:
+                count.add(source.load(at.along(row, first + i * row.dilation), [Place()]))
+        winner, votes = count.close()
+        state = (winner, *(votes.to(type) for type, _ in reducer.identity[1:]))
+        output.store(slot_of(d.axes, windows), [Slot()], state)
+
+
+class _Count:
+    """The votes of one window. Labels come in runs, and the run in hand needs no table."""
+
+    def __init__(self, k: CpuKernel, d: Table, mode: Votes) -> None:
+        self.k, self.d, self.mode, workspace = k, d, mode, Workspace(k.scratch)
+        self.keys = workspace.array(mode.order.type, d.slots)
+        self.votes, self.taken = workspace.array(I64, d.slots), workspace.array(I64, d.slots)
+        self.current = k.variable(k.constant(0, mode.order.type))
+        self.streak, self.candidates = k.variable(0), k.variable(0)
+        with k.loop(0, d.slots) as slot:
+            (self.votes + slot).store(k.constant(0, I64))
+
+    def continues(self, cells: State) -> Value:
+        """Whether every lane is a vote for the run in hand."""
+        key, weight, *_ = cells
+        same = key.equals(self.current.get()) & weight.equals(1)
+        return (~same).bitcast(Type("u", key.lanes)).equals(0)
+
+    def lengthen(self, votes: Int) -> None:
+        self.streak.set(self.streak.get() + votes)
+
+    def add(self, cell: State) -> None:
+        key, weight, *_ = cell
+        with self.k.when(key.differs(self.current.get())):
+            self._record()
+            self.current.set(key)
+        self.lengthen(weight.to(I64))
+
+    def close(self) -> tuple[Value, Value]:
+        """The winning key and the number of votes cast. The table is left empty."""
+        k, type = self.k, self.mode.order.type
+        self._record()
+        # With no vote the highest key stands, which for floats is NaN.
+        best, largest = (k.variable(k.constant(end, type)) for end in (type.highest, type.lowest))
+        most, total = k.variable(0), k.variable(0)
+        with k.loop(0, self.candidates.get()) as i:
+            slot = (self.taken + i).load()
+            key, count = (self.keys + slot).load(), (self.votes + slot).load()
+            (self.votes + slot).store(k.constant(0, I64))
+            wins = (count > most.get()) | count.equals(most.get()) & (key < best.get())
+            best.set(select(wins, key, best.get()))
+            most.set(maximum(most.get(), count))
+            largest.set(maximum(largest.get(), key))
+            total.set(total.get() + count)
+        self.candidates.set(0)
+        return self.mode.unless_nan(best.get(), largest.get()), total.get()
+
+    def _record(self) -> None:
+        k, key, streak = self.k, self.current.get(), self.streak.get()
+        probe = k.variable((key.to(U64) * GOLDEN_RATIO >> k.value(self.d.shift, U64)).to(I64))
+        with k.forever():
+            slot = probe.get()
+            is_taken = (self.votes + slot).load() > 0
+            k.leave_unless(is_taken & (self.keys + slot).load().differs(key))
+            probe.set(slot + 1 & self.d.slots - 1)
+        slot = probe.get()
+        before = (self.votes + slot).load()
+        (self.keys + slot).store(key)
+        (self.votes + slot).store(before + streak)
+        (self.taken + self.candidates.get()).store(slot)
+        self.candidates.set(self.candidates.get() + (before.equals(0) & (streak > 0)).to(I64))
+        self.streak.set(0)

@@ -1,0 +1,299 @@
+"""The shape of the tiles, and the workspace that they need."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.lanes import ceil_power, cover
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import I64
+from poolwright.codegen.values import Int, ceil_div
+from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.ends import Pooling
+from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.statistics.reducer import LONGEST_CHAIN, Reducer
+from poolwright.kernels.windows.axis import UNIT, Axis
+from poolwright.kernels.windows.folds import chain
+from poolwright.kernels.windows.operands import array_bytes
+from poolwright.kernels.windows.problem import once
+
+MOST_BYTES = 64 << 20
+_PREFERRED_BYTES = 768 << 10  # about a second-level cache
+_ROW_BYTES = 8 << 10
+_STREAMED_ROW_BYTES = 32 << 10  # where windows share little, long reads matter more than the cache
+_SMALL_PLANE_BYTES = 12 << 10
+_MOST_UNROLLED = 20  # taps
+_MOST_LOOPED = 32
+_MOST_SHARING = 12  # on a long axis, running combinations are quicker than more overlap unrolled
+_FAR_APART = 6  # cells from one window to the next
+_BAND = 32
+_LONGEST_BAND = 100  # keeps a running sum's chain of additions short enough for float32
+_CHUNK_VECTORS = 8
+_FEW_PIXELS, _NARROW_CHUNK_BYTES, _ENOUGH_CHUNKS = 2048, 128, 16
+_PASS_CHAIN = 4  # additions that a cell passes through in one pass along a row
+
+# Unrolled: `step` windows at a time in registers. Looped: one window at a time.
+# Running: running combinations backward and forward from the cells that a whole band shares.
+# Sliding: for exact sums alone, adds the rows that enter a window and takes off those that leave.
+Method = Literal["unrolled", "looped", "running", "sliding"]
+# Vectors of a row that one turn of a loop reads.
+_READS: dict[Method, int] = {"unrolled": 2, "looped": 8, "running": 4, "sliding": 4}
+CORE_ROWS = 8  # that the running method reads at a time
+
+
+@dataclass(frozen=True)
+class Level:
+    """An outer axis. Its windows are done in `bands`, and handed on `group` at a time."""
+
+    axis: Axis[Int]
+    method: Method
+    step: int
+    group: int
+    band: Int
+    bands: Int
+    reach: Int  # no band has more cells
+
+    @property
+    def kept_rows(self) -> Int:
+        """Rows of states that last from one window to the next."""
+        return self.band + 1 if self.method == "running" else int(self.method == "sliding")
+
+
+@dataclass(frozen=True)
+class Tiles:
+    pooling: Pooling
+    carried: tuple[Axis[Int], ...]
+    levels: tuple[Level, ...]
+    row: Axis[Int]
+    channel: Axis[Int]
+    chunk: int  # channels in a tile
+    chunks: Int
+    columns: Int  # tiles along a row
+    width: Int  # no tile has more windows along a row
+    pitch: Int  # states from one row of a tile to the next
+    short_rows: bool  # a tile has whole rows, whose length is baked in
+    across: bool  # vectors run along each window of a row, and are then folded across
+    lanes: int
+    pixels_in: int  # that one turn of a loop along a row reads,
+    pixels_out: int  # and writes
+
+    @property
+    def counts(self) -> list[Int]:
+        """What the units of work count through."""
+        bands = (level.bands for level in self.levels)
+        return [*(axis.count for axis in self.carried), self.chunks, self.columns, *bands]
+
+    @property
+    def pieces(self) -> list[range]:
+        return cover(self.pixels_in * self.chunk, self.lanes)
+
+    def item(self, depth: int) -> Int:
+        """The states that one window of a level leaves for the levels inside it."""
+        return math.prod([level.reach for level in self.levels[depth + 1 :]], start=self.pitch)
+
+    def slots(self, depth: int) -> Int:
+        """The same, when vectors that overlap in a row are stored apart."""
+        turns = ceil_div(self.pitch, self.pixels_in * self.chunk)
+        return self.item(depth) // self.pitch * turns * len(self.pieces) * self.lanes
+
+    @property
+    def rows_at_once(self) -> int:
+        """Short rows pass through `rows` together, so that no load waits for a store."""
+        return self.levels[-1].group if self.short_rows else 1
+
+    def scratch_bytes(self, reducer: Reducer) -> int:
+        lengths = [self.pitch * self.rows_at_once] * 2
+        for depth, level in enumerate(self.levels):
+            lengths.append(level.group * self.item(depth) + self.lanes)
+            lengths.append(level.kept_rows * self.slots(depth))
+        states = sum(shared.states_bytes(reducer, int(length)) for length in lengths)
+        return states + 3 * int(array_bytes(I64, self.width))
+
+
+def spanned(axis: Axis[int], windows: int) -> int:
+    """The most cells, padding included, that so many consecutive windows cover."""
+    w = axis.window
+    if w.adaptive:
+        return min(w.size, -(-windows * w.size // w.count) + 1)
+    return (windows - 1) * w.stride + w.span
+
+
+def _fewest_cells(row: Axis[int], windows: int) -> int:
+    """No tile of so many windows has fewer real cells."""
+    w = row.window
+    if w.adaptive:
+        return max(1, windows * w.size // w.count)
+    before, beyond = w.before, max(0, w.overhang)
+    lost = before + beyond if windows == w.count else max(before, beyond)
+    return max(1, min(w.size, spanned(row, windows) - lost))
+
+
+@once
+def size_tiles(problem: ReduceProblem, target: Target) -> Tiles:
+    """Starts large, and shrinks whichever side loses least to the cells that neighbours share."""
+    sizer = _Sizer(problem, shared.sketch(problem, target))
+    width, bands = sizer.widest(), [_band(axis, sizer.reducer) for axis in sizer.pooled]
+    while True:
+        tiles = sizer.describe(width, bands)
+        size = tiles.scratch_bytes(sizer.reducer)
+        sides = [
+            band / max(1, axis.overlap) if band > 1 else 0
+            for axis, band in zip(sizer.pooled, bands, strict=True)
+        ]
+        may_narrow = width * sizer.chunk >= 16 * sizer.lanes and sizer.per_window >= 1
+        along = width / max(1, sizer.sharing) / 2 if may_narrow else 0
+        if size <= _PREFERRED_BYTES or max(along, *sides) < (1.5 if size <= MOST_BYTES else 0.01):
+            return tiles
+        if along > max(sides):
+            width = math.ceil(width / 2)
+        else:
+            bands[sides.index(max(sides))] //= 2
+
+
+class _Sizer:
+    def __init__(self, problem: ReduceProblem, reducer: Reducer) -> None:
+        self.problem, self.reducer = problem, reducer
+        *outer, self.row, self.channel = problem.with_channels
+        self.lanes = shared.register_lanes(reducer)
+        # Down a series of wide rows, running combinations beat doubling.
+        if problem.is_line and self.channel.size >= 8 * self.lanes:
+            outer, self.row, self.channel = [*outer, self.row], self.channel, UNIT
+        self.carried = [axis for axis in outer if axis.carried]
+        self.pooled = [axis for axis in outer if not axis.carried]
+        self.pooled = self.pooled or [self.carried.pop() if self.carried else UNIT]
+        self.vectors = max(1, _CHUNK_VECTORS // shared.registers_for(reducer, self.lanes))
+        channels, vectors = self.channel.size, self.vectors
+        if problem.outputs // channels < _FEW_PIXELS:  # the channels must give threads their work
+            narrow = _NARROW_CHUNK_BYTES // reducer.target.vector_bytes
+            vectors = min(vectors, max(narrow, channels // (self.lanes * _ENOUGH_CHUNKS)))
+        self.chunk = min(channels, vectors * self.lanes)
+        w = self.row.window
+        self.per_window = w.size / w.count if w.adaptive else w.stride
+        self.sharing = 1 if w.adaptive else w.span / w.stride
+        far_apart = self.per_window >= min(self.lanes / 2, _FAR_APART) and self.sharing <= 3
+        # No constant shuffle picks out adaptive windows, however close they lie.
+        self.across = (far_apart or w.adaptive) and self.chunk == w.dilation == 1
+
+    def widest(self) -> int:
+        """The windows along a row that a tile has if there is room."""
+        if self.per_window < 1:
+            return self.row.count
+        row_bytes = _ROW_BYTES if self.sharing > 1.5 else _STREAMED_ROW_BYTES
+        filling = row_bytes / (self.chunk * self.reducer.state_bytes * self.per_window)
+        return math.ceil(max(filling, 8 * self.sharing, 8 * self.lanes / self.chunk))
+
+    def describe(self, width: int, bands: Sequence[int]) -> Tiles:
+        problem, row, chunk, lanes = self.problem, self.row, self.chunk, self.lanes
+        count, channels = row.count, self.channel.size
+        columns = max(1, round(count / width))
+        widest, fewest = math.ceil(count / columns), count // columns
+        baked = columns == 1 and shared.bakes_rows(problem, row)
+        pitch = spanned(row, widest) * chunk
+        if not baked:  # room for any tile, so that rows of any length share the kernel
+            roomy = _spread(spanned(row, math.ceil(1.5 * width)) * chunk, lanes)
+            pitch = Dynamic(_spread(pitch, lanes)) if row.adaptive else roomy
+        row_bytes = pitch * self.reducer.state_bytes
+        levels = tuple(
+            _level(axis, band, self.reducer, row_bytes if baked and axis is self.pooled[-1] else 0)
+            for axis, band in zip(self.pooled, bands, strict=True)
+        )
+        row_axis = row.baked(size=baked, strides=abs(row.source) <= 4 * channels)
+        if self.across and row.most <= lanes:  # then one vector holds any window
+            row_axis = replace(row_axis, most=min(row_axis.most, ceil_power(row.most)))
+        additions = sum(map(_chain, levels)) + self._row_chain(row_axis)
+        bounds = problem.bounds([*(v.axis for v in levels), row_axis], additions > LONGEST_CHAIN)
+        method, cells = levels[0].method, _fewest_cells(row, fewest)
+        writes = 4 if self.per_window == 1 else 1 if self.across else shared.narrowing(self.reducer)
+        # Methods that keep no rows read many at once, which keeps a cache busy but not memory.
+        waits = levels[0].kept_rows != 0 or problem.source_bytes > shared.LAST_CACHE_BYTES
+        return Tiles(
+            shared.pooling_of(problem, bounds, streams=waits and row.source == chunk),
+            tuple(axis.baked() for axis in self.carried),
+            levels,
+            row_axis,
+            self.channel.baked(size=True, strides=abs(self.channel.source) <= 4),
+            chunk,
+            channels // chunk,
+            1 if baked else Dynamic(columns),
+            widest if baked else Dynamic(widest),
+            pitch,
+            baked,
+            self.across,
+            lanes,
+            self._pixels(row.size if baked else cells, _READS[method], cells),
+            self._pixels(fewest, writes, fewest),
+        )
+
+    def _row_chain(self, row: Axis[Int]) -> int:
+        if row.adaptive or self.across:
+            return chain(row.most)
+        return _PASS_CHAIN * self.row.most.bit_length() // 2
+
+    def _pixels(self, length: int, vectors: int, most: int) -> int:
+        """The pixels of one turn of a loop: a short row whole, else about so many vectors."""
+        chunk, lanes, vectors = self.chunk, self.lanes, min(vectors, self.vectors)
+        if length <= most and length * chunk <= (vectors + 2) * lanes:
+            return length
+        whole = lanes // math.gcd(lanes, chunk)
+        if whole * chunk <= 4 * lanes:
+            pixels = whole * max(1, vectors * lanes // (whole * chunk))
+        else:
+            pixels = max(1, 4 * lanes // chunk)
+        return min(pixels, most)
+
+
+def _method(axis: Axis[int], reducer: Reducer) -> Method:
+    sharing = axis.overlap if axis.dilation == 1 else 1
+    is_small = axis.size <= _BAND and axis.most <= _MOST_UNROLLED
+    if reducer.invertible and sharing > 6 and not (is_small or axis.adaptive):
+        return "sliding"
+    if axis.size > shared.LONGEST_BAKED and sharing > _MOST_SHARING:
+        return "running"
+    if axis.baked().regular and axis.most <= (_MOST_UNROLLED if sharing > 1.5 else 8):
+        return "unrolled"
+    return "looped" if axis.most <= _MOST_LOOPED and sharing < 4 else "running"
+
+
+def _band(axis: Axis[int], reducer: Reducer) -> int:
+    w, method = axis.window, _method(axis, reducer)
+    if method == "sliding":  # a band starts by adding up a whole window
+        return min(w.count, max(2 * _BAND, 4 * w.kernel // w.stride))
+    if method != "running":
+        return min(w.count, _BAND if axis.overlap > 1.5 else max(1, 4 * _BAND // axis.most))
+    if w.adaptive or w.dilation > 1:
+        return 1
+    # The windows of a band must have a cell in common.
+    return min(w.count, math.ceil(w.kernel / w.stride), _LONGEST_BAND)
+
+
+def _level(axis: Axis[int], band: int, reducer: Reducer, row_bytes: int) -> Level:
+    """`row_bytes` is 0 but for the last level of tiles whose rows are baked in."""
+    w, method = axis.window, _method(axis, reducer)
+    shares = method == "unrolled" and w.dilation == 1 and axis.overlap > 1.5
+    is_small_plane = band == w.count and 0 < w.count * row_bytes <= _SMALL_PLANE_BYTES
+    if is_small_plane and method == "unrolled" and not axis.carried:
+        baked = axis.baked(size=True, strides=True)
+        return Level(baked, method, band if shares else 1, band, band, 1, w.size)
+    step = min(band, (8 if w.kernel >= 9 else 4) // min(4, len(reducer.identity))) if shares else 1
+    rows = min(8, _SMALL_PLANE_BYTES // row_bytes) if row_bytes else 0
+    bands, cells = math.ceil(w.count / band), min(w.size, spanned(axis, band))
+    group = step * max(1, rows // step)
+    return Level(axis.baked(), method, step, group, Dynamic(band), Dynamic(bands), Dynamic(cells))
+
+
+def _chain(level: Level) -> int:
+    if level.method != "running":
+        return level.axis.most
+    return (
+        CORE_ROWS
+        + level.axis.most // CORE_ROWS
+        + int(level.band)
+        + chain(level.axis.stride) * (int(level.band) > 1)
+    )
+
+
+def _spread(pitch: int, lanes: int) -> int:
+    """An odd number of pairs of vectors, so that rows do not contend for the same cache sets."""
+    return (math.ceil(pitch / (2 * lanes)) | 1) * 2 * lanes

@@ -1,0 +1,219 @@
+"""Long windows on the innermost pooled axis: vectors run along each window, then fold across."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.lanes import floor_power, vector_of
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import I64
+from poolwright.codegen.units import overlapping, segment, units
+from poolwright.codegen.values import Int, Value, maximum, minimum, select
+from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.ends import Input, Pooling
+from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.statistics.reducer import Reducer, State
+from poolwright.kernels.windows.axis import UNIT, Axis
+from poolwright.kernels.windows.folds import across_lanes, chains_are_long, fold, folded
+from poolwright.kernels.windows.operands import Workspace
+from poolwright.kernels.windows.places import Place, Slot, run, slot_of, steps
+from poolwright.kernels.windows.taps import Source, real_cells
+
+_MOST_UNROLLED = 16  # vectors
+_MOST_VECTORS = 7  # that it takes for lanes and channels to come back into step
+_HEAVY = 256  # vectors in a window that make the fold across lanes a small matter
+
+
+@dataclass(frozen=True)
+class WindowVectors:
+    pooling: Pooling
+    axes: tuple[Axis[Int], ...]  # the last is the row
+    channel: Axis[Int]
+    across: int  # the axis on which `batch` neighbouring windows are finished together
+    batch: int
+    segments: Int
+    group: int
+    lanes: int
+    vectors: int  # in one turn of the loop along a window
+    ahead: int  # from the cells that are read to those that are prefetched
+
+
+def _shape(problem: ReduceProblem, reducer: Reducer) -> tuple[int, int, int]:
+    """The group, lanes and vectors of a turn that is a whole number of pixels."""
+    *_, row, channel = problem.with_channels
+    channels, lanes = channel.size, shared.register_lanes(reducer)
+    group = reducer.group if channels == 1 else 1
+    while group > 1 and group * lanes > row.window.most_cells:
+        group //= 2
+    return group, lanes, channels // math.gcd(channels, lanes)
+
+
+def misfit(problem: ReduceProblem, target: Target) -> str | None:
+    *_, row, channel = problem.with_channels
+    group, lanes, vectors = _shape(problem, shared.sketch(problem, target))
+    channels = channel.size
+    if (channel.source, row.source, row.dilation) != (1, channels, 1):
+        return "the cells of a window's row are not adjacent in memory"
+    if channels >= lanes or vectors > _MOST_VECTORS:
+        return "the channels do not suit the vectors"
+    cells = min(row.window.most_cells, row.size) * channels
+    if cells < group * lanes * vectors * (1 if channels == 1 else 4):
+        return "a window's row is too short"
+    return None
+
+
+def drawback(problem: ReduceProblem, target: Target) -> str | None:
+    """Why tiles would do better."""
+    *_, row, channel = problem.with_channels
+    if max(axis.overlap for axis in problem.axes) > 3.5:
+        return "the windows overlap too much"
+    plain = not row.clipped and not row.adaptive and row.overlap <= 1
+    if row.whole or (plain and problem.is_line):
+        return None
+    lanes = shared.register_lanes(shared.sketch(problem, target))
+    is_long = row.most * channel.size >= _MOST_UNROLLED * lanes
+    return None if is_long else "a window's row is only a few vectors long"
+
+
+def plan(problem: ReduceProblem, target: Target) -> Program:
+    reducer = shared.sketch(problem, target)
+    *rest, channel = problem.with_channels
+    row = rest[-1]
+    group, lanes, vectors = _shape(problem, reducer)
+    length = row.window.most_cells * channel.size // (group * lanes)
+    if length > _MOST_UNROLLED:
+        vectors *= max(1, 4 // (vectors * shared.registers_for(reducer, lanes)))
+    across = max((i for i, axis in enumerate(rest) if axis.count > 1), default=0)
+    count = rest[across].count
+    alike = not rest[across].clipped and not rest[across].adaptive
+    light = channel is UNIT and problem.taps < _HEAVY * group * lanes
+    batch = min(floor_power(count), lanes if alike else min(lanes, 4)) if light else 1
+    axes = tuple(
+        a.baked(
+            strides=i == len(rest) - 1
+            or (i == across and a.result == 1 and row.whole and a.source == row.size <= 4096)
+        )
+        for i, a in enumerate(rest)
+    )
+    long_chains = chains_are_long(
+        [*(axis.most for axis in axes[:-1]), axes[-1].most // (lanes * vectors) + 1], lanes
+    )
+    description = WindowVectors(
+        shared.pooling_of(problem, problem.bounds(axes, long_chains), streams=True),
+        axes,
+        channel.baked(size=True, strides=True),
+        across,
+        batch,
+        Dynamic(count // batch),
+        group,
+        lanes,
+        vectors,
+        shared.lead(problem, 1),
+    )
+    total = math.prod(axis.count for axis in rest) // count * (count // batch)
+    text = f"vectors of {group * lanes} cells; {batch} windows folded across at a time"
+    scratch = partial(shared.states_bytes, length=lanes * max(batch, vectors))
+    return shared.program(
+        emit, description, problem, target, total, text, scratch, max(1, problem.overlap)
+    )
+
+
+def emit(k: CpuKernel, d: WindowVectors, fast: bool) -> None:
+    reducer, source, output = d.pooling.open(k, fast, d.group)
+    totals = Workspace(k.scratch).states(reducer, d.lanes * max(d.batch, d.vectors))
+    across, channels = d.axes[d.across], int(d.channel.size)
+    others = [*d.axes[: d.across], *d.axes[d.across + 1 :]]
+
+    def vectors_of(windows: Sequence[Int]) -> list[State]:
+        along_row = partial(_along_row, k, d, reducer, source, windows[-1])
+        lanes = [d.lanes] * (1 if channels == 1 else d.vectors)
+        return folded(k, reducer, lanes, real_cells(d.axes[:-1], windows[:-1]), Place(), along_row)
+
+    counts = [d.segments if axis is across else axis.count for axis in d.axes]
+    for unit in units(k, counts):
+        before, part, after = unit[: d.across], unit[d.across], unit[d.across + 1 :]
+        slot = slot_of(others, [*before, *after])
+        for first in overlapping(k, *segment(part, d.segments, d.batch, across.count), d.batch):
+            with k.loop(0, d.batch) as i:
+                for j, state in enumerate(vectors_of([*before, first + i, *after])):
+                    totals.store((i + j) * d.lanes, state)
+            if channels > 1:
+                pixels = d.lanes * d.vectors // channels
+                (state,) = fold(
+                    k, reducer, [channels], pixels, pixels,
+                    lambda pixel: [totals.load(Place(pixel * channels), run(channels))],
+                )  # fmt: skip
+                output.store(slot.along(across, first), steps(d.channel, channels)[1], state)
+            else:
+                states = [totals.load(Place(i * d.lanes), run(d.lanes)) for i in range(d.batch)]
+                output.store(
+                    *_slots(k, slot, across, first, d.batch), across_lanes(reducer, states)
+                )
+
+
+def _along_row(
+    k: CpuKernel, d: WindowVectors, reducer: Reducer, source: Source, window: Int, at: Place
+) -> list[State]:
+    """Combines one row of a window into vectors: one, or as many as keep channels apart."""
+    row, channels = d.axes[-1], int(d.channel.size)
+    width = d.group * d.lanes
+    pixels = width * d.vectors // channels
+    first, count = row.cells(window)
+    places = [
+        Place().along(row, p).along(d.channel, c) for p in range(pixels) for c in range(channels)
+    ]
+
+    def vector(pixel: Int, index: int, keep: tuple[Int, Int] | None = None) -> State:
+        """A vector of the turn that starts at `pixel`, with only the turn's cells in `keep`."""
+        here, lanes = at.along(row, pixel), places[index * width : (index + 1) * width : d.group]
+        if keep is None:
+            return source.load(here, lanes)
+        lane = k.constant(range(width), reducer.source.signed)
+        low, high = (
+            k.value(minimum(maximum(end - index * width, 0), width), lane.type) for end in keep
+        )
+        wanted = (lane >= low) & (lane < high)
+        if isinstance(source, Input) and d.group > 1:
+            cells = source.read(here, lanes)
+            return source.widen(cells._replace(value=select(wanted, cells.value, 0)))
+        return reducer.only(wanted, source.load(here, lanes))
+
+    def turn(i: Int) -> list[State]:
+        d.pooling.prefetch(k, at.along(row, first + i * pixels), pixels * channels, d.ahead)
+        return [vector(first + i * pixels, index) for index in range(d.vectors)]
+
+    turns, rest = count // pixels, count % pixels
+    if isinstance(turns, int) and turns * d.vectors <= _MOST_UNROLLED:
+        states = [reducer.reduce(column) for column in zip(*map(turn, range(turns)), strict=True)]
+    else:
+        states = fold(k, reducer, [d.lanes] * d.vectors, turns, row.most // pixels, turn)
+    # The last turn ends with the window, unless that would start it before the row.
+    start = first + count - pixels
+    keep: tuple[Int, Int]
+    if isinstance(count, Value):
+        start = minimum(maximum(k.value(start, I64), 0), row.size - pixels)
+        keep = ((first + count - rest - start) * channels, (first + count - start) * channels)
+    else:
+        keep = ((pixels - rest) * channels, pixels * channels)
+    for index in range(d.vectors):
+        if isinstance(keep[0], Value) or keep[0] < (index + 1) * width:
+            states[index] = reducer.combine(states[index], vector(start, index, keep))
+    return [reducer.reduce(states)] if channels == 1 else states
+
+
+def _slots(
+    k: CpuKernel, slot: Slot, axis: Axis[Int], first: Int, count: int
+) -> tuple[Slot, list[Slot]]:
+    """Where consecutive windows go, with the cells of each."""
+    windows = [first + i for i in range(count)]
+    real, declared = [axis.cells(w)[1] for w in windows], [axis.declared(w) for w in windows]
+    if axis.clipped or axis.adaptive:
+        slot = slot.counting(vector_of(k, real, I64), vector_of(k, declared, I64))
+    else:
+        slot = slot.counting(axis.kernel, axis.kernel)
+    origins = [(axis.start(w) - axis.start(first)) * axis.index for w in windows]
+    return slot.shifted(axis, first), [Slot(i * axis.result, origins[i]) for i in range(count)]

@@ -1,0 +1,148 @@
+"""Where a pooling kernel takes its states from, and what it does with them in the end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.gpu import GpuKernel
+from poolwright.codegen.lanes import gather, scatter, vector_of
+from poolwright.codegen.target import Target
+from poolwright.codegen.values import Int, Pointer
+from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
+from poolwright.kernels.statistics.statistic import Reduction
+from poolwright.kernels.windows.operands import (
+    FLAG,
+    Operand,
+    Pointers,
+    States,
+    decoded,
+    inputs,
+    opened,
+    outputs,
+    report,
+)
+from poolwright.kernels.windows.places import Place, Slot
+from poolwright.kernels.windows.taps import Source
+
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Input:
+    """The input. With a `group`, each lane stands for that many neighbouring cells.
+
+    With a `pixel` of several channels, lanes are one channel of neighbouring pixels.
+    """
+
+    reducer: Reducer
+    cells: Pointer
+    mask: Pointer | None
+    origin: Int
+    group: int
+    pixel: int
+
+    def load(self, at: Place, lanes: Sequence[Place]) -> State:
+        return self.widen(self.read(at, lanes))
+
+    def widen(self, cells: Cells) -> State:
+        if self.group > 1:
+            return self.reducer.widen_groups(cells, self.group)
+        return self.reducer.widen(cells)
+
+    def read(self, at: Place, lanes: Sequence[Place]) -> Cells:
+        reduction = self.reducer.reduction
+        offsets = [lane.offset + i * self.pixel for lane in lanes for i in range(self.group)]
+        if self.pixel > 1:
+            channel, length = int(offsets[0]) % self.pixel, len(offsets) * self.pixel
+            pixels = (self.cells + (at.offset + offsets[0] - channel)).load(length)
+            value = pixels.shuffle(range(channel, length, self.pixel))
+        else:
+            value = gather(self.cells + at.offset, offsets)
+        value = decoded(value, reduction.source)
+        mask = None if self.mask is None else gather(self.mask + at.offset, offsets)
+        if reduction.index is None:
+            return Cells(value, mask)
+        type = self.reducer.bounds.position
+        steps = vector_of(value.k, [lane.position for lane in lanes], type)
+        return Cells(value, mask, steps + value.k.value(at.position + self.origin, type))
+
+
+@dataclass(frozen=True)
+class Output:
+    """The result, with its indices and mask if it has them."""
+
+    reducer: Reducer
+    pointers: Sequence[Pointer]
+    flag: Pointer | None
+
+    def store(self, at: Slot, lanes: Sequence[Slot], state: State) -> None:
+        """Finishes the windows that lie these steps from `at`, whose own counts are ignored."""
+        offsets = [lane.offset for lane in lanes]
+        results = self.finish(at, lanes, state)
+        for pointer, value in zip(self.pointers, results, strict=True):
+            scatter(pointer + at.offset, offsets, value)
+        if self.flag is not None:
+            report(self.flag, self.reducer.fault(state, results[0]))
+
+    def finish(self, at: Slot, lanes: Sequence[Slot], state: State) -> State:
+        k, bounds, origin = state[0].k, self.reducer.bounds, None
+        if bounds.position_unit:
+            steps = vector_of(k, [lane.origin for lane in lanes], bounds.position)
+            origin = steps + k.value(at.origin, bounds.position)
+        return self.reducer.finish(state, Tally(at.real, at.declared, origin))
+
+
+@dataclass(frozen=True)
+class PartialOutput:
+    """Stands in for `Output` in a kernel whose states another will finish."""
+
+    reducer: Reducer
+    states: States
+
+    def store(self, at: Slot, lanes: Sequence[Slot], state: State) -> None:
+        for part, value in zip(self.states.parts, self.reducer.hand_over(state), strict=True):
+            scatter(part + at.offset, [lane.offset for lane in lanes], value)
+
+
+Sink = Output | PartialOutput
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The part of a kernel's description that every schedule has."""
+
+    reduction: Reduction
+    bounds: Bounds
+    operands: tuple[Operand, ...]
+    origin: Int  # the position of cell (0, ..., 0)
+    prefetches: bool = False
+
+    def reducer(self, target: Target, fast: bool = False) -> Reducer:
+        return make_reducer(self.reduction, self.bounds, target, fast)
+
+    def open(
+        self, k: CpuKernel | GpuKernel, fast: bool, group: int = 1, pixel: int = 1
+    ) -> tuple[Reducer, Source, Sink]:
+        reducer = self.reducer(k.target, fast)
+        source = self.source(reducer, opened(k, inputs(self.operands)), group, pixel)
+        return reducer, source, sink(reducer, opened(k, outputs(self.operands)))
+
+    def source(self, reducer: Reducer, arrays: Pointers, group: int = 1, pixel: int = 1) -> Source:
+        if "cells" not in arrays:
+            return States(tuple(arrays.values()))
+        return Input(reducer, arrays["cells"], arrays.get("mask"), self.origin, group, pixel)
+
+    def prefetch(self, k: CpuKernel, at: Place, cells: int, ahead: Int) -> None:
+        """Asks for the memory that lies some cells `ahead` of those that are being read."""
+        if self.prefetches:
+            (source,) = opened(k, self.operands[:1]).values()
+            for offset in range(0, cells, _CACHE_LINE // source.type.size):
+                k.prefetch(source + (at.offset + ahead + offset))
+
+
+def sink(reducer: Reducer, arrays: Pointers) -> Sink:
+    if "results" not in arrays:
+        return PartialOutput(reducer, States(tuple(arrays.values())))
+    results = [pointer for name, pointer in arrays.items() if name != FLAG]
+    return Output(reducer, results, arrays.get(FLAG))

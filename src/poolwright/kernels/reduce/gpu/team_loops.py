@@ -1,0 +1,222 @@
+"""Windows of any size and kind, in loops. A team of threads shares each window where that pays.
+
+The shares depend on the problem alone. If even the largest teams are too few to fill a GPU,
+several teams take parts of each window, and a second stage joins their states.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from poolwright.codegen.gpu import GpuKernel
+from poolwright.codegen.groups import THREADS, Emitter, unravel, widened
+from poolwright.codegen.lanes import ceil_power, floor_power
+from poolwright.codegen.program import GpuStage, Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.team import LARGEST_GROUP, Team
+from poolwright.codegen.units import stage
+from poolwright.codegen.values import Int, ceil_div, minimum
+from poolwright.kernels.reduce.ends import Pooling, sink
+from poolwright.kernels.reduce.gpu import shared
+from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.reducer import Reducer, State
+from poolwright.kernels.windows.axis import Axis
+from poolwright.kernels.windows.borders import blank
+from poolwright.kernels.windows.folds import chains_are_long, fold
+from poolwright.kernels.windows.gpu import described, extent
+from poolwright.kernels.windows.operands import Operand, States, inputs, opened, outputs, read_back
+from poolwright.kernels.windows.places import Place, slot_of, steps
+
+# Teams grow until there are enough threads. A second stage pays only if they are far too few.
+ENOUGH_THREADS, _FEW_THREADS = 1 << 20, 1 << 17
+_LEAST_TURNS = 8
+_MOST_STATE_BYTES = 64
+_WARP = 32
+
+
+@dataclass(frozen=True)
+class Turns:
+    """`members` threads in each of `parts` teams take turns at an axis's taps."""
+
+    members: int = 1
+    parts: int = 1
+    unrolled: int = 1  # turns in one pass of the loop
+    most: int = 1  # passes
+    even: bool = False  # every pass of every member is whole
+
+
+@dataclass(frozen=True)
+class Loops:
+    pooling: Pooling
+    axes: tuple[Axis[Int], ...]
+    shares: tuple[Turns, ...]
+    team: Team
+    lanes: int  # neighbouring results of one thread, along a carried innermost axis
+    run: int  # or else neighbouring cells of one window in one load
+    counted: tuple[Axis[Int], ...]  # see `thread_tiles.plan`
+
+    @property
+    def parts(self) -> int:
+        return math.prod(share.parts for share in self.shares)
+
+    @property
+    def counts(self) -> list[Int]:
+        return [*(axis.count for axis in self.axes[:-1]), self.axes[-1].count // self.lanes]
+
+
+def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()) -> Program:
+    sketch, inner = make_reducer(problem.reduction, problem.bounds(), target), problem.axes[-1]
+    heavy = sketch.heavy
+    widest = 1 if heavy else floor_power(_MOST_STATE_BYTES // (2 * sketch.state_bytes) or 1)
+    w, lanes, run = inner.window, 1, 1
+    # The lanes of a thread must have the same number of taps.
+    if inner.carried and not (counted and counted[-1].most > 1):
+        lanes = math.gcd(shared.source_run(problem, widest), shared.result_run(problem))
+    elif not inner.carried and not w.adaptive and w.dilation == 1:
+        run = shared.source_run(
+            problem, widest, w.size, w.kernel, w.before, w.stride * (w.count > 1)
+        )
+    results = problem.outputs // lanes
+    columns = min(_WARP, ceil_power(w.size // lanes)) if inner.carried else 1
+    largest = floor_power(min(LARGEST_GROUP, target.group_threads))
+    columns = min(columns, largest)
+    shares = _shares(
+        problem, run, results, largest // columns, 1 if heavy else 8, not problem.whole
+    )
+    team = Team(math.prod(share.members for share in shares), columns)
+    axes = described(problem.axes)
+    parts = math.prod(share.parts for share in shares)
+    joiners = Team(min(ceil_power(parts), largest // columns), columns)
+    passes = [*(share.most for share in shares), -(-parts // joiners.size)]
+    bounds = problem.bounds(axes, chains_are_long(passes, more=24))
+    d = Loops(problem.pooling(bounds), axes, shares, team, lanes, run, counted)
+    reducer = d.pooling.reducer(target)
+
+    def staged(emitter: Emitter, d: Loops, arrays: tuple[Operand, ...], results: int) -> GpuStage:
+        d = replace(d, pooling=replace(d.pooling, operands=arrays))
+        choices = d.team.choices(target, lanes * reducer.state_bytes)
+        farthest = max(extent(problem), results * d.team.size, problem.outputs * parts * 32)
+        groups = partial(d.team.groups, results)
+        return stage(emitter, d, target, groups, farthest, THREADS, choices)
+
+    text = f"{parts} x {team.size} threads to a window; loads of {max(lanes, run)}"
+    if parts == 1:
+        return Program((staged(emit, d, problem.operands, results),), explanation=text)
+    states, room = problem.states(reducer, problem.outputs * parts)
+    first = staged(emit, d, inputs(problem.operands) + states, results * parts)
+    second = staged(
+        emit_join, replace(d, team=joiners), read_back(states) + outputs(problem.operands), results
+    )
+    return Program((first, second), shared_bytes=room, explanation=text)
+
+
+def _shares(
+    problem: ReduceProblem, run: int, results: int, largest: int, unroll: int, may_part: bool
+) -> tuple[Turns, ...]:
+    turns = [axis.window.most_cells for axis in problem.axes]
+    turns[-1] = -(-turns[-1] // run)
+    members, parts = [1] * len(turns), [1] * len(turns)
+
+    def left(i: int) -> int:
+        return -(-turns[i] // (members[i] * parts[i]))
+
+    def grow(sharers: list[int], i: int) -> None:
+        sharers[i] *= 2
+
+    # Threads that stand side by side in a window read side by side in memory.
+    inner = problem.axes[-1].window
+    apart = min(turns[-1], inner.step // run if inner.count > 1 else turns[-1])
+    while members[-1] < min(_WARP, largest) and 2 * members[-1] <= apart / 2:
+        grow(members, -1)
+    every = range(len(turns))
+    while (threads := results * math.prod(members + parts)) < ENOUGH_THREADS:
+        work, longest = math.prod(map(left, every)), max(every, key=left)
+        worth_parting = (2 if math.prod(parts) > 1 else 8) * _LEAST_TURNS
+        if math.prod(members) < largest and work >= 2 * _LEAST_TURNS:
+            grow(members, longest)
+        elif may_part and threads < _FEW_THREADS and work >= worth_parting:
+            grow(parts, longest)
+        else:
+            break
+    last = max((i for i in every if turns[i] > 1), default=0)
+    shares = []
+    for i, axis in enumerate(problem.axes):
+        sizes = range(min(unroll, left(i)), 0, -1) if i == last else [1]
+        unrolled = min(sizes[:5], key=lambda size: -left(i) % size)
+        regular = not (axis.adaptive or axis.clipped)
+        even = regular and turns[i] % (members[i] * parts[i] * unrolled) == 0
+        passes = ceil_power(-(-left(i) // unrolled))
+        shares.append(Turns(members[i], parts[i], unrolled, passes, even))
+    return tuple(shares)
+
+
+def emit(k: GpuKernel, d: Loops) -> None:
+    reducer = d.pooling.reducer(k.target)
+    width = max(d.lanes, d.run)
+    source = d.pooling.source(reducer, widened(k, opened(k, inputs(d.pooling.operands)), width))
+    (part, *windows), spare = d.team.result(k, [d.parts, *d.counts], k.group)
+    windows[-1] *= d.lanes
+    members = unravel(d.team.member(k), [share.members for share in d.shares])
+    parts = unravel(part if d.parts > 1 else 0, [share.parts for share in d.shares])
+
+    def total(number: int, at: Place) -> State:
+        if number == len(d.axes):
+            return source.load(at, steps(d.axes[-1], width)[0])
+        axis, share = d.axes[number], d.shares[number]
+        run = d.run if number == len(d.axes) - 1 else 1
+        first, cells = axis.cells(windows[number])
+        turns, sharers = cells // run, share.members * share.parts
+        mine = parts[number] * share.members + members[number] if sharers > 1 else 0
+
+        def turn(i: Int, safe: bool) -> State:
+            cell = first + (i if safe else minimum(i, turns - 1)) * (run * axis.dilation)
+            state = total(number + 1, at.along(axis, cell))
+            return state if safe or reducer.idempotent else blank(reducer, turns - 1 - i, state)
+
+        def one_pass(i: Int) -> list[State]:
+            start = mine + i * (sharers * share.unrolled)
+            each = range(share.unrolled)
+            return [reducer.reduce([turn(start + j * sharers, share.even or not j) for j in each])]
+
+        passes = ceil_div(turns - (0 if share.even else mine), sharers * share.unrolled)
+        return fold(k, reducer, [width], passes, share.most, one_pass)[0]
+
+    state = total(0, Place())
+    if d.run > 1:
+        state = reducer.reduce([tuple(p.part(i) for p in state) for i in range(d.run)])
+    with d.team.joined(k, state, reducer.reduce, spare) as whole:
+        if d.parts == 1:
+            _store(k, d, reducer, windows, whole)
+        else:
+            _partials(k, d, outputs(d.pooling.operands), windows).store(part * d.lanes, whole)
+
+
+def emit_join(k: GpuKernel, d: Loops) -> None:
+    reducer = d.pooling.reducer(k.target)
+    windows, spare = d.team.result(k, d.counts, k.group)
+    windows[-1] *= d.lanes
+    passes = d.parts // d.team.size
+    partials = _partials(k, d, inputs(d.pooling.operands), windows) + d.team.member(k) * d.lanes
+
+    def part(i: Int) -> list[State]:
+        return [partials.read(i * d.team.size * d.lanes, d.lanes)]
+
+    (state,) = fold(k, reducer, [d.lanes], passes, passes, part)
+    with d.team.joined(k, state, reducer.reduce, spare) as whole:
+        _store(k, d, reducer, windows, whole)
+
+
+def _store(k: GpuKernel, d: Loops, reducer: Reducer, windows: Sequence[Int], state: State) -> None:
+    axes = d.counted or d.axes
+    output = sink(reducer, widened(k, opened(k, outputs(d.pooling.operands)), d.lanes))
+    output.store(slot_of(axes, windows), steps(axes[-1], d.lanes)[1], state)
+
+
+def _partials(k: GpuKernel, d: Loops, states: Sequence[Operand], windows: Sequence[Int]) -> States:
+    """The states of all the parts of these windows, which lie together in the workspace."""
+    number: Int = 0
+    for axis, window in zip(d.axes, windows, strict=True):
+        number = number * axis.count + window
+    return States(tuple(widened(k, opened(k, states), d.lanes).values())) + number * d.parts

@@ -1,0 +1,38 @@
+"""Each thread pools a tile of windows straight from global memory."""
+
+import math
+from dataclasses import replace
+
+from poolwright.codegen.gpu import GpuKernel
+from poolwright.codegen.groups import flat_stage, item
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.values import Int
+from poolwright.kernels.reduce.gpu import tilings
+from poolwright.kernels.reduce.gpu.tile import Tile, Tiling
+from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.windows.axis import Axis
+from poolwright.kernels.windows.gpu import extent
+from poolwright.kernels.windows.operands import inputs, opened, outputs
+
+
+def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()) -> Program:
+    """The last of several passes takes the counts of taps from the axes that are `counted`."""
+    tiling = replace(tilings.best(problem, target, staged=False), counted=counted)
+    tiles = math.prod(int(reach.tiles) for reach in tiling.reaches)
+    stage = flat_stage(emit, tiling, target, tiles, extent(problem))
+    return Program((stage,), explanation=explanation(tiling))
+
+
+def explanation(tiling: Tiling) -> str:
+    shape = " x ".join(str(reach.windows) for reach in tiling.reaches)
+    return (
+        f"{shape} results to a thread; loads of {tiling.source_run}, stores of {tiling.result_run}"
+    )
+
+
+def emit(k: GpuKernel, tiling: Tiling) -> None:
+    k.greedy = True
+    with item(k, [reach.tiles for reach in tiling.reaches]) as coordinates:
+        reads, writes = (opened(k, side(tiling.pooling.operands)) for side in (inputs, outputs))
+        Tile(k, tiling, coordinates, reads, writes).pool()

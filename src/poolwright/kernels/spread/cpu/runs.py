@@ -1,0 +1,108 @@
+"""Vectors along runs of cells that lie in the same windows: channels, or the taps of one stride."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import cast
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.lanes import cover
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.units import overlapping
+from poolwright.codegen.values import Int, is_number, minimum, select
+from poolwright.kernels.spread.cpu.shared import SCATTERED_LANES, Rows, capacity, program
+from poolwright.kernels.spread.problem import SpreadProblem
+from poolwright.kernels.spread.shares import Shares
+from poolwright.kernels.spread.vectors import alike, in_step
+from poolwright.kernels.windows.axis import Axis
+
+_SCATTERED_VECTORS = 4
+_LONG = 16  # cells of a run
+# So many windows make better vectors than a run whose entries are scattered.
+_RIVAL_WINDOWS, _RIVAL_WINDOWS_OF_LONG = 8, 32
+_NEAR = 64  # a step up to this is baked in
+_LONGEST_BAKED = 4096
+
+
+@dataclass(frozen=True)
+class Runs:
+    rows: Rows
+    blocks: tuple[int, ...]  # in cells, falling to 1; a run takes the first that it has room for
+    lanes: int
+    single: bool  # the row is one run
+
+
+def _lengths(row: Axis[int]) -> list[int]:
+    """Of the runs that are not cut by the ends of the row."""
+    if row.carried or row.count == 1:
+        return [row.size if row.carried else min(row.size, row.kernel)]
+    return [n for n in (row.kernel % row.stride, row.stride - row.kernel % row.stride) if n]
+
+
+def _step(row: Axis[int]) -> int:
+    """Between the entries of neighbouring cells."""
+    return row.result if row.carried else row.tap
+
+
+def misfit(problem: SpreadProblem, target: Target) -> str | None:
+    row = problem.axes[-1]
+    longest, step = max(_lengths(row)), _step(row)
+    if row.source != 1 or row.dilation > 1 or row.adaptive or longest == row.stride == 1:
+        return "neighbouring cells lie in different windows"
+    if problem.forward is not None:
+        is_short = longest < capacity(problem, target)[0] and row.count > 1 and not row.carried
+        return "a run is shorter than a vector" if is_short else None
+    many = _RIVAL_WINDOWS if longest < _LONG else _RIVAL_WINDOWS_OF_LONG
+    rivals = [axis for axis in problem.axes if axis.count >= many]
+    if step not in (0, 1) and (longest < 4 or any(abs(a.result) < abs(step) for a in rivals)):
+        return "windows are nearer to each other in the matrix than neighbouring cells are"
+    return None
+
+
+def plan(problem: SpreadProblem, target: Target) -> Program:
+    row, (lanes, vectors) = problem.axes[-1], capacity(problem, target)
+    if _step(row) not in (0, 1):
+        lanes, vectors = min(lanes, SCATTERED_LANES), min(vectors, _SCATTERED_VECTORS)
+    most, blocks = lanes * vectors, {1}
+    for length in _lengths(row):
+        even = -(-length // -(-length // most))
+        blocks.add(most if length > 4 * most else min(length, even + -even % lanes))
+    single = row.carried or row.whole
+    near = ["result" if row.carried else "tap"] * (abs(_step(row)) <= _NEAR)
+    baked = row.baked(
+        "source", "weight", "index", *near, size=single and row.size <= _LONGEST_BAKED
+    )
+    rows = Rows.of(problem, baked, cast(int, baked.size))
+    return program(
+        emit, Runs(rows, tuple(sorted(blocks, reverse=True)), lanes, single), problem, target
+    )
+
+
+def emit(k: CpuKernel, d: Runs, fast: bool) -> None:
+    shares, row = Shares(k, d.rows.spreading, fast), d.rows.spreading.axes[-1]
+    windows = int(is_number(row.kernel, 1) and row.stride == 1)
+    for line, first, last in d.rows.each(k, shares):
+        for start, stop in [(first, last)] if d.single else _runs(k, row, first, last):
+            for longer, block in zip((None, *d.blocks), d.blocks, strict=False):
+                fits = (stop - start >= block) & (longer is None or stop - start < longer)
+                if fits is False:
+                    continue
+                vectors = [in_step(row, piece, 1, windows) for piece in cover(block, d.lanes)]
+                with k.when(fits):
+                    for cell in overlapping(k, start, stop, block):
+                        alike(shares, line.along(row, cell), vectors)
+
+
+def _runs(k: CpuKernel, row: Axis[Int], first: Int, last: Int) -> Iterator[tuple[Int, Int]]:
+    """Loops over the runs of a range of cells. Each ends where a window starts or ends."""
+    cursor = k.variable(first)
+    with k.forever():
+        start = cursor.get()
+        k.leave_unless(start < last)
+        if is_number(row.count, 1):
+            stop = select(start < row.end(0), row.end(0), last)
+        else:
+            passed, end = (start + row.before) % row.stride, row.kernel % row.stride
+            stop = start - passed + select(passed < end, end, row.stride)
+        cursor.set(minimum(stop, last))
+        yield start, cursor.get()

@@ -1,0 +1,40 @@
+"""Each window that meets a vector gives to the lanes that it holds."""
+
+from dataclasses import dataclass
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.lanes import cover
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.units import overlapping
+from poolwright.kernels.spread.cpu.shared import Rows, capacity, program
+from poolwright.kernels.spread.problem import SpreadProblem
+from poolwright.kernels.spread.shares import Shares
+from poolwright.kernels.spread.vectors import swept
+
+_VECTORS = 2  # a sweep wastes work on a long run
+
+
+@dataclass(frozen=True)
+class Sweep:
+    rows: Rows
+    lanes: int
+    block: int
+
+
+def misfit(problem: SpreadProblem, target: Target) -> str | None:
+    return "it is only for gradients" if problem.forward is None else None
+
+
+def plan(problem: SpreadProblem, target: Target) -> Program:
+    row, (lanes, _) = problem.axes[-1], capacity(problem, target)
+    rows = Rows.of(problem, row.baked(size=row.adaptive, strides=True), Dynamic(row.size))
+    return program(emit, Sweep(rows, lanes, min(row.size, _VECTORS * lanes)), problem, target)
+
+
+def emit(k: CpuKernel, d: Sweep, fast: bool) -> None:
+    shares = Shares(k, d.rows.spreading, fast)
+    for line, first, last in d.rows.each(k, shares):
+        for start in overlapping(k, first, last, d.block):
+            swept(shares, line, start, cover(d.block, d.lanes))

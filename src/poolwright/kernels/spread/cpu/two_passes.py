@@ -1,0 +1,70 @@
+"""Shares out along the rows, and then whole rows along the other axes.
+
+The first pass, which needs shuffles or narrow vectors, then has only the result's rows to do.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import is_half, storage
+from poolwright.core.strides import dense_strides
+from poolwright.core.window import AxisWindow
+from poolwright.kernels.registry import choose
+from poolwright.kernels.spread.cpu.shared import capacity
+from poolwright.kernels.spread.problem import SpreadProblem
+from poolwright.kernels.statistics.statistic import Linear
+from poolwright.kernels.windows.operands import in_workspace
+
+_MOST_BETWEEN = 16 << 20  # cells
+
+
+def misfit(problem: SpreadProblem, target: Target) -> str | None:
+    if problem.forward is None or not isinstance(problem.forward.derivative, Linear):
+        return "only the gradients of sums and means separate"
+    outer = [axis for axis in problem.axes if not axis.carried][:-1]
+    if not outer or any(isinstance(operand.start, Dynamic) for operand in problem.operands):
+        return "one axis is pooled, or this is one of the passes"
+    if problem.cells * math.prod(axis.count / axis.size for axis in outer) > _MOST_BETWEEN:
+        return "the first pass would leave too much in memory"
+    last, lanes = problem.axes[-1], capacity(problem, target)[0]
+    is_costly = last.size < 8 * lanes if last.carried else is_half(problem.reduction.result)
+    if is_costly or any(axis.adaptive or axis.window.span > axis.stride for axis in outer):
+        return None
+    return "each row is as quick to work out as to copy"
+
+
+def plan(problem: SpreadProblem, target: Target) -> Program:
+    """The first pass writes a dense array of full precision, which the second reads."""
+    axes, reduction, forward = problem.axes, problem.reduction, problem.forward
+    assert forward is not None
+    row = max(number for number, axis in enumerate(axes) if not axis.carried)
+    lengths = [axis.size if number == row else axis.count for number, axis in enumerate(axes)]
+    first, second = [], []
+    for number, (axis, length, step) in enumerate(
+        zip(axes, lengths, dense_strides(lengths), strict=True)
+    ):
+        windows = (axis.window, AxisWindow(length, length))[:: 1 if number == row else -1]
+        first.append(axis.but(windows[0], source=step))
+        second.append(axis.but(windows[1], result=step))
+    wide = np.result_type(
+        np.float32, *(t for t in (reduction.source, reduction.result) if t.itemsize > 2)
+    )
+    (between,), room = in_workspace(
+        {"image": storage(wide)}, math.prod(lengths), len(problem.operands)
+    )
+    entries, image = problem.operands
+    back = replace(between, name=entries.name, written=False)
+    # A divisor that is given is applied once. Any other has a factor for each axis.
+    once_more = replace(forward, divisor=forward.divisor and 1)
+    passes = (
+        SpreadProblem(tuple(first), (entries, between), replace(reduction, result=wide), forward),
+        SpreadProblem(tuple(second), (back, image), replace(reduction, source=wide), once_more),
+    )
+    programs = [choose(part.arranged(target), part.kernels(target), target) for part in passes]
+    text = ", then ".join(program.name for program in programs)
+    return Program(programs[0].stages + programs[1].stages, room, explanation=text)

@@ -1,0 +1,73 @@
+"""Each thread gathers a few cells."""
+
+import math
+from dataclasses import dataclass
+
+from poolwright.codegen.gpu import GpuKernel
+from poolwright.codegen.groups import flat_stage, items
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.kernels.spread.problem import SpreadProblem
+from poolwright.kernels.spread.shares import Shares, Spreading
+from poolwright.kernels.spread.vectors import alike, in_step, swept
+from poolwright.kernels.windows.gpu import described, extent, result_run, source_run
+
+_MOST_UNROLLED = 27  # windows
+_BYTES_EACH = 32  # of a gradient, whose cells take little work
+_MOST_PLANES = 16
+
+
+@dataclass(frozen=True)
+class Gather:
+    """A thread takes `turns` runs of `lanes` cells, or else one cell of several `planes`, which
+    share all the work of finding its windows."""
+
+    spreading: Spreading
+    lanes: int
+    turns: int
+    planes: int
+    carried: bool  # the innermost axis is
+    sweeps: bool  # its lanes lie in different windows
+    unrolled: bool
+
+
+def plan(problem: SpreadProblem, target: Target) -> Program:
+    axes, reduction, inner = problem.axes, problem.reduction, problem.axes[-1]
+    is_light = problem.forward is not None and not problem.reads("cells")
+    itemsize = reduction.result.itemsize if problem.forward else max(2, reduction.source.itemsize)
+    lanes = source_run(axes, itemsize, inner.size) if inner.carried or problem.forward else 1
+    if inner.carried:
+        lanes = math.gcd(lanes, result_run(axes, reduction.source.itemsize))
+    turns, planes = max(1, _BYTES_EACH // (lanes * itemsize)) if is_light else 1, 1
+    is_pooled = not (inner.carried or inner.whole)
+    if (
+        axes[0].carried
+        and axes[1:]
+        and (is_pooled and lanes <= 2 if is_light else lanes == 1 and not problem.forward)
+    ):
+        lanes, turns, planes = 1, 1, math.gcd(axes[0].size, _MOST_PLANES if is_light else 4)
+    spreading = Spreading.of(problem, described(axes))
+    unrolled = not problem.forward and math.prod(spreading.most) <= _MOST_UNROLLED
+    d = Gather(spreading, lanes, turns, planes, inner.carried, is_pooled and lanes > 1, unrolled)
+    each = lanes * turns * planes
+    only = flat_stage(emit, d, target, -(-problem.cells // each), extent(problem))
+    return Program((only,), explanation=f"{each} cells to a thread; stores of {lanes}")
+
+
+def emit(k: GpuKernel, d: Gather) -> None:
+    shares, axes = (
+        Shares(k, d.spreading, runs=(d.lanes, d.lanes if d.carried else 1)),
+        d.spreading.axes,
+    )
+    blocks = [1] * len(axes)
+    blocks[0] *= d.planes
+    blocks[-1] *= d.lanes
+    vectors = [in_step(axes[-1], range(d.lanes), 1, d.carried)]
+    if d.planes > 1:
+        vectors = [in_step(axes[0], range(plane, plane + 1), 1, 1) for plane in range(d.planes)]
+    for block in items(k, [axis.size // n for axis, n in zip(axes, blocks, strict=True)], d.turns):
+        cells = [i * n for i, n in zip(block, blocks, strict=True)]
+        if d.sweeps:
+            swept(shares, shares.line(cells[:-1]), cells[-1], [range(d.lanes)])
+        else:
+            alike(shares, shares.line(cells), vectors, d.unrolled)

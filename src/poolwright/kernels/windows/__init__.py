@@ -1,0 +1,1 @@
+"""The window model that all three families of kernels share."""

@@ -1,0 +1,96 @@
+"""What an operator asks of any family of kernels. A problem is validated and has no empty axis."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import I32, I64, Type
+from poolwright.kernels.windows.arrange import arrange
+from poolwright.kernels.windows.axis import UNIT, Axis
+from poolwright.kernels.windows.operands import Operand
+
+if TYPE_CHECKING:
+    from poolwright.kernels.registry import Kernel
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    """`axes` are in logical order until they are `arranged`."""
+
+    axes: tuple[Axis[int], ...]
+    operands: tuple[Operand, ...]
+    known: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @abstractmethod
+    def kernels(self, target: Target) -> Sequence[Kernel]:
+        """The family's kernels for this kind of device. They are imported on first use."""
+
+    def arranged(self, target: Target) -> Self:
+        return replace(self, axes=arrange(self.axes))
+
+    @property
+    def sequel(self) -> Problem | None:
+        """What is left to do to the same operands afterwards."""
+        return None
+
+    @property
+    def with_channels(self) -> tuple[Axis[int], ...]:
+        """The axes, ending in a row and then a carried axis."""
+        return self.axes if self.axes[-1].carried and self.axes[:-1] else (*self.axes, UNIT)
+
+    @property
+    def is_line(self) -> bool:
+        """Whether nothing outside the row is pooled."""
+        return all(axis.carried for axis in self.with_channels[:-2])
+
+    @property
+    def rows_last(self) -> tuple[Axis[int], ...]:
+        """The axes, with the innermost pooled one moved to the end."""
+        last = max((i for i, axis in enumerate(self.axes) if not axis.carried), default=0)
+        return (*self.axes[:last], *self.axes[last + 1 :], self.axes[last])
+
+    @property
+    def overlap(self) -> float:
+        return math.prod(axis.overlap for axis in self.axes)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.most for axis in self.axes)
+
+    @property
+    def cells(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def outputs(self) -> int:
+        """How many windows there are."""
+        return math.prod(axis.count for axis in self.axes)
+
+    @property
+    def position(self) -> Type:
+        """The type that holds the index of any tap."""
+        farthest = sum((a.size + a.before + a.window.span) * a.index for a in self.axes if a.index)
+        return I32 if farthest < I32.highest else I64
+
+
+Asked = TypeVar("Asked", bound=Problem)
+Fact = TypeVar("Fact")
+
+
+def once(find: Callable[[Asked, Target], Fact]) -> Callable[[Asked, Target], Fact]:
+    """Keeps what several kernels ask about a problem, since each new shape pays for selection."""
+
+    @functools.wraps(find)
+    def found(problem: Asked, target: Target) -> Fact:
+        known = problem.known.get(find)
+        if known is None or known[0] is not target:
+            known = problem.known[find] = target, find(problem, target)
+        return known[1]
+
+    return found
