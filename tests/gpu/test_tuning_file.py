@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 import poolwright as pw
+from poolwright.devices.problem_text import problem_text
 from poolwright.runtime import tunings
+from tests.gpu.tuned import TUNED
 
 SAMPLE = Path(__file__).parent / "samples" / "tuning-v1.json"
 
@@ -61,3 +63,9 @@ def test_a_damaged_file_is_reported_and_kept(tmp_path, content, reason):
     with pytest.raises(pw.DeviceError, match=f"tuning.json cannot be read.*{reason}.*mend it"):
         tunings.save(path, stored())
     assert path.read_bytes() == content
+
+
+def test_problems_keep_the_names_that_they_were_stored_under():
+    problems = [op.configure(spec, target="x86-64").program.problem for op, spec in TUNED]
+    stored_names = json.loads(SAMPLE.with_name("problems-v1.json").read_text())
+    assert list(map(problem_text, problems)) == stored_names

@@ -29,9 +29,10 @@ FORMS = [
     ("im2col_transposed", "float64", "HWC", 5, 4, 2, COLUMNS, 3),
     ("row_pattern", "float32", "CHW", 2, 4, 3, {"stride": 2, "padding": 1}, 200),
     ("row_pattern", "float32", "HWC", 3, 4, 3, {"padding": 1}, 32),
-    ("runs", "float16", "CHW", 1, 5, (3, 70), {"stride": (2, 50), "ceil_mode": True}, 95),
-    ("phases", "float32", "CHW", 2, 3, (2, 19), {"padding": (0, 4)}, 24),
-    ("phases", "uint8", "CHW", 1, 3, (2, 21), {"stride": (1, 2), "ceil_mode": True}, 56),
+    ("row_pattern", "float16", "CHW", 1, 5, (3, 70), {"stride": (2, 50), "ceil_mode": True}, 95),
+    ("runs", "float16", "CHW", 1, 5, (3, 370), {"stride": (2, 250), "ceil_mode": True}, 615),
+    ("phases", "float32", "CHW", 2, 3, (2, 39), {"padding": (0, 4)}, 44),
+    ("phases", "uint8", "CHW", 1, 3, (2, 61), {"stride": (1, 2), "ceil_mode": True}, 156),
     ("phases", "float32", "HWC", 1, 3, (2, 40), {}, 42),
 ]
 

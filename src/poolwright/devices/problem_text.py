@@ -9,8 +9,16 @@ from poolwright.kernels.windows.axis import Axis
 
 _WINDOW = ("size", "count", "kernel", "stride", "dilation", "before", "after", "adaptive")
 _REDUCTION = (
-    "count_include_pad", "divisor", "rounding", "nodata", "masked", "min_count", "empty", "quant", "out_quant",
-)  # fmt: skip
+    "count_include_pad",
+    "divisor",
+    "rounding",
+    "nodata",
+    "masked",
+    "min_count",
+    "empty",
+    "quant",
+    "out_quant",
+)
 
 
 class _Text(str):

@@ -163,6 +163,8 @@ def _along_row(
     width = d.group * d.lanes
     pixels = width * d.vectors // channels
     first, count = row.cells(window)
+    if isinstance(count, int) and count < pixels:  # a lone window that is mostly padding
+        count = k.value(count, k.index)
     places = [
         Place().along(row, p).along(d.channel, c) for p in range(pixels) for c in range(channels)
     ]

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 
 from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.gpu import GpuKernel
-from poolwright.codegen.groups import THREADS, unravel
+from poolwright.codegen.groups import THREADS, stage, unravel
 from poolwright.codegen.lanes import ceil_power, floor_power
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.team import LARGEST_GROUP, Team
 from poolwright.codegen.types import I32, U32, U64, storage
-from poolwright.codegen.units import stage
 from poolwright.codegen.values import Int, Value, maximum, select
 from poolwright.core.errors import DeviceError
 from poolwright.kernels.reduce.ends import Pooling

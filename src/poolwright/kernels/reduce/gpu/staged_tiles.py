@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.gpu import GpuKernel
-from poolwright.codegen.groups import THREADS, unravel
+from poolwright.codegen.groups import THREADS, stage, unravel
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import Type
-from poolwright.codegen.units import stage
 from poolwright.codegen.values import Int, Pointer, ceil_div, maximum, minimum, select
 from poolwright.kernels.reduce.gpu import thread_tiles, tilings
 from poolwright.kernels.reduce.gpu.tile import Tile, Tiling

@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from poolwright.codegen.gpu import GpuKernel
-from poolwright.codegen.groups import THREADS, Emitter, unravel, widened
+from poolwright.codegen.groups import THREADS, Emitter, stage, unravel, widened
 from poolwright.codegen.lanes import ceil_power, floor_power
 from poolwright.codegen.program import GpuStage, Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.team import LARGEST_GROUP, Team
-from poolwright.codegen.units import stage
 from poolwright.codegen.values import Int, ceil_div, minimum
 from poolwright.kernels.reduce.ends import Pooling, sink
 from poolwright.kernels.reduce.gpu import shared

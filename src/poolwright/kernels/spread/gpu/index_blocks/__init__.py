@@ -8,11 +8,10 @@ import math
 from dataclasses import replace
 
 from poolwright.codegen.gpu import GpuKernel
-from poolwright.codegen.groups import flat_stage, items
+from poolwright.codegen.groups import flat_stage, items, stage
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32
-from poolwright.codegen.units import stage
 from poolwright.codegen.values import select
 from poolwright.kernels.spread.gpu.index_blocks import atomic, nearby
 from poolwright.kernels.spread.gpu.index_blocks.walk import Walk, arranged, farthest
