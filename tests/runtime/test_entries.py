@@ -9,7 +9,6 @@ import pytest
 import poolwright as pw
 from poolwright.codegen.program import Stage
 from poolwright.codegen.types import F32
-from poolwright.codegen.program import Stage
 from poolwright.runtime.calls import CallCache
 from tests.runtime.programs import code, executable, square, squarer
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from poolwright.codegen.program import Hazard, Program, Stage
 
+from poolwright.codegen.program import Hazard, Program, Stage
 from poolwright.codegen.types import F32
 from poolwright.runtime.hazards import flags_are_kept
 from tests.runtime.programs import code, mark, square

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.codegen.program import Program
 from poolwright.runtime import llvm
 from poolwright.runtime.launch import Launch
 from poolwright.runtime.lock import LOCK

@@ -8,7 +8,6 @@ import numpy as np
 
 from poolwright.codegen.program import Code, Hazard, Program, Stage
 from poolwright.codegen.target import Target
-from poolwright.codegen.program import Code, Hazard, Program, Stage
 from poolwright.runtime import bridge, hazards, loader
 from poolwright.runtime.layouts import layouts_hold
 from poolwright.runtime.llvm import Library

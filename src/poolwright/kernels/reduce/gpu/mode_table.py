@@ -14,11 +14,11 @@ from poolwright.codegen.groups import THREADS, stage, unravel
 from poolwright.codegen.lanes import ceil_power, floor_power
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.codegen.team import LARGEST_GROUP, Team
 from poolwright.codegen.types import I32, U32, U64, storage
 from poolwright.codegen.values import Int, Value, maximum, select
 from poolwright.core.errors import DeviceError
 from poolwright.kernels.reduce.ends import Pooling
+from poolwright.kernels.reduce.gpu.team import LARGEST_GROUP, Team
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.mode import GOLDEN_RATIO, Votes
 from poolwright.kernels.statistics.reducer import State

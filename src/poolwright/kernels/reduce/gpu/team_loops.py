@@ -14,10 +14,10 @@ from poolwright.codegen.groups import THREADS, Emitter, stage, unravel, widened
 from poolwright.codegen.lanes import ceil_power, floor_power
 from poolwright.codegen.program import GpuStage, Program
 from poolwright.codegen.target import Target
-from poolwright.codegen.team import LARGEST_GROUP, Team
 from poolwright.codegen.values import Int, ceil_div, minimum
 from poolwright.kernels.reduce.ends import Pooling, sink
 from poolwright.kernels.reduce.gpu import shared
+from poolwright.kernels.reduce.gpu.team import LARGEST_GROUP, Team
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.reducer import Reducer, State
