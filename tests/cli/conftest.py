@@ -1,7 +1,7 @@
 import pytest
 
-from poolwright.cli import streaming
 from poolwright.cli.main import main
+from poolwright.io import blocks
 
 
 class Command:
@@ -22,6 +22,13 @@ class Command:
         assert (status, output.err) == (0, "")
         return output.out
 
+    def notes(self, line, *more):
+        """The one line that names what a sound output is without."""
+        status, output = self.run(line, *more)
+        (message,) = output.err.splitlines()
+        assert status == 0, message
+        return message
+
     def fails(self, line, *more):
         """The one line that a failure prints."""
         status, output = self.run(line, *more)
@@ -39,8 +46,8 @@ def command(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def streamed(monkeypatch):
     """Makes every file large, and its blocks small."""
-    monkeypatch.setattr(streaming, "IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr(streaming, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(blocks, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 256)
 
 
 @pytest.fixture(params=["in memory", "streamed"])

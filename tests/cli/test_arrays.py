@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 
 import poolwright as pw
-from poolwright.cli.formats import flat, npy
+from poolwright.io.files import opened
 from tests.support.compare import assert_conforms
 
 LOAD = {"npy": np.load, "tif": tifffile.imread, "zarr": lambda path: zarr.open_array(path)[...]}
@@ -182,14 +182,20 @@ def test_one_input_may_go_to_a_new_folder(command):
     assert np.load("small/in.npy") == 1
 
 
-@pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("most", [0, 40, 10**6])
-def test_any_region_of_a_flat_file(command, rng, monkeypatch, order, most):
-    monkeypatch.setattr(flat, "_MOST_CELLS", most)
-    x = np.arange(3 * 4 * 5 * 6, dtype=">u2").reshape((3, 4, 5, 6), order=order)
-    np.save("in.npy", x)
-    file = npy.read(Path("in.npy"), None).data
-    for _ in range(100):
-        ends = [sorted(rng.choice([0, n, *range(n)], 2).tolist()) for n in x.shape]
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3, 2, 37, 41), {"photometric": "minisblack", "rowsperstrip": 5}),
+        ((2, 37, 41, 3), {"photometric": "rgb", "tile": (16, 32)}),
+        ((2, 3, 37, 41), {"photometric": "rgb", "planarconfig": "separate", "tile": (16, 16)}),
+        ((37, 41, 1), {"photometric": "minisblack", "rowsperstrip": 4}),
+    ],
+)
+def test_any_region_of_a_compressed_tiff(command, rng, shape, options):
+    x = rng.integers(0, 2**16, shape, "uint16")
+    tifffile.imwrite("in.tif", x, compression="zlib", predictor=True, **options)
+    cells = opened(Path("in.tif")).data
+    for _ in range(30):
+        ends = [sorted(rng.choice([0, n - 1, *range(n)], 2).tolist()) for n in x.shape]
         region = tuple(slice(start, stop + 1) for start, stop in ends)
-        np.testing.assert_array_equal(file[region], x[region])
+        np.testing.assert_array_equal(cells[region], x[region])

@@ -210,3 +210,81 @@ def test_a_stack_of_colour_pages_is_offered_layouts_that_fit(command):
     assert "NYXS" in command.fails("pool a.tif out.tif --kernel 2")
     command("pool a.tif out.tif --kernel 2 --layout NYXS")
     assert tifffile.imread("out.tif").shape == (2, 2, 2, 3)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_gps_position_is_kept_only_when_asked(command, suffix):
+    exif = Image.Exif()
+    exif[ExifTags.IFD.GPSInfo], exif[271] = {1: "N", 2: (48.0, 51.0, 30.0)}, "camera"
+    Image.new("RGB", (8, 8)).save("a.jpg", exif=exif)
+    command(f"pool a.jpg out.{suffix} --kernel 2")
+    assert dict(Image.open(f"out.{suffix}").getexif()) == {271: "camera"}
+    command(f"pool a.jpg out.{suffix} --kernel 2 --keep-gps --force")
+    assert Image.open(f"out.{suffix}").getexif().get_ifd(ExifTags.IFD.GPSInfo)[2] == (48, 51, 30)
+
+
+def test_colour_chunks_are_kept_or_named(command):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"cICP", bytes([9, 16, 0, 1]))
+    chunks.add(b"sRGB", b"\1")
+    Image.new("RGB", (4, 4)).save("a.png", pnginfo=chunks)
+    command("pool a.png out.png --kernel 2")
+    assert b"cICP\x09\x10\0\1" in Path("out.png").read_bytes()
+    assert Image.open("out.png").info["srgb"] == 1
+    assert "without the colour chunks" in command.notes("pool a.png out.jpg --kernel 2")
+    command("pool a.png out.jpg --kernel 2 --force --drop-metadata")
+
+
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+@pytest.mark.parametrize("bits", [1, 2, 4, 8])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
+def test_white_stays_white_at_any_depth(command, bits, photometric, suffix):
+    white = np.full(
+        (8, 8), 0 if photometric == "miniswhite" else 2**bits - 1, "u1" if bits > 1 else "?"
+    )
+    tifffile.imwrite("a.tif", white, bitspersample=bits, photometric=photometric)
+    command(f"pool a.tif out.{suffix} --kernel 2 --op max")
+    assert Image.open(f"out.{suffix}").convert("L").getextrema() == (255, 255)
+
+
+def test_a_spare_sample_never_becomes_alpha(command):
+    cells = np.full((2, 2, 5), (90, 80, 70, 0, 200), "uint8")
+    tifffile.imwrite(
+        "a.tif",
+        cells,
+        photometric="rgb",
+        planarconfig="contig",
+        extrasamples=["unspecified", "unassalpha"],
+    )
+    assert "extra samples" in command.notes("pool a.tif out.png --kernel 2")
+    assert pixels("out.png").tolist() == [[[90, 80, 70, 200]]]
+    tifffile.imwrite(
+        "b.tif",
+        cells[..., :2],
+        photometric="minisblack",
+        planarconfig="contig",
+        extrasamples=["unspecified"],
+    )
+    assert "2 channels" in command.fails("pool b.tif b.png --kernel 2")
+
+
+def test_each_page_has_its_own_palette(command):
+    pages = [Image.new("P", (2, 2)) for _ in range(2)]
+    for page, colour in zip(pages, (RED, BLUE), strict=True):
+        page.putpalette(colour)
+    pages[0].save("a.tif", save_all=True, append_images=pages[1:])
+    command("pool a.tif out.tif --kernel 2 --layout NYX")
+    assert tifffile.imread("out.tif").reshape(2, 3).tolist() == [list(RED), list(BLUE)]
+
+
+def test_deep_grey_keeps_its_look_in_a_jpeg(command):
+    imagecodecs.imwrite("a.png", np.full((4, 4), 100 * 257, "uint16"))
+    command("pool a.png out.jpg --kernel 2")
+    assert Image.open("out.jpg").getextrema() == (100, 100)
+
+
+def test_wildcards_that_no_shell_has_expanded(command):
+    for name in ("é1.png", "é2.png", "other.png", "[x].png"):
+        Image.new("L", (4, 4)).save(name)
+    command("pool é*.png [x].png out --kernel 2")
+    assert sorted(path.name for path in Path("out").iterdir()) == ["[x].png", "é1.png", "é2.png"]

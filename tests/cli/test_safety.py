@@ -7,14 +7,16 @@ import signal
 import sys
 from pathlib import Path
 
+import distributed
+import h5py
 import numcodecs
 import numpy as np
 import pytest
 import tifffile
 import zarr
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from poolwright.cli.formats import flat
+from poolwright.io.blocks import Cells, Engine
 
 
 def snapshot():
@@ -72,7 +74,9 @@ def test_two_inputs_never_share_an_output(command, plane):
     assert "both" in command.fails("pool in.npy in.tif out --format png --kernel 2")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGINT)]
+)
 @pytest.mark.parametrize(
     "line", ["pool in.npy out.tif --kernel 2", "pyramid in.npy out.zarr --levels 1 --chunks 16"]
 )
@@ -80,19 +84,20 @@ def test_an_interrupted_run_leaves_the_old_output(
     command, plane, streamed, monkeypatch, line, number
 ):
     command(line)
-    before, read, reads = snapshot(), flat.FlatFile.__getitem__, iter(range(1000))
+    before, read, reads = snapshot(), Cells.__getitem__, iter(range(1000))
 
     def interrupt_midway(*arguments):
         if next(reads) == 2:
             os.kill(os.getpid(), number)
         return read(*arguments)
 
-    monkeypatch.setattr(flat.FlatFile, "__getitem__", interrupt_midway)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    monkeypatch.setattr(Cells, "__getitem__", interrupt_midway)
+    usual = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+    previous = signal.signal(number, usual)  # background jobs ignore some
     try:
         assert command.fails(f"{line} --force") == "poolwright: interrupted"
     finally:
-        signal.signal(signal.SIGINT, previous)
+        signal.signal(number, previous)
     assert snapshot() == before
 
 
@@ -187,7 +192,7 @@ def test_nothing_is_unpickled(command):
         ("pool in.npy out.npy", "--kernel"),
         ("pool in.npy out.npy --kernel 2.5", "2.5"),
         ("pool in.npy out.npy --kernel 0", "kernel=0"),
-        ("pool in.npy out.npy --kernel 2 --op median", "choose from"),
+        ("pool in.npy out.npy --kernel 2 --op middling", "choose from"),
         ("pool in.npy out.npy --kernel 2 --op max --p 3", "--p does not apply"),
         ("pool in.npy out.npy --size 2 --stride 2", "--stride does not apply"),
         ("pool in.npy out.npy --kernel 2 --nodata -1", "uint8 can hold"),
@@ -202,6 +207,99 @@ def test_bad_options(command, plane, line, mend):
 
 
 def test_without_the_extra(command, plane, monkeypatch):
-    monkeypatch.delitem(sys.modules, "poolwright.cli.formats.tiff", raising=False)
+    monkeypatch.delitem(sys.modules, "poolwright.io.formats.tiff_writer", raising=False)
     monkeypatch.setitem(sys.modules, "tifffile", None)
-    assert "poolwright[cli]" in command.fails("pool in.npy out.tif --kernel 2")
+    assert 'pip install ".[cli]"' in command.fails("pool in.npy out.tif --kernel 2")
+
+
+def test_a_zarr_group_as_the_destination_folder_is_kept(command, plane):
+    zarr.create_group("project.zarr").create_array("precious", data=plane)
+    command("pool in.npy project.zarr --kernel 2 --format npy --force")
+    assert sorted(os.listdir("project.zarr")) == ["in.npy", "precious", "zarr.json"]
+    os.rename("project.zarr", "project.npy")
+    assert "folder" in command.fails("pool in.npy project.npy --kernel 2 --force")
+
+
+@pytest.mark.parametrize("indices", ["out.zarr/i.npy", "./out.zarr", "OUT.zarr", "link/out.zarr"])
+def test_two_results_never_share_a_place(command, plane, indices):
+    os.symlink(".", "link")
+    line = f"pool in.npy out.zarr --op max --kernel 2 --force --indices {indices}"
+    assert "both" in command.fails(line)
+
+
+@pytest.mark.parametrize("name", ["out.npy", "out.zarr"])
+def test_an_output_that_appears_meanwhile_is_kept(command, plane, monkeypatch, name):
+    store = Engine.store
+    monkeypatch.setattr(Engine, "store", lambda *a: (Path(name).write_text("mine"), store(*a)))
+    assert "exists" in command.fails(f"pool in.npy {name} --kernel 2")
+    assert Path(name).read_text() == "mine"
+
+
+@pytest.mark.parametrize(("name", "mode"), [("out.npy", 0o600), ("out.zarr", 0o750)])
+def test_a_replaced_output_keeps_its_permissions(command, plane, name, mode):
+    command(f"pool in.npy {name} --kernel 2")
+    os.chmod(name, mode)
+    command(f"pool in.npy {name} --kernel 4 --force")
+    assert os.stat(name).st_mode & 0o777 == mode
+
+
+def test_awkward_paths(command, plane):
+    os.symlink("loop.npy", "loop.npy")
+    assert "loop.npy" in command.fails("pool in.npy loop.npy --kernel 2 --force")
+    long = "n" * 251 + ".tif"
+    command(f"pool in.npy {long} --kernel 2")
+    command(f"pool {long} out.npy --kernel 2")
+
+
+def test_labels_cannot_name_a_place_outside_the_output(command, plane):
+    command("pyramid in.npy in.zarr --labels in.npy --levels 1")
+    zarr.open_group("in.zarr/labels").attrs["ome"] = {"labels": ["../labels/in"]}
+    assert "plain names" in command.fails("pyramid in.zarr out.zarr")
+
+
+def huge_tiff(path):
+    tifffile.imwrite(path, np.zeros((4, 4), "u1"), compression="zlib", metadata=None)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        for name in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+            tiff.pages[0].tags[name].overwrite(2**20, dtype="I")
+
+
+def huge_png(path):
+    with open(path, "wb") as file:
+        file.write(b"\x89PNG\r\n\x1a\n")
+        PngImagePlugin.putchunk(file, b"IHDR", (2**16).to_bytes(4) * 2, bytes([8, 2, 0, 0, 0]))
+        PngImagePlugin.putchunk(file, b"IDAT", b"x\x9c")
+
+
+def huge_hdf5(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("a", (10**7, 10**6), "u1", chunks=(100, 100))
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("a.tif", huge_tiff),
+        ("a.png", huge_png),
+        ("a.h5", huge_hdf5),
+        ("a.zarr", lambda path: zarr.create_array(path, shape=(10**6, 10**6), dtype="u1")),
+    ],
+)
+def test_an_absurd_size_is_refused(command, name, save):
+    save(name)
+    message = command.fails(f"pool {name} out.zarr --kernel 2")
+    assert "far more than" in message or "ends before" in message
+
+
+def test_a_failure_on_a_cluster_is_one_line(command, plane):
+    zarr.save("in.zarr", plane)
+    options = {"processes": False, "dashboard_address": None, "host": "127.0.0.1"}
+    with distributed.LocalCluster(
+        n_workers=1, protocol="tcp", silence_logs=60, **options
+    ) as cluster:
+        line = f"pyramid in.zarr out.zarr --force --scheduler {cluster.scheduler_address}"
+        command(line)
+        np.testing.assert_array_equal(zarr.load("out.zarr/0"), plane)
+        Path("in.zarr/c/0/0").write_text("broken")
+        assert "cannot read in.zarr" in command.fails(line)
+    assert sorted(os.listdir()) == ["in.npy", "in.zarr", "out.zarr"]

@@ -68,6 +68,8 @@ def test_a_small_file_imports_nothing_heavy(command):
     imports = subprocess.run(
         line, env=environment, check=True, capture_output=True, text=True
     ).stderr
-    assert "poolwright.cli.pool" in imports
-    assert not {"dask", "zarr", "tifffile", "PIL", "torch"} & set(imports.split())
+    assert "poolwright.io.files" in imports
+    assert not {"dask", "zarr", "tifffile", "PIL", "torch", "rasterio", "upath"} & set(
+        imports.split()
+    )
     assert np.load("out.npy").shape == (16, 16)

@@ -11,8 +11,8 @@ import zarr
 
 import poolwright as pw
 from poolwright import reference
-from poolwright.cli import streaming
 from poolwright.cli.main import main
+from poolwright.io import blocks
 from tests.support.compare import assert_conforms, assert_same
 
 
@@ -49,7 +49,7 @@ def test_a_worker_killed_mid_run(cluster, rng, tmp_path):
 
 def test_the_command_on_a_cluster(cluster, rng, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)  # which is not the workers' folder
-    monkeypatch.setattr(streaming, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 256)
     x, there = rng.integers(0, 256, (32, 32), "uint8"), ["--scheduler", cluster.scheduler_address]
     np.save("in.npy", x)
     before = cluster.scheduler.n_tasks

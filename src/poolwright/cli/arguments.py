@@ -1,25 +1,17 @@
 """Options that several commands share, and how their text is read."""
 
 import argparse
-import inspect
-from dataclasses import replace
-from pathlib import Path
+import glob
+import os
+from collections.abc import Callable
 from typing import Any
 
 import poolwright as pw
-from poolwright.cli import formats
-from poolwright.cli.errors import CommandError
-from poolwright.cli.image import Image, number
-from poolwright.cli.pooling import OPS, Pooling
-from poolwright.cli.sidecars import refuse_sidecars
-from poolwright.cli.streaming import Engine
+from poolwright.core.errors import ValidationError
+from poolwright.io.paths import as_path
+from poolwright.kernels.statistics import STATISTICS
 from poolwright.ops.indices import KINDS
-
-_MOST_DEFAULT_THREADS = 8  # each holds a few blocks, and disks gain little from more
-_FUNCTION_OPTIONS = (
-    *("stride", "padding", "dilation", "ceil_mode", "min_count", "empty", "count_include_pad"),
-    *("divisor", "rounding", "dtype", "p", "mean", "quant", "out_quant", "device"),
-)
+from poolwright.ops.pool import operations
 
 
 def positive_integer(text: str) -> int:
@@ -28,9 +20,28 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
-def integers(text: str) -> Any:
+def number(text: str) -> int | float:
+    """A whole number stays an int, since a float cannot hold every 64-bit one."""
+    return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+def by_axis(kind: Callable[[str], Any], text: str) -> Any:
     """ "2" is for every pooled axis, and "1,2,2" has an entry for each."""
-    return tuple(map(int, text.split(","))) if "," in text else int(text)
+    return tuple(map(kind, text.split(","))) if "," in text else kind(text)
+
+
+def integers(text: str) -> Any:
+    return by_axis(int, text)
+
+
+def numbers(text: str) -> Any:
+    return by_axis(float, text)
+
+
+def paths(text: str) -> list[Any]:
+    """Windows leaves wildcards to the program."""
+    is_literal = "://" in text or os.path.lexists(text)
+    return list(map(as_path, [text] if is_literal else sorted(glob.glob(text)) or [text]))
 
 
 def kernel(text: str) -> Any:
@@ -38,8 +49,7 @@ def kernel(text: str) -> Any:
 
 
 def size(text: str) -> Any:
-    entries = tuple(None if entry == "keep" else int(entry) for entry in text.split(","))
-    return entries if len(entries) > 1 else entries[0]
+    return by_axis(lambda entry: None if entry == "keep" else int(entry), text)
 
 
 def padding(text: str) -> Any:
@@ -57,9 +67,9 @@ def quantisation(text: str) -> pw.Quant:
 
 def add_pooling_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("pooling").add_argument
-    add("--op", choices=OPS, default="avg", help="what a window becomes (default: avg)")
+    add("--op", choices=STATISTICS, help="what a window becomes (default: avg; of labels, mode)")
     add("--kernel", type=kernel, help="the window: 2, or 1,2,2 (one for each axis), or global")
-    add("--size", type=size, help="instead, the size of the result: 7, or 100,keep (avg and max)")
+    add("--size", type=size, help="instead, the size of the result: 7, or 100,keep")
     add("--stride", type=integers, help="default: the kernel")
     add("--padding", type=padding, help="1, or 0:1,0:1 (before:after), or same or same_lower")
     add("--dilation", type=integers)
@@ -71,57 +81,57 @@ def add_pooling_options(parser: argparse.ArgumentParser) -> None:
     add("--divisor", type=int, help="replaces the count of cells in a mean")
     add("--rounding", choices=["half_away", "half_even", "trunc", "floor"])
     add("--dtype", help="the type of the result")
-    add("--p", type=float, help="the power of lp (default: 2)")
-    add("--mean", action="store_true", default=None, help="lp of the mean, not of the sum")
     add("--quant", type=quantisation, metavar="SCALE,ZERO_POINT")
     add("--out-quant", type=quantisation, metavar="SCALE,ZERO_POINT")
     add("--device", help="cpu (default), opencl or cuda")
+    own = {key.name: (op, key.default) for op in STATISTICS for key in STATISTICS[op].own_keywords}
+    for name, (op, default) in own.items():
+        kind = {"type": str if isinstance(default, str) else number}
+        form: Any = {"action": "store_true"} if default is False else kind
+        add(_option(name), default=None, help=f"of {op} (default: {default})", **form)
 
 
-def pooling_from(args: argparse.Namespace) -> Pooling:
-    """The call that the options describe. One that it does not take is refused."""
+def _option(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
+def keywords_from(args: argparse.Namespace, op: str) -> dict[str, Any]:
+    """Those that were given for the function. One that it does not take is refused."""
     if (args.kernel is None) == (args.size is None):
-        raise CommandError("give either --kernel, such as --kernel 2, or --size")
-    adaptive = args.size is not None
-    if adaptive and args.op not in ("avg", "max"):
-        raise CommandError(f"--size works with --op avg or max: give --kernel for {args.op}")
-    given = {name: getattr(args, name) for name in _FUNCTION_OPTIONS}
-    options = {name: value for name, value in given.items() if value is not None}
-    pooling = Pooling(args.op, args.size if adaptive else args.kernel, options, adaptive)
-    for name in options.keys() - inspect.signature(pooling.function).parameters.keys():
-        context = f"--op {args.op}" + " with --size" * adaptive
-        raise CommandError(f"--{name.replace('_', '-')} does not apply to {context}: leave it out")
-    return pooling
+        raise ValidationError("give either --kernel, such as --kernel 2, or --size")
+    known, name = operations(), "adaptive_" * (args.size is not None) + op
+    if name not in known:
+        raise ValidationError(f"--size does not work with --op {op}: give --kernel")
+    offered = {keyword for _, keywords in known.values() for keyword in keywords}
+    offered = (offered | {"quant", "device"}) - {"nodata", "index_dtype"}
+    given = {key: getattr(args, key) for key in offered if getattr(args, key, None) is not None}
+    for keyword in given.keys() - {*known[name][1], "quant", "device"}:
+        context = f"--op {op}" + " with --size" * (name != op)
+        raise ValidationError(f"{_option(keyword)} does not apply to {context}: leave it out")
+    return given
 
 
-def add_reading_options(parser: argparse.ArgumentParser) -> None:
+def add_file_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("input").add_argument
     add("--layout", help="a letter for each axis, such as ZYX or YXC (default: the file's)")
     add("--series", type=int, help="which image, of a TIFF that holds several")
-
-
-def add_writing_options(parser: argparse.ArgumentParser) -> None:
+    add("--pixel-size", type=numbers, help="0.5, or 2,0.5,0.5 by axis (default: the file's)")
+    add("--unit", default="micrometer", help="of --pixel-size (default: micrometer)")
+    add("--ignore-alpha", action="store_true", help="take an alpha band for an ordinary one")
     add = parser.add_argument_group("running").add_argument
     add("--force", action="store_true", help="replace an existing output")
-    add("--drop-metadata", action="store_true", help="let go of what cannot be carried")
+    add("--drop-metadata", action="store_true", help="let go of what the output cannot hold")
     add("--threads", type=positive_integer, help="blocks or pictures to work on at once")
     add("--scheduler", metavar="ADDRESS", help="a Dask cluster that sees the same files")
 
 
-def engine_from(args: argparse.Namespace) -> Engine:
+def file_keywords(args: argparse.Namespace) -> list[dict[str, Any]]:
+    """Those for reading, and those for writing."""
     if args.threads:
         pw.set_num_threads(args.threads)
-    return Engine(args.threads or min(pw.get_num_threads(), _MOST_DEFAULT_THREADS), args.scheduler)
-
-
-def read_input(path: Path, args: argparse.Namespace) -> Image:
-    image = formats.read(path, args.series).with_layout(args.layout)
-    if args.nodata is not None:
-        image = replace(image, nodata=args.nodata)
-    if args.drop_metadata:
-        return replace(image, georeference=None)
-    refuse_sidecars(image)
-    return image
+    reading = "layout", "series", "nodata", "pixel_size", "unit", "ignore_alpha"
+    writing = "force", "drop_metadata", "threads", "scheduler"
+    return [{name: getattr(args, name) for name in names} for names in (reading, writing)]
 
 
 def add_problem_options(parser: argparse.ArgumentParser) -> None:
@@ -135,10 +145,9 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
 
 
 def problem_from(args: argparse.Namespace) -> tuple[pw.Pool, pw.TensorSpec]:
-    pooling = pooling_from(args)
-    options = pooling.options | {"nodata": args.nodata, "return_indices": args.index_kind or False}
+    options = keywords_from(args, op := args.op or "avg")
+    options |= {"nodata": args.nodata, "return_indices": args.index_kind or False}
+    name, extent = (op, args.kernel) if args.size is None else (f"adaptive_{op}", args.size)
     shape = args.shape if isinstance(args.shape, tuple) else (args.shape,)
-    return (
-        pw.Pool.for_function(pooling.function.__name__, pooling.extent, options),
-        pw.TensorSpec(shape, args.type, args.layout, args.quant),
-    )
+    spec = pw.TensorSpec(shape, args.type, args.layout, args.quant)
+    return pw.Pool.for_function(f"{name}_pool", extent, options), spec

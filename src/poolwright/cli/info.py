@@ -2,22 +2,22 @@
 
 import argparse
 import importlib.metadata
-from pathlib import Path
 
 import poolwright as pw
-from poolwright.cli import formats
-from poolwright.cli.image import UNKNOWN, Image
+from poolwright.cli.arguments import paths
+from poolwright.io.files import opened
+from poolwright.io.image import UNKNOWN, Image
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
+    parser.add_argument("files", nargs="*", type=paths, metavar="FILE")
     parser.add_argument("--series", type=int, help="which image, of a TIFF that holds several")
 
 
 def run(args: argparse.Namespace) -> int:
-    for path in args.files:
+    for path in (path for matches in args.files for path in matches):
         print(path)
-        _show(_of_image(formats.read(path, args.series)))
+        _show(_of_image(opened(path, args.series)))
     if not args.files:
         print("poolwright", importlib.metadata.version("poolwright"))
         _show(_of_installation())
@@ -31,20 +31,20 @@ def _show(facts: dict[str, object]) -> None:
 
 
 def _of_image(image: Image) -> dict[str, object]:
-    if len(image.axes) <= 2:
-        image = image.with_layout(None)
+    image = image.with_layout() if len(image.axes) <= 2 else image
     scaled = [axis for axis in image.axes if axis.unit or axis.scale != 1]
     spacing = [f"{axis.letter} {axis.scale:g} {axis.unit or ''}".rstrip() for axis in scaled]
-    colour = "palette" if image.palette is not None else image.colour.replace("minisblack", "grey")
+    colour = "palette" if image.indexed else image.colour.replace("minisblack", "grey")
     return {
         "shape": " x ".join(map(str, image.data.shape)),
         "type": image.data.dtype.name,
         "size": f"{image.nbytes:,} bytes",
         "axes": image.layout + " (give --layout)" * (UNKNOWN in image.layout),
         "spacing": ", ".join(spacing) or None,
-        "colour": colour + " with alpha" * (image.alpha or image.premultiplied),
+        "colour": colour + " with alpha" * (image.alpha is not None),
         "no-data": image.nodata,
-        "georeference": "GeoTIFF" if image.georeference else None,
+        "georeference": image.georeference and (image.georeference.crs or '"no CRS"').split('"')[1],
+        "labels": ", ".join(image.labels) or None,
     }
 
 

@@ -1,138 +1,106 @@
 """Pool files, or every image in a folder."""
 
 import argparse
-import math
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import replace
-from pathlib import Path
+import contextlib
+from typing import Any
 
-from poolwright.cli import arguments, formats
-from poolwright.cli.errors import REPORTED, CommandError, one_line, report
-from poolwright.cli.image import Image
-from poolwright.cli.output import check_outputs, replacing
-from poolwright.cli.pooling import Pooling
-from poolwright.cli.streaming import BLOCK_BYTES, Engine, block_shape, in_blocks, in_memory
+from poolwright import io
+from poolwright.cli import arguments
+from poolwright.cli.main import report
+from poolwright.io.blocks import Engine
+from poolwright.io.errors import FileError, one_line
+from poolwright.io.files import container_of
+from poolwright.io.formats import PICTURES, WRITERS, module_for
+from poolwright.io.output import check_outputs
+from poolwright.io.paths import as_path, files_in, is_zarr, suffix_of
+from poolwright.io.pooling import statistic_for
 from poolwright.ops.indices import KINDS
 from poolwright.runtime.threads import thread_limit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="IN", help="files or folders")
-    parser.add_argument("output", type=Path, metavar="OUT", help="a file, or a folder for several")
-    suffixes = [suffix[1:] for suffix in formats.MODULES]
-    parser.add_argument("--format", choices=suffixes, help="in a folder (default: each input's)")
+    add = parser.add_argument
+    add("inputs", nargs="+", type=arguments.paths, metavar="IN", help="files, folders or URLs")
+    add("output", type=as_path, metavar="OUT", help="a file, or a folder for several")
+    add("--format", choices=[end[1:] for end in WRITERS], help="in a folder (default: the input's)")
+    add("--keep-gps", action="store_true", help="keep the position in a photograph's EXIF")
     arguments.add_pooling_options(parser)
     add = parser.add_argument_group("indices of max and min").add_argument
-    add("--indices", type=Path, metavar="FILE", help="also write where each extreme lies")
+    add("--indices", type=as_path, metavar="FILE", help="also write where each extreme lies")
     add("--index-kind", choices=KINDS, default="spatial")
     add("--index-dtype", choices=["int64", "int32", "uint32"], default="int64")
-    arguments.add_reading_options(parser)
-    arguments.add_writing_options(parser)
+    arguments.add_file_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    pooling, engine = arguments.pooling_from(args), arguments.engine_from(args)
+    arguments.keywords_from(args, args.op or "avg")
     if args.dtype == "bfloat16":
-        raise CommandError("no file format here holds bfloat16: give --dtype float16 or float32")
-    if not pooling.adaptive:
-        pooling.options.setdefault("ceil_mode", True)
-    jobs = _jobs(args)
-    if args.indices and (len(jobs) > 1 or args.op not in ("max", "min")):
-        raise CommandError("--indices needs a single input, and --op max or min")
+        raise FileError("no file format here holds bfloat16: give --dtype float16 or float32")
+    jobs, (reading, writing) = _jobs(args), arguments.file_keywords(args)
+    keywords = statistic_for(io.Image(None, ()), args.op).keywords
+    if args.indices and (len(jobs) > 1 or "return_indices" not in keywords):
+        raise FileError("--indices needs a single input, and an --op such as max or min")
     outputs = [output for _, output in jobs] + [args.indices] * bool(args.indices)
-    check_outputs(outputs, [source for source, _ in jobs], force=args.force)
+    check_outputs(outputs, [container_of(source) for source, _ in jobs], force=args.force)
     for output in outputs:
-        formats.format_of(output)
+        module_for(output, suffix_of(output), WRITERS)
 
-    def attempt(job: tuple[Path, Path]) -> bool:
+    def pool_file(source: Any, output: Any) -> None:
+        image = io.read(source, **reading)
+        options = arguments.keywords_from(args, statistic_for(image, args.op).name)
+        options |= {"op": args.op, "size": args.size, "lazy": bool(args.scheduler)}
+        options["bare"] = suffix_of(output) in (*PICTURES, ".npy")
+        if args.indices:
+            options |= {"return_indices": args.index_kind, "index_dtype": args.index_dtype}
+        result = io.pool(image, args.kernel, **options)
+        if args.indices:
+            result, indices = result
+            io.write(indices, args.indices, **writing)
+        io.write(result, output, keep_gps=args.keep_gps, **writing)
+
+    def attempt(job: tuple[Any, Any]) -> bool:
         """One bad file does not stop the rest."""
         try:
-            _pool_file(*job, pooling, engine, args)
-        except REPORTED as error:
-            named = len(jobs) == 1 or isinstance(error, CommandError)
-            report(one_line(error) if named else f"{job[0]}: {one_line(error)}")
+            with thread_limit(1) if pictures else contextlib.nullcontext():
+                pool_file(*job)
+        except Exception as error:
+            report(f"{job[0]}: " * (not isinstance(error, FileError)) + one_line(error))
             return False
         return True
 
-    def attempt_on_one_thread(job: tuple[Path, Path]) -> bool:
-        with thread_limit(1):
-            return attempt(job)
-
     if len(jobs) == 1:
-        return 0 if attempt(jobs[0]) else 1
+        pool_file(*jobs[0])
+        return 0
     from tqdm import tqdm
 
     # Pictures spend their time in single-threaded codecs. Other files use all threads themselves.
-    pictures = all(formats.is_picture(source) for source, _ in jobs)
-    pool = ThreadPoolExecutor(engine.threads)
+    pictures = all(suffix_of(source) in PICTURES for source, _ in jobs)
+    pool = Engine(args.threads).pool()
     try:
-        results = pool.map(attempt_on_one_thread, jobs) if pictures else map(attempt, jobs)
-        succeeded = list(tqdm(results, total=len(jobs), unit="file", disable=None, leave=False))
+        results = (pool.map if pictures else map)(attempt, jobs)
+        return int(
+            False in list(tqdm(results, total=len(jobs), unit="file", disable=None, leave=False))
+        )
     finally:
         pool.shutdown(cancel_futures=True)
-    return 0 if all(succeeded) else 1
 
 
-def _jobs(args: argparse.Namespace) -> list[tuple[Path, Path]]:
-    """Each input file and its output."""
-    sources = [source for given in args.inputs for source in _files_in(given)]
-    names_file = formats.suffix_of(args.output) in formats.MODULES
-    names_folder = args.format or args.output.is_dir() or not args.output.suffix
-    if sources == args.inputs and len(sources) == 1 and (names_file or not names_folder):
-        return [(sources[0], args.output)]
-    if names_file or args.output.is_file():
-        raise CommandError(f"several inputs need a folder to go to, and {args.output} names a file")
-    names = [f"{path.stem}.{args.format}" if args.format else path.name for path in sources]
-    return [(source, args.output / name) for source, name in zip(sources, names, strict=True)]
-
-
-def _files_in(given: Path) -> list[Path]:
-    if not given.is_dir() or formats.suffix_of(given) == ".zarr":
-        return [given]
-    found = [path for path in sorted(given.iterdir()) if not path.name.startswith(".")]
-    found = [path for path in found if formats.suffix_of(path) in formats.MODULES]
-    if not found:
-        raise CommandError(f"{given} holds no file that ends in {', '.join(formats.MODULES)}")
-    return found
-
-
-def _pool_file(
-    source: Path, output: Path, pooling: Pooling, engine: Engine, args: argparse.Namespace
-) -> None:
-    image = _loaded(arguments.read_input(source, args), pooling, engine)
-    if formats.is_picture(output) and args.op == "avg":
-        image = image.in_colour().in_grey()
-    if args.indices:
-        pooled, indices = pooling.with_indices(image, args.index_kind, args.index_dtype)
-        results = {output: pooled, args.indices: Image(source, indices, pooled.axes)}
-    else:
-        results = {output: pooling(image)}
-    if not (args.drop_metadata or formats.holds_geography(output)):
-        _refuse_loss(results[output], output, nodata_is_known=args.nodata is not None)
-    with ExitStack() as drafts:
-        for path, result in results.items():
-            formats.format_of(path).write(result, drafts.enter_context(replacing(path)), engine)
-
-
-def _loaded(image: Image, pooling: Pooling, engine: Engine) -> Image:
-    """The image in memory, or if it is large, in blocks that hold whole windows."""
-    if not engine.streams(image.nbytes):
-        return replace(image, data=in_memory(image.data))
-    windows = pooling.windows(image)
-    unit = [-(-window.span // window.stride) * window.stride for window in windows]
-    if math.prod(unit) * image.data.dtype.itemsize > BLOCK_BYTES:
-        unit = [1] * len(unit)
-    if "S" in image.layout:
-        unit[image.layout.index("S")] = image.data.shape[image.layout.index("S")]
-    return replace(image, data=in_blocks(image.data, block_shape(image.data, unit)))
-
-
-def _refuse_loss(image: Image, output: Path, *, nodata_is_known: bool) -> None:
-    marks_itself = image.nodata is None or math.isnan(image.nodata)
-    if image.georeference or not (nodata_is_known or marks_itself):
-        lost = "georeference" if image.georeference else f"no-data value ({image.nodata})"
-        raise CommandError(
-            f"{output} cannot hold the {lost} of {image.path}:"
-            " write .tif or .zarr, or give --drop-metadata"
-        )
+def _jobs(args: argparse.Namespace) -> list[tuple[Any, Any]]:
+    """Each input and its output. A folder that goes to one file is a stack of slices."""
+    given, output = [path for matches in args.inputs for path in matches], args.output
+    names_file = suffix_of(output) in WRITERS and not (args.format and output.is_dir())
+    names_folder = args.format or output.is_dir() or not output.suffix
+    if len(given) == 1 and (names_file or not names_folder):
+        return [(given[0], output)]
+    if names_file or output.is_file():
+        raise FileError(f"several inputs need a folder to go to, and {output} names a file")
+    jobs = []
+    for path in given:
+        is_folder = path.is_dir() and not is_zarr(path)
+        if not (sources := files_in(path, WRITERS) if is_folder else [path]):
+            raise FileError(f"{path} holds no file that ends in {', '.join(WRITERS)}")
+        for source in sources:
+            stem, suffix = source.name[: -len(suffix_of(source)) or None], suffix_of(source)
+            name = source.name if suffix else f"{stem}.zarr"
+            jobs.append((source, output / (f"{stem}.{args.format}" if args.format else name)))
+    return jobs

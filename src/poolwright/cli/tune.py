@@ -5,7 +5,6 @@ from pathlib import Path
 
 import poolwright as pw
 from poolwright.cli import arguments
-from poolwright.cli.errors import CommandError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,5 +30,5 @@ def run(args: argparse.Namespace) -> int:
 def _first_gpu() -> str:
     gpus = pw.devices()[1:]
     if not gpus:
-        raise CommandError("no GPU is found, and CPU kernels need no tuning: see poolwright info")
+        raise pw.DeviceError("no GPU is found, and CPU kernels need no tuning: see poolwright info")
     return min(gpus, key=lambda name: not name.startswith("cuda"))
