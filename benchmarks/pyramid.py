@@ -1,113 +1,164 @@
-"""Race `poolwright pyramid` against ngff-zarr on a uint16 volume: time and peak memory.
+"""Race `poolwright pyramid` on uint16 cells: whole runs, start-up included, and peak memory.
 
-Both write the same levels, chunks and codec, in a process of their own whose start-up counts.
+A volume goes to OME-Zarr beside ngff-zarr, and a map gets its overviews beside GDAL's programs,
+if they are on the PATH. All write the same levels, chunks and codec.
 """
 
 import argparse
 import multiprocessing
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from time import perf_counter, process_time
+from time import perf_counter
 
-SIDE, CHUNK, LEVELS = 1792, 128, 4
-PLANE_BYTES = 2 * SIDE**2
-CONTENDERS = ("poolwright", "dask_bin_shrink", "itkwasm_bin_shrink")  # and ngff-zarr's two means
+SIDE, CHUNK, TILE, LEVELS = 1792, 128, 512, 4
+OURS = f"{{python}} -m poolwright pyramid {{source}} {{output}} --levels {LEVELS}"
+NGFF = "{python} -m benchmarks.pyramid --ngff {source} {output}"
+ADDO = "gdaladdo -q -ro -r average {source} 2 4 8 16 --config GDAL_TIFF_OVR_BLOCKSIZE 512"
+COG = f"gdal_translate -q -of COG {{source}} {{output}} -co OVERVIEW_COUNT={LEVELS} -co BIGTIFF=YES"
+ALL_CORES = " --config GDAL_NUM_THREADS ALL_CPUS"
+RACES = {
+    "volume.npy": {
+        "poolwright": f"{OURS} --layout ZYX --chunks {CHUNK}",
+        "ngff-itkwasm": f"{NGFF} itkwasm_bin_shrink",
+        "ngff-dask": f"{NGFF} dask_bin_shrink",
+    },
+    "map.tif": {
+        "poolwright": OURS,
+        "gdaladdo": ADDO,
+        "gdaladdo-threads": ADDO + ALL_CORES,
+        "gdal_translate": f"{COG} -co COMPRESS=DEFLATE -co PREDICTOR=2 -r average{ALL_CORES}",
+    },
+}
 
 
-def write_volume(path, planes):
-    """Blobs under a camera's noise, which compress as a micrograph does: by less than half."""
+def frames():
+    """Blobs under a camera's noise, which compress as a micrograph does: by about half."""
     import numpy as np
 
     rng, (y, x) = np.random.default_rng(0), np.ogrid[:SIDE, :SIDE]
     blobs = 1500 * (np.sin(y / 37) * np.cos(x / 53)).clip(0) ** 2 + 100
-    frames = rng.poisson(blobs, (3, SIDE, SIDE)).astype("uint16")
+    noisy = rng.poisson(blobs, (3, SIDE, SIDE)).astype("uint16")
+    return lambda number: np.roll(noisy[number % 3], (number, 2 * number), (0, 1))
+
+
+def write_volume(path, gigabytes):
+    import numpy as np
+
+    planes, frame = 16 * max(1, round(gigabytes * 1e9 / (2 * SIDE**2) / 16)), frames()
     header = {"descr": "<u2", "fortran_order": False, "shape": (planes, SIDE, SIDE)}
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
         for z in range(planes):
-            np.roll(frames[z % 3], (z, 2 * z), (0, 1)).tofile(file)
-        os.fsync(file.fileno())
+            frame(z).tofile(file)
 
 
-def ours(source, output):
-    from poolwright.cli.main import main
+def write_map(path, gigabytes):
+    import rasterio
 
-    options = ["--layout", "ZYX", "--levels", str(LEVELS), "--chunks", str(CHUNK)]
-    if main(["pyramid", str(source), str(output), *options]):
-        raise RuntimeError("poolwright pyramid failed")
+    count, frame = max(1, round((gigabytes * 1e9 / 2) ** 0.5 / 1024)), frames()
+    form = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "bigtiff": True}
+    form |= {"compress": "deflate", "predictor": 2, "num_threads": "all_cpus", "dtype": "uint16"}
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine.scale(10, -10)}
+    with rasterio.open(path, "w", "GTiff", 1024 * count, 1024 * count, 1, **form, **place) as file:
+        for number in range(count**2):
+            window = [(1024 * at, 1024 * at + 1024) for at in divmod(number, count)]
+            file.write(frame(number)[:1024, :1024], 1, window=window)
 
 
 def ngff(source, output, method):
     import ngff_zarr
+    from zarr.codecs import BloscCodec
 
-    from poolwright.cli import formats, streaming
-    from poolwright.cli.formats.zarr import CODEC
+    from poolwright import io
 
     # With our reader, since the pages of one memory map would all count as its memory.
-    file = formats.read(source).data
-    volume = streaming.in_blocks(file, streaming.block_shape(file, [CHUNK] * 3))
+    volume = io.blocks.loaded(io.read(source, layout="ZYX").data, True, [CHUNK] * 3)
     factors = [2**level for level in range(1, LEVELS + 1)]
     image = ngff_zarr.to_ngff_image(volume, dims="zyx")
     levels = ngff_zarr.to_multiscales(image, factors, ngff_zarr.Methods(method), CHUNK, cache=False)
-    ngff_zarr.to_ngff_zarr(str(output), levels, version="0.5", compressors=[CODEC])
-
-
-def build(contender, source, output):
-    """Returns CPU seconds and peak memory, which unlike `ru_maxrss` leaves out the parent's."""
-    ours(source, output) if contender == "poolwright" else ngff(source, output, contender)
-    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return process_time(), 1024 * int(status["VmHWM"].split()[0])
+    codec = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
+    ngff_zarr.to_ngff_zarr(output, levels, version="0.5", compressors=[codec])
 
 
 def check(source, output):
-    """Compares the last corner of every level with NumPy's means. Each level may round anew."""
+    """Compares a corner of every level with NumPy's means. A peer may round anew at each."""
     import numpy as np
+    import rasterio
     import zarr
 
-    group, corner = zarr.open_group(output, mode="r"), np.load(source, mmap_mode="r")
-    expected = corner[-16:, -64:, -64:].astype(float)
-    paths = [level["path"] for level in group.attrs["ome"]["multiscales"][0]["datasets"]]
-    np.testing.assert_equal(len(paths), LEVELS + 1)
-    for number, path in enumerate(paths):
-        z, y, x = expected.shape
-        np.testing.assert_allclose(group[path][-z:, -y:, -x:], expected, atol=number)
-        if z > 1:
-            expected = expected.reshape(z // 2, 2, y // 2, 2, x // 2, 2).mean((1, 3, 5))
+    if source.suffix == ".npy":
+        group, corner = zarr.open_group(output, mode="r"), np.load(source, "r")[-16:, -64:, -64:]
+        paths = [level["path"] for level in group.attrs["ome"]["multiscales"][0]["datasets"]]
+        found = [group[p][-16 >> n :, -64 >> n :, -64 >> n :] for n, p in enumerate(paths)]
+    else:
+        result, found = output if output.exists() else source, []
+        for number in range(LEVELS + 1):
+            with rasterio.open(result, **{"overview_level": number - 1} if number else {}) as file:
+                found.append(file.read(1, window=[(0, 64 >> number)] * 2))
+        corner = rasterio.open(source).read(1, window=[(0, 64)] * 2)
+    np.testing.assert_equal(len(found), LEVELS + 1)
+    for number, level in enumerate(found):
+        blocks = corner.reshape([n for side in level.shape for n in (side, 2**number)])
+        np.testing.assert_allclose(level, blocks.mean((1, 3, 5)[: corner.ndim]), atol=number)
+
+
+def elsewhere(function, *arguments):
+    """Keeps this process small, since its memory would count towards a child's peak."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(function, *arguments).result()
+
+
+def race(name, line, source, folder):
+    output = folder / ("out.zarr" if source.suffix == ".npy" else "out.tif")
+    (link := folder / source.name).symlink_to(source.resolve())  # gdaladdo writes beside it
+    os.sync()
+    with source.open("rb") as file:  # into the page cache, for each alike
+        while file.read(1 << 20):
+            pass
+    words = [
+        word.format(python=sys.executable, source=link, output=output) for word in line.split()
+    ]
+    start = perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(words).pid, 0)
+    seconds, cpu = perf_counter() - start, usage.ru_utime + usage.ru_stime
+    if status:
+        raise RuntimeError(f"{name} failed")
+    elsewhere(check, link, output)
+    written = sum(p.stat().st_size for p in folder.rglob("*") if p.is_file() and p != link)
+    memory = f"{usage.ru_maxrss * 1024 / 1e6:7.0f} MB peak{written / 1e6:7.0f} MB written"
+    print(f"{name:20}{seconds:7.2f} s{cpu:7.1f} s of CPU{memory}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.pyramid", description=__doc__)
     add = parser.add_argument
-    add("--gigabytes", type=float, default=0.8, help="of the volume (default: 0.8)")
-    add("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
-    add("--volume", type=Path, metavar="FILE.npy", help="keep the volume here, for other runs")
+    add("--gigabytes", type=float, default=0.8, help="of each input's cells (default: 0.8)")
+    add("--inputs", nargs="+", choices=RACES, default=RACES)
+    add("--contenders", nargs="*", help="default: all")
+    add("--keep", type=Path, metavar="FOLDER", help="keep the inputs here, for other runs")
+    add("--ngff", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    planes = 2**LEVELS * max(1, round(options.gigabytes * 1e9 / PLANE_BYTES / 2**LEVELS))
-    with tempfile.TemporaryDirectory() as folder:
-        source, output = options.volume or Path(folder, "volume.npy"), Path(folder, "out.zarr")
-        if not source.exists():
-            write_volume(source, planes)
-        print(f"{source.stat().st_size / 1e9:.2f} GB, {os.cpu_count()} cores")
-        for contender in options.contenders:
-            with source.open("rb") as file:  # into the page cache, for each alike
-                while file.read(1 << 20):
-                    pass
-            start = perf_counter()
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                cpu, peak = process.submit(build, contender, source, output).result()
-            seconds = perf_counter() - start
-            check(source, output)
-            written = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
-            print(
-                f"{contender:20}{seconds:7.2f} s{cpu:7.1f} s of CPU{peak / 1e6:7.0f} MB peak"
-                f"{written / 1e6:7.0f} MB written",
-                flush=True,
-            )
-            shutil.rmtree(output)
+    if options.ngff:
+        return ngff(*options.ngff)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.inputs:
+            source = Path(options.keep or scratch, name)
+            if not source.exists():
+                elsewhere(
+                    write_map if name == "map.tif" else write_volume, source, options.gigabytes
+                )
+            print(f"{name}, {source.stat().st_size / 1e9:.2f} GB on disk, {os.cpu_count()} cores")
+            for contender, line in RACES[name].items():
+                is_wanted = options.contenders is None or contender in options.contenders
+                if is_wanted and shutil.which(line.split()[0].format(python=sys.executable)):
+                    with tempfile.TemporaryDirectory() as folder:
+                        race(contender, line, source, Path(folder))
+    return 0
 
 
 if __name__ == "__main__":

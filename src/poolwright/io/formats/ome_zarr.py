@@ -135,7 +135,7 @@ def _omero(levels: list[Image], path: Path) -> dict[str, Any]:
             )
             seen = cells.data[at][np.isfinite(cells.data[at]) & (cells.data[at] != image.nodata)]
             start, end = (float(seen.min()), float(seen.max())) if seen.size else (start, end)
-        about = {"color": "FFFFFF", "active": at != image.alpha} | dict(*given[at : at + 1])
+        about: Any = {"color": "FFFFFF", "active": at != image.alpha} | dict(*given[at : at + 1])
         window = dict(zip(("min", "max"), ends or (start, end), strict=True), start=start, end=end)
         about["window"] = window | about.get("window", {})
         channels.append({key: about[key] for key in about if key not in ("ome", "tags", "unit")})
