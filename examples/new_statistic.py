@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-import poolwright as pw
 from poolwright.codegen.halves import to_float
 from poolwright.codegen.idioms import float_extreme
+from poolwright.core.keywords import Typed
+from poolwright.functional.dispatch import function_of
 from poolwright.kernels.statistics.reducer import Reducer
 from poolwright.kernels.statistics.results import encode_real
 from poolwright.kernels.statistics.statistic import Composed, Statistic, register
@@ -14,8 +15,10 @@ from poolwright.kernels.statistics.statistic import Composed, Statistic, registe
 
 @register
 class Range(Statistic):
+    """The largest cell of each window, less the smallest."""
+
     name = "range"
-    keywords = ("dtype",)
+    takes = Typed  # its keywords, beyond those that every statistic has
 
     def reducer(self, reduction, bounds, target):
         return Extremes
@@ -50,11 +53,8 @@ class Extremes(Reducer):
         return (encode_real(state[0] - state[1], self.reduction),)
 
 
-def relief(heights, window, layout=None, device="cpu"):
-    operator = pw.Pool("range", window, stride=1, padding="same")
-    spec = pw.TensorSpec(heights.shape, heights.dtype, layout=layout)
-    return operator.configure(spec, device=device).run(heights)
-
+range_pool = function_of("range")
 
 if __name__ == "__main__":
-    print(relief(np.arange(25, dtype="float32").reshape(5, 5) ** 2, 3))
+    heights = np.arange(25, dtype="float32").reshape(5, 5) ** 2
+    print(range_pool(heights, 3, stride=1, padding="same"))

@@ -15,8 +15,16 @@ from poolwright.core.spec import TensorSpec
 
 # The function takes the name from the subpackage, which `from poolwright.devices` still finds.
 from poolwright.devices import devices
-from poolwright.functional.adaptive import adaptive_avg_pool, adaptive_max_pool
-from poolwright.functional.pooling import avg_pool, lp_pool, max_pool, min_pool, mode_pool, sum_pool
+from poolwright.functional.pooling import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    lp_pool,
+    max_pool,
+    min_pool,
+    mode_pool,
+    sum_pool,
+)
 from poolwright.functional.pyramid import pyramid
 from poolwright.ops.plan import Plan
 from poolwright.ops.pool import Pool

@@ -46,6 +46,9 @@ RECORDED = {
     "patches": lambda x: pw.col2im(
         pw.im2col(x, 3, **FIRST), (2, 3, 6, 6), 3, overlap="mean", **FIRST
     ),
+    "indices": lambda x: pw.max_pool(x, 2, return_indices="window", **FIRST)[1],
+    "labels": lambda x: pw.mode_pool((x > 0).byte(), 3, nodata=0, **FIRST),
+    "counts": lambda x: pw.sum_pool(x > 0, 3, **FIRST),
     "drop-in": lambda x: ours.avg_pool2d(x, 2),
 }
 PLAN = pw.Pool("max", 2).configure(pw.TensorSpec((2, 3, 6, 6), "float64", "NCHW"))
@@ -54,7 +57,6 @@ UNRECORDED = {
     "out": lambda x: pw.max_pool(x, 2, out=x.new_empty(2, 3, 3, 3), **FIRST),
     "conv": lambda x: pw.conv(x, x.new_ones(2, 3, 2, 2), **FIRST),
     "weights": lambda x: torch.as_tensor(pw.conv(cells(1, 3, 6, 6).numpy(), x, **FIRST)),
-    "indices": lambda x: pw.max_pool(x, 2, return_indices="window", **FIRST)[1],
 }
 
 
@@ -135,3 +137,10 @@ def test_training_compiles_once_for_planes_of_any_size():
                 assert_close(*[torch.autograd.grad(f(x).sum(), x) for f in (compiled, function)])
     finally:
         torch.compiler.reset()
+
+
+def test_a_graph_refuses_a_gradient_that_its_call_lacks():
+    x = cells(2, 3, 6, 6)
+    graph = make_fx(lambda x: pw.mode_pool(x, 2, **FIRST))(x)
+    with pytest.raises(pw.ValidationError, match="none with mode_pool"):
+        graph(x.requires_grad_())

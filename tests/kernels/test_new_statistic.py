@@ -1,16 +1,29 @@
-"""The reducer that the architecture page adds works under every schedule, on every device."""
+"""The statistic that the architecture page adds in one file works wherever the others do."""
 
+import inspect
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 
+import poolwright as pw
 from poolwright import reference
 from poolwright.kernels.statistics import STATISTICS
+from poolwright.kernels.statistics.statistic import Statistic
+from tests.support.probes import forget_plans
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "new_statistic.py"
+
+
+@pytest.fixture
+def range_pool():
+    with mock.patch.dict(STATISTICS):
+        yield runpy.run_path(str(EXAMPLE))["range_pool"]
+    forget_plans()
 
 
 @pytest.mark.parametrize(
@@ -21,10 +34,56 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "new_statistic.py"
         ("HW", (40, 50), "uint8", 15),
     ],
 )
-def test_range_is_the_maximum_less_the_minimum(device, rng, layout, shape, dtype, window):
+def test_range_is_the_maximum_less_the_minimum(
+    range_pool, device, rng, layout, shape, dtype, window
+):
     x = rng.integers(0, 200, shape).astype(dtype)
     options = {"stride": 1, "padding": "same", "layout": layout}
     expected = reference.max_pool(x, window, **options) - reference.min_pool(x, window, **options)
-    with mock.patch.dict(STATISTICS):
-        relief = runpy.run_path(str(EXAMPLE))["relief"]
-        np.testing.assert_array_equal(relief(x, window, layout, device), expected, strict=True)
+    np.testing.assert_array_equal(
+        range_pool(x, window, device=device, **options), expected, strict=True
+    )
+
+
+def test_it_has_the_keywords_of_a_public_function(range_pool):
+    assert inspect.signature(range_pool) == inspect.signature(pw.sum_pool)
+    x = np.ma.masked_equal(np.float32([1, 9, 4, 2, 9, 9]), 9)
+    assert range_pool(x, 3, dtype="float64", ceil_mode=True).tolist() == [3, 0]
+
+
+def test_another_process_can_be_sent_it(range_pool):
+    sent = pytest.importorskip("cloudpickle").dumps(range_pool)
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer)([1.0, 5.0, 2.0, 3.0], 2))"
+    assert subprocess.check_output([sys.executable, "-c", code], input=sent).strip() == b"[4. 1.]"
+
+
+def test_its_gradient_is_that_of_its_rule(range_pool):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([1.0, 5.0, 2.0, 7.0, 3.0, 4.0], dtype=torch.float64, requires_grad=True)
+    range_pool(x, 3).sum().backward()
+    assert x.grad.tolist() == [-1, 1, 0, 1, -1, 0]
+
+    def pool(x):
+        return range_pool(x, 2, stride=1, padding=2, empty=7) ** 2
+
+    assert pool(x).tolist() == pool(x.detach().numpy()).tolist()
+    assert torch.autograd.gradcheck(pool, x, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(pool, x)
+    each = torch.vmap(torch.func.grad(lambda x: range_pool(x, 3).sum()))(torch.stack([x, -x]))
+    assert each.tolist() == [x.grad.tolist(), (-x.grad).tolist()]
+
+
+def test_without_a_derivative_it_is_refused_a_gradient(range_pool):
+    torch = pytest.importorskip("torch")
+    x = torch.rand(6)
+    with mock.patch.object(type(range_pool.statistic), "derivative", Statistic.derivative):
+        assert torch.vmap(lambda x: range_pool(x, 2))(x[None]).tolist() == [
+            range_pool(x, 2).tolist()
+        ]
+        for differentiate in (
+            lambda: range_pool(x.clone().requires_grad_(), 2),
+            lambda: torch.func.grad(lambda x: range_pool(x, 2).sum())(x),
+            lambda: torch.func.jvp(lambda x: range_pool(x, 2), (x,), (x,)),
+        ):
+            with pytest.raises(pw.ValidationError, match="none with range_pool"):
+                differentiate()

@@ -10,10 +10,11 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
-from poolwright.functional import adaptive, dispatch, pooling
+from poolwright.functional import dispatch
 from poolwright.interop.dask import block
 from tests.support import arrays, draw
 from tests.support.compare import assert_same, check_call
+from tests.support.probes import forget_plans
 
 
 @pytest.fixture(autouse=True)
@@ -26,17 +27,13 @@ def one_thread():
 def chunks_by_reference(monkeypatch):
     """Pools each chunk with the reference, so that thousands of chunk shapes compile nothing."""
 
-    def send(function, call):
-        if isinstance(call[0], da.Array):
-            return dispatch.dispatch(function, call)
-        options = dict(
-            zip([k for k in function.__kwdefaults__ if k != "out"], call[4:], strict=True)
-        )
-        del options["device"]
-        return getattr(reference, function.__name__)(call[0], call[3], **options)
+    def by_reference(operator, x, *, layout, quant, out, device, options=None):
+        keywords = {name: getattr(operator, name) for name in operator.operation[1]}
+        function = getattr(reference, f"{operator.op}_pool")
+        return function(x, operator.kernel, layout=layout, quant=quant, **keywords)
 
-    monkeypatch.setattr(pooling, "dispatch", send)
-    monkeypatch.setattr(adaptive, "dispatch", send)
+    monkeypatch.setattr(dispatch, "apply", by_reference)
+    monkeypatch.setattr(dispatch, "_pool_masked", by_reference)
 
 
 def random_chunks(shape, seed, most_cuts=3):
@@ -193,16 +190,14 @@ def test_a_graph_pickles_by_description():
 def test_chunks_are_pooled_on_one_thread(kernel, monkeypatch):
     from poolwright.runtime.records import STATE, python_api
 
-    limits, real = [], pooling.dispatch
+    limits, real = [], dispatch.apply
 
-    def note(function, call):
-        if isinstance(call[0], np.ndarray):
-            limits.append(python_api("PyThread_tss_get", STATE.thread_limit_key))
-        return real(function, call)
+    def note(*arguments, **keywords):
+        limits.append(python_api("PyThread_tss_get", STATE.thread_limit_key))
+        return real(*arguments, **keywords | {"options": None})
 
-    monkeypatch.setattr(pooling, "dispatch", note)
-    monkeypatch.setattr(pooling.calls, "call", lambda *arguments: None)
-    monkeypatch.setattr(pooling.calls, "remember", lambda *arguments: None)
+    forget_plans()
+    monkeypatch.setattr(dispatch, "apply", note)
     pw.max_pool(da.ones(8, chunks=4), kernel).compute(scheduler="threads")
     assert limits == [1, 1]
 

@@ -119,7 +119,7 @@ def test_a_result_with_negative_strides_can_be_allocated(x):
 
 def test_values_and_indices_may_differ_in_memory_order(x):
     out = np.empty((2, 5, 10, 11), "float32"), np.empty((2, 5, 10, 11), "int64", order="F")
-    plan = replace(OP, return_indices=True).configure(SPEC, tuple(map(spec_of, out)))
+    plan = pw.Pool(**vars(OP) | {"return_indices": True}).configure(SPEC, tuple(map(spec_of, out)))
     assert [spec.dtype for spec in plan.output] == ["float32", "int64"]
     plan.run(x, out=out)
     assert_same(out, expected(x, return_indices=True))
@@ -158,7 +158,7 @@ def test_a_window_needs_out_and_must_lie_within_the_plan(x):
 
 def test_a_plan_pickles_as_it_was_configured(x):
     kernel = [3, 3]
-    plan = replace(OP, kernel=kernel).configure(SPEC)
+    plan = pw.Pool(**vars(OP) | {"kernel": kernel}).configure(SPEC)
     plan.run(x)
     kernel[0] = 1
     assert_same(pickle.loads(pickle.dumps(plan)).run(x), expected(x))

@@ -1,6 +1,6 @@
 """Running an operator on arrays: the specs come from the arrays, and the plan from a cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,6 @@ def apply(
     `calls.call` after `x` and `out`, if it did: the same call then never comes here again.
     """
     x = arrays[0]
-    if options is not None and (shortcut := shortcut_for(x, out, options)):
-        return shortcut(x)
     if adapter_for(x).tracks(x) and (tracker := TRACKERS.find(x)):
         result = tracker.apply(operator, arrays, layout, quant, out, device)
         if result is not NotImplemented:
@@ -62,7 +60,7 @@ def apply_to_cells(
 
     forms = [(view.shape, view.strides, view.dtype) for view in views + out_views]
     signature = (device, out is None, len(views), *forms)
-    call: tuple[Any, ...] = (signature, type(operator), layout, quant, *vars(operator).values())
+    call: tuple[Any, ...] = (signature, layout, quant, *operator.identity)
     if (known := calls.find(*call)) is None:
         specs = [_spec(names[0], views[0], layout, quant), *map(_spec, names[1:], views[1:])]
         out_specs = None if out is None else [_spec("out", view) for view in out_views]
@@ -76,14 +74,6 @@ def apply_to_cells(
     if options is not None and as_inferred:
         _keep_quick_way(plan, arrays[0], out, options)
     return result
-
-
-def shortcut_for(x: Any, out: Any, options: tuple[Any, ...]) -> Callable[[Any], Any] | None:
-    """What `calls.call` is to NumPy's arrays, for other kinds: the quick way to repeat a call."""
-    if out is not None or (signature := adapter_for(x).signature(x)) is None:
-        return None
-    shortcut: Callable[[Any], Any] | None = calls.find(signature, *options)
-    return shortcut
 
 
 def _keep_quick_way(plan: Plan, x: Any, out: Any, options: tuple[Any, ...]) -> None:

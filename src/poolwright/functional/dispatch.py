@@ -1,35 +1,66 @@
-"""Where a pooling call goes when the native cache does not know it."""
+"""A statistic's public function, and where its calls go when the cache does not know them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from poolwright.arrays import is_instance
-from poolwright.core.arguments import snapshot
+from poolwright.core.arguments import choice, flag, refusal, snapshot
 from poolwright.core.errors import ValidationError
-from poolwright.functional.apply import apply, shortcut_for
+from poolwright.core.keywords import Kernel, PooledArrays, Size
+from poolwright.core.signatures import Function, declared, parted
+from poolwright.functional.apply import apply
+from poolwright.functional.cached import write_cached
 from poolwright.functional.hooks import container_for
 from poolwright.ops import binding
-from poolwright.ops.pool import Pool
+from poolwright.ops.pool import Pool, operations
+
+_functions: dict[str, Any] = {}
 
 
-def dispatch(function: Callable[..., Any], call: tuple[Any, ...]) -> Any:
-    """Runs `call`: x, out, the operation, the kernel, then `function`'s other keywords in order."""
-    x, out, kernel = call[0], call[1], call[3]
-    if shortcut := shortcut_for(x, out, call[2:]):
-        return shortcut(x)
+def pooling_function(declaration: Function) -> Function:
+    """Decorates `def {op}_pool(x, kernel, **keywords)`, which needs no body but its docstring."""
+    op = declaration.__name__.removesuffix("_pool")
+    statistic, keywords = operations()[op]
+    # The statistic's `repr` changes with its source, as when a notebook defines it again.
+    name = op if repr(statistic) == statistic.name else f"{op} {statistic!r}"
+    function = write_cached(declaration, keywords | declared(PooledArrays), _pool, name)
+    function.statistic, _functions[op] = statistic, function
+    return cast(Function, function)
 
-    keywords = [name for name in function.__kwdefaults__ or () if name != "out"]
-    options = dict(zip(keywords, call[4:], strict=True), out=out)
-    if container := container_for(x):
+
+def function_of(op: str) -> Callable[..., Any]:
+    """The public-style function for any name that `Pool` takes, such as "adaptive_avg"."""
+    statistic, keywords = operations()[choice("op", op, operations())]
+    if op not in _functions or _functions[op].statistic is not statistic:
+
+        def sliding(x: Any, kernel: Kernel) -> Any: ...
+
+        def adaptive(x: Any, size: Size) -> Any: ...
+
+        declaration = sliding if "stride" in keywords else adaptive
+        declaration.__name__ = declaration.__qualname__ = f"{op}_pool"
+        declaration.__module__, declaration.__doc__ = type(statistic).__module__, statistic.__doc__
+        pooling_function(declaration)
+    return cast(Callable[..., Any], _functions[op])
+
+
+def _pool(function: Any, x: Any, arguments: dict[str, Any], options: tuple[Any, ...]) -> Any:
+    kernel = arguments.pop("kernel" if "kernel" in arguments else "size")
+    container, skipna = container_for(x), arguments["skipna"]
+    if skipna is not None and not hasattr(container, "TAKES_SKIPNA") and flag("skipna", skipna):
+        raise refusal("skipna", skipna, "it is for xarray; pass nodata=numpy.nan")
+    if container:
         # A lazy result reads its arguments long after this call.
-        return container.pool(function, x, snapshot(kernel), snapshot(options) | {"out": out})
-    operator = Pool.for_function(function.__name__, kernel, options)
-    layout, quant, device = options["layout"], options["quant"], options["device"]
+        kept = snapshot(arguments) | {"out": arguments["out"]}
+        return container.pool(function, x, snapshot(kernel), kept)
+    about_arrays, others = parted(PooledArrays, arguments)
+    del about_arrays["skipna"]
+    operator = Pool(function.__name__.removesuffix("_pool"), kernel, **others)
     if is_instance(x, "numpy.ma", "MaskedArray"):
-        return _pool_masked(operator, x, out, layout=layout, quant=quant, device=device)
-    return apply(operator, x, layout=layout, quant=quant, out=out, device=device, options=call[2:])
+        return _pool_masked(operator, x, **about_arrays)
+    return apply(operator, x, **about_arrays, options=options)
 
 
 def masked_out_cells(out: Any) -> "np.ndarray[Any, Any]":

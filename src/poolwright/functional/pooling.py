@@ -1,43 +1,37 @@
-"""The pooling functions.
+"""The pooling functions. Each is its statistic's, with the keywords that editors are to show."""
 
-Each lists its keywords once more, in the same order, for the native cache: a tuple is the
-only form cheap enough for a call that takes a microsecond in all.
-"""
+from typing import Any, Unpack
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
-
-from poolwright.codegen.rounding import Rounding
-from poolwright.core.quant import Quant
-from poolwright.functional.dispatch import dispatch
-from poolwright.runtime.calls import calls
-
-# One number for all pooled axes, one for each, or for xarray one for each named dimension.
-Sizes: TypeAlias = int | Sequence[int] | Mapping[Any, int]
-Kernel: TypeAlias = Sizes | Literal["global"]
-Padding: TypeAlias = int | str | Sequence[int | Sequence[int]] | Mapping[Any, Any]
-CeilMode: TypeAlias = bool | Literal["keep"]
+from poolwright.core.keywords import Cells, Divided, Kernel, PooledArrays, Size, Typed, Window
+from poolwright.functional.dispatch import pooling_function
+from poolwright.kernels.statistics.extremes import Indexed
+from poolwright.kernels.statistics.norm import NormKeywords
+from poolwright.kernels.statistics.sums import Rounded
 
 
-def max_pool(
-    x: Any,
-    kernel: Kernel,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    ceil_mode: CeilMode = False,
-    layout: str | None = None,
-    nodata: float | None = None,
-    min_count: int = 1,
-    quant: Quant | None = None,
-    out_quant: Quant | None = None,
-    return_indices: bool | str = False,
-    index_dtype: Any = "int64",
-    empty: float | None = None,
-    out: Any = None,
-    device: str | None = None,
-) -> Any:
+class Sliding(Window, Cells, PooledArrays): ...
+
+
+class Extreme(Sliding, Indexed): ...
+
+
+class Mean(Sliding, Divided, Rounded): ...
+
+
+class Total(Sliding, Typed): ...
+
+
+class Norm(Sliding, NormKeywords): ...
+
+
+class AdaptiveExtreme(Cells, PooledArrays, Indexed): ...
+
+
+class AdaptiveMean(Cells, PooledArrays, Rounded): ...
+
+
+@pooling_function
+def max_pool(x: Any, kernel: Kernel, **keywords: Unpack[Extreme]) -> Any:
     """The largest cell of each window, and with `return_indices` where it is.
 
     >>> max_pool([[1, 2, 5, 0], [3, 4, 1, 1]], 2)
@@ -48,67 +42,19 @@ def max_pool(
     `stride` defaults to `kernel`. Without a `layout` such as "NCHW", every axis is pooled.
     Padding takes no part, and a NaN wins its window. `empty` is what a window without cells gives.
     """
-    call = (
-        x, out, "max", kernel, stride, padding, dilation, ceil_mode, layout, nodata, min_count,
-        quant, out_quant, return_indices, index_dtype, empty, device,
-    )  # fmt: skip
-    result = calls.call(*call)
-    return dispatch(max_pool, call) if result is None else result
 
 
-def min_pool(
-    x: Any,
-    kernel: Kernel,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    ceil_mode: CeilMode = False,
-    layout: str | None = None,
-    nodata: float | None = None,
-    min_count: int = 1,
-    quant: Quant | None = None,
-    out_quant: Quant | None = None,
-    return_indices: bool | str = False,
-    index_dtype: Any = "int64",
-    empty: float | None = None,
-    out: Any = None,
-    device: str | None = None,
-) -> Any:
+@pooling_function
+def min_pool(x: Any, kernel: Kernel, **keywords: Unpack[Extreme]) -> Any:
     """The smallest cell of each window. The keywords are those of `max_pool`.
 
     >>> min_pool([[1, 2, 5, 0], [3, 4, 1, 1]], 2)
     array([[1, 0]])
     """
-    call = (
-        x, out, "min", kernel, stride, padding, dilation, ceil_mode, layout, nodata, min_count,
-        quant, out_quant, return_indices, index_dtype, empty, device,
-    )  # fmt: skip
-    result = calls.call(*call)
-    return dispatch(min_pool, call) if result is None else result
 
 
-def avg_pool(
-    x: Any,
-    kernel: Kernel,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    ceil_mode: CeilMode = False,
-    layout: str | None = None,
-    nodata: float | None = None,
-    min_count: int = 1,
-    quant: Quant | None = None,
-    out_quant: Quant | None = None,
-    count_include_pad: bool = False,
-    divisor: int | None = None,
-    rounding: Rounding = "half_away",
-    dtype: Any = None,
-    empty: float | None = None,
-    out: Any = None,
-    device: str | None = None,
-) -> Any:
+@pooling_function
+def avg_pool(x: Any, kernel: Kernel, **keywords: Unpack[Mean]) -> Any:
     """The mean of each window, in the type of `x` unless `dtype` names another.
 
     >>> avg_pool([1.0, 2.0, -9999.0, 4.0, 7.0], 2, ceil_mode=True, nodata=-9999)
@@ -117,66 +63,19 @@ def avg_pool(
     The divisor is the number of real cells; `count_include_pad` adds the taps in the padding,
     and `divisor` replaces it. An integer mean is the exact quotient, rounded once by `rounding`.
     """
-    call = (
-        x, out, "avg", kernel, stride, padding, dilation, ceil_mode, layout, nodata, min_count,
-        quant, out_quant, count_include_pad, divisor, rounding, dtype, empty, device,
-    )  # fmt: skip
-    result = calls.call(*call)
-    return dispatch(avg_pool, call) if result is None else result
 
 
-def sum_pool(
-    x: Any,
-    kernel: Kernel,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    ceil_mode: CeilMode = False,
-    layout: str | None = None,
-    nodata: float | None = None,
-    min_count: int = 1,
-    quant: Quant | None = None,
-    out_quant: Quant | None = None,
-    dtype: Any = None,
-    empty: float | None = None,
-    out: Any = None,
-    device: str | None = None,
-) -> Any:
+@pooling_function
+def sum_pool(x: Any, kernel: Kernel, **keywords: Unpack[Total]) -> Any:
     """The sum of each window. Integers widen as in `numpy.sum`, and float16 to float32.
 
     >>> sum_pool([True, True, False, True], 2)
     array([2, 1])
     """
-    call = (
-        x, out, "sum", kernel, stride, padding, dilation, ceil_mode, layout, nodata, min_count,
-        quant, out_quant, dtype, empty, device,
-    )  # fmt: skip
-    result = calls.call(*call)
-    return dispatch(sum_pool, call) if result is None else result
 
 
-def lp_pool(
-    x: Any,
-    kernel: Kernel,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    ceil_mode: CeilMode = False,
-    layout: str | None = None,
-    nodata: float | None = None,
-    min_count: int = 1,
-    quant: Quant | None = None,
-    out_quant: Quant | None = None,
-    p: float = 2,
-    mean: bool = False,
-    count_include_pad: bool = False,
-    dtype: Any = None,
-    empty: float | None = None,
-    out: Any = None,
-    device: str | None = None,
-) -> Any:
+@pooling_function
+def lp_pool(x: Any, kernel: Kernel, **keywords: Unpack[Norm]) -> Any:
     """The p-norm of each window, for any p above 0, infinity included.
 
     >>> lp_pool([3.0, -4.0, 0.0, 2.0], 2)
@@ -184,39 +83,32 @@ def lp_pool(
 
     With `mean`, the sum of powers is first divided as in `avg_pool`.
     """
-    call = (
-        x, out, "lp", kernel, stride, padding, dilation, ceil_mode, layout, nodata, min_count,
-        quant, out_quant, p, mean, count_include_pad, dtype, empty, device,
-    )  # fmt: skip
-    result = calls.call(*call)
-    return dispatch(lp_pool, call) if result is None else result
 
 
-def mode_pool(
-    x: Any,
-    kernel: Kernel,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    ceil_mode: CeilMode = False,
-    layout: str | None = None,
-    nodata: float | None = None,
-    min_count: int = 1,
-    quant: Quant | None = None,
-    out_quant: Quant | None = None,
-    empty: float | None = None,
-    out: Any = None,
-    device: str | None = None,
-) -> Any:
+@pooling_function
+def mode_pool(x: Any, kernel: Kernel, **keywords: Unpack[Sliding]) -> Any:
     """The most frequent value of each window. The smallest wins a tie.
 
     >>> mode_pool([[7, 7, 5, 2], [1, 7, 2, 5]], 2)
     array([[7, 2]])
     """
-    call = (
-        x, out, "mode", kernel, stride, padding, dilation, ceil_mode, layout, nodata, min_count,
-        quant, out_quant, empty, device,
-    )  # fmt: skip
-    result = calls.call(*call)
-    return dispatch(mode_pool, call) if result is None else result
+
+
+@pooling_function
+def adaptive_avg_pool(x: Any, size: Size, **keywords: Unpack[AdaptiveMean]) -> Any:
+    """Means over as many windows as `size` asks for. None in `size` keeps an axis.
+
+    >>> adaptive_avg_pool([1.0, 2.0, 3.0, 4.0, 5.0], 2)
+    array([2., 4.])
+
+    Of O windows over I cells, number i covers floor(i * I / O) up to ceil((i + 1) * I / O).
+    """
+
+
+@pooling_function
+def adaptive_max_pool(x: Any, size: Size, **keywords: Unpack[AdaptiveExtreme]) -> Any:
+    """The largest cell of each of the windows of `adaptive_avg_pool`.
+
+    >>> adaptive_max_pool([1, 2, 3, 4, 5], 2)
+    array([3, 5])
+    """

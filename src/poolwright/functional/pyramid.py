@@ -8,12 +8,13 @@ from typing import Any
 from poolwright.arrays import adapter_for, is_instance
 from poolwright.core.arguments import choice, refusal
 from poolwright.core.errors import ValidationError
+from poolwright.core.keywords import Sizes
 from poolwright.core.layout import checked_layout, pooled_axes
 from poolwright.core.levels import Level, resolve_levels
 from poolwright.core.spec import TensorSpec
 from poolwright.functional.dispatch import masked_out_cells
 from poolwright.functional.hooks import container_for
-from poolwright.functional.pooling import Sizes, avg_pool, max_pool, min_pool, mode_pool, sum_pool
+from poolwright.functional.pooling import avg_pool, max_pool, min_pool, mode_pool, sum_pool
 from poolwright.ops import binding
 from poolwright.ops.pool import Pool
 from poolwright.ops.reduction import unreached_marker

@@ -1,21 +1,20 @@
 """Putting pooled values back where they came from."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
+from poolwright.core.keywords import Destination, Laid
+from poolwright.core.signatures import parted, with_defaults
 from poolwright.functional.apply import apply
-from poolwright.ops.unpool import Unpool
+from poolwright.ops.unpool import Unpool, UnpoolKeywords
 
 
+class Unpooling(UnpoolKeywords, Laid, Destination): ...
+
+
+@with_defaults
 def max_unpool(
-    values: Any,
-    indices: Any,
-    shape: Sequence[int],
-    *,
-    layout: str | None = None,
-    index_kind: str = "spatial",
-    out: Any = None,
-    device: str | None = None,
+    values: Any, indices: Any, shape: Sequence[int], **keywords: Unpack[Unpooling]
 ) -> Any:
     """Zeros of the full `shape`, with the values at the indices that `max_pool` gave.
 
@@ -25,5 +24,5 @@ def max_unpool(
     `index_kind` is "spatial", "image" or "tensor". An index of -1 is skipped, and any other that
     names no cell of its own plane is refused. Of duplicates, the last in row-major order wins.
     """
-    operator = Unpool(shape, index_kind=index_kind)
-    return apply(operator, values, indices, layout=layout, out=out, device=device)
+    own, about_arrays = parted(UnpoolKeywords, keywords)
+    return apply(Unpool(shape, **own), values, indices, **about_arrays)

@@ -12,6 +12,7 @@ from poolwright.core.arguments import choice
 from poolwright.core.dtypes import integer_range
 from poolwright.core.geometry import resolve_adaptive, resolve_windows
 from poolwright.core.window import AxisWindow
+from poolwright.functional.dispatch import function_of
 from poolwright.io import blocks, values
 from poolwright.io.errors import FileError
 from poolwright.io.image import Image
@@ -43,7 +44,7 @@ def pool(
     With `return_indices`, a pair of images. A large image is pooled only when it is written.
     """
     statistic = statistic_for(image, op)
-    function = getattr(pw, f"{'adaptive_' * (size is not None)}{statistic.name}_pool")
+    function = function_of("adaptive_" * (size is not None) + statistic.name)
     options = {"ceil_mode": True} | options if size is None else options
     geometry = {name: value for name, value in options.items() if name in _GEOMETRY}
     extent, resolve = (kernel, resolve_windows) if size is None else (size, resolve_adaptive)

@@ -25,11 +25,12 @@ def narrowest_index(cells: Any, holds: Callable[[Any], bool] = bool) -> str:
     return "uint16" if holds(cells < 2**16) else "int32" if holds(cells < 2**31) else "int64"
 
 
-@dataclass
 class TrainingPool(Pool):
     """A max or min whose indices have a type that is for gradients alone."""
 
-    narrow: str | None = None
+    def __init__(self, op: str, kernel: Any, narrow: str | None = None, **keywords: Any) -> None:
+        super().__init__(op, kernel, **keywords)
+        self.narrow = narrow
 
     def resolve(self, spec: TensorSpec, masked: bool = False) -> Resolved:
         resolved = super().resolve(spec, masked)

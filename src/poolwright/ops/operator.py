@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from poolwright.core.arguments import refusal
 from poolwright.core.errors import Status, ValidationError
@@ -43,6 +43,11 @@ class Operator(abc.ABC):
     @abc.abstractmethod
     def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
         """Checks the arguments against sound specs, at most one for each of `input_names`."""
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """All that its plans depend on, for a key of the call cache."""
+        return type(self), *vars(self).values()
 
     def validate(
         self,
@@ -100,6 +105,21 @@ class Operator(abc.ABC):
         if len(given) != len(job.outputs):
             raise ValidationError(f"there are {len(job.outputs)} results; give out a tuple of them")
         return job._replace(outputs=tuple(map(_agreed_output, given, job.outputs)))
+
+
+class KeywordOperator(Operator):
+    """One whose `__init__` stores each of its declared keywords under its own name."""
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({arguments})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 def _checked_specs(name: str, value: object, most: int) -> Specs:

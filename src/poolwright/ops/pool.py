@@ -1,40 +1,53 @@
 """The pooling operator."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from poolwright.core.arguments import choice, is_default, refusal
 from poolwright.core.dtypes import BOOL, native
 from poolwright.core.errors import ValidationError
 from poolwright.core.geometry import resolve_adaptive, resolve_windows
-from poolwright.core.quant import Quant
+from poolwright.core.keywords import Cells, Divided, Kernel, Size, Window
+from poolwright.core.signatures import Keyword, declared
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.window import AxisWindow
 from poolwright.kernels.reduce.problem import ReduceProblem, pooling_operands
 from poolwright.kernels.statistics import STATISTICS
+from poolwright.kernels.statistics.extremes import Indexed
+from poolwright.kernels.statistics.norm import NormKeywords
 from poolwright.kernels.statistics.statistic import Reduction, Statistic
+from poolwright.kernels.statistics.sums import Rounded
 from poolwright.kernels.windows.axis import axes_of
 from poolwright.ops import indices
-from poolwright.ops.operator import Job, Operator, Specs
+from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.reduction import checked_reduction, refusals
 
-_CELLS = ("nodata", "min_count", "empty", "out_quant")
-_WINDOW = ("stride", "padding", "dilation", "ceil_mode")
-_ABOUT_PADDING = ("count_include_pad", "divisor")
+Operations = dict[str, tuple[Statistic, dict[str, Keyword]]]
 
 
-def operations() -> dict[str, tuple[Statistic, tuple[str, ...]]]:
+class PoolKeywords(Window, Cells, Indexed, Divided, Rounded, NormKeywords):
+    """Those that editors show. `Pool` takes any other statistic's as well."""
+
+
+def operations() -> Operations:
     """For each name that `Pool` takes, its statistic and its keywords."""
-    sliding, adaptive = {}, {}
-    for name, statistic in STATISTICS.items():
-        keywords = (*_CELLS, *statistic.keywords, *(own.name for own in statistic.own_keywords))
-        sliding[name] = statistic, (*keywords, *_WINDOW)
+    return _operations(*STATISTICS.values())[0]
+
+
+@functools.lru_cache(maxsize=1)
+def _operations(*statistics: Statistic) -> tuple[Operations, dict[str, Keyword]]:
+    """And the keywords of them all."""
+    sliding, adaptive, every = {}, {}, dict(declared(PoolKeywords))
+    for statistic in statistics:
+        keywords = declared(Cells, statistic.takes)
+        sliding[statistic.name] = statistic, declared(Window) | keywords
+        every |= keywords
         if statistic.adaptive:
-            unpadded = tuple(keyword for keyword in keywords if keyword not in _ABOUT_PADDING)
-            adaptive[f"adaptive_{name}"] = statistic, unpadded
-    return sliding | adaptive
+            unpadded = {name: k for name, k in keywords.items() if name not in declared(Divided)}
+            adaptive[f"adaptive_{statistic.name}"] = statistic, unpadded
+    return sliding | adaptive, every
 
 
 class Resolved(NamedTuple):
@@ -50,8 +63,7 @@ class Resolved(NamedTuple):
         return tuple([window.count for window in self.windows])
 
 
-@dataclass
-class Pool(Operator):
+class Pool(KeywordOperator):
     """Pooling as an operator. The keywords are those of the function named `{op}_pool`.
 
     >>> op = Pool("max", 3, stride=2, padding=1)
@@ -65,41 +77,39 @@ class Pool(Operator):
     of absent cells, and the result's mask is one more output.
     """
 
-    op: str
-    kernel: Any
-    _: KW_ONLY
-    stride: Any = None
-    padding: Any = 0
-    dilation: Any = 1
-    ceil_mode: bool | str = False
-    nodata: float | None = None
-    min_count: int = 1
-    out_quant: Quant | None = None
-    return_indices: bool | str = False
-    index_dtype: Any = "int64"
-    empty: float | None = None
-    count_include_pad: bool = False
-    divisor: int | None = None
-    rounding: str = "half_away"
-    dtype: Any = None
-    p: float = 2
-    mean: bool = False
-
     input_names = ("x", "mask")
+
+    def __init__(self, op: str, kernel: Kernel | Size, **keywords: Unpack[PoolKeywords]) -> None:
+        known, every = _operations(*STATISTICS.values())
+        if unknown := keywords.keys() - every.keys():
+            raise TypeError(f"Pool got an unexpected keyword argument {min(unknown)!r}")
+        own = known[op][1] if isinstance(op, str) and op in known else {}
+        defaults = {name: keyword.default for name, keyword in (every | own).items()}
+        vars(self).update({"op": op, "kernel": kernel}, **defaults | keywords)
 
     @classmethod
     def for_function(cls, name: str, kernel: Any, options: Mapping[str, Any]) -> "Pool":
         """The operator behind a call of the function `name`, such as "max_pool"."""
-        keywords = {key: value for key, value in options.items() if key in _DEFAULTS}
+        every = _operations(*STATISTICS.values())[1]
+        keywords = {key: value for key, value in options.items() if key in every}
         return cls(name.removesuffix("_pool"), kernel, **keywords)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        # A name may be given to another statistic, as when a notebook defines it again.
+        return *super().identity, type(self.operation[0])
+
+    @property
+    def operation(self) -> tuple[Statistic, dict[str, Keyword]]:
+        known = operations()
+        return known[choice("op", self.op, known)]
 
     def resolve(self, spec: TensorSpec, masked: bool = False) -> Resolved:
         """Checks the arguments, and gives the windows and result types. Any size will do."""
         shape, layout = spec.checked().shape, spec.layout
-        known = operations()
-        statistic, keywords = known[choice("op", self.op, known)]
-        for name, default in _DEFAULTS.items():
-            value = getattr(self, name)
+        statistic, keywords = self.operation
+        for name, keyword in _operations(*STATISTICS.values())[1].items():
+            value, default = vars(self).get(name, keyword.default), keyword.default
             if value is not default and name not in keywords and not is_default(value, default):
                 raise refusal(name, value, f"{self.op!r} pooling has no such option; drop it")
         if "stride" in keywords:
@@ -138,8 +148,3 @@ class Pool(Operator):
             return ReduceProblem(axes, pooling_operands(seen), seen, unit)
 
         return Job((spec, *mask), tuple(outputs), problem, True, refusals(reduction))
-
-
-_DEFAULTS: dict[str, Any] = {
-    field.name: field.default for field in dataclasses.fields(Pool) if field.kw_only
-}

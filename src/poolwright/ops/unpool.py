@@ -1,21 +1,26 @@
 """The unpooling operator, and the one that goes the other way for its gradient."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypedDict, Unpack
 
 from poolwright.core.arguments import choice, refusal
 from poolwright.core.dtypes import native
 from poolwright.core.errors import ValidationError
 from poolwright.core.layout import mend, pooled_axes
+from poolwright.core.signatures import Default, with_defaults
 from poolwright.core.spec import TensorSpec, checked_shape, dense_spec
 from poolwright.kernels.spread.problem import IndexedProblem
 from poolwright.kernels.windows.axis import Axis
 from poolwright.ops.indices import KINDS, index_weights
-from poolwright.ops.operator import Job, Operator, Specs
+from poolwright.ops.operator import Job, KeywordOperator, Operator, Specs
 
 
-@dataclass
-class Unpool(Operator):
+class UnpoolKeywords(TypedDict, total=False):
+    index_kind: Annotated[str, Default("spatial")]
+
+
+class Unpool(KeywordOperator):
     """`max_unpool` as an operator. It takes the specs of the values and of the indices.
 
     >>> import numpy as np
@@ -24,11 +29,11 @@ class Unpool(Operator):
     array([0., 5., 7., 0.], dtype=float32)
     """
 
-    shape: Any
-    _: KW_ONLY
-    index_kind: str = "spatial"
-
     input_names = ("values", "indices")
+
+    @with_defaults
+    def __init__(self, shape: Sequence[int], **keywords: Unpack[UnpoolKeywords]) -> None:
+        vars(self).update(shape=shape, **keywords)
 
     def describe(self, spec: TensorSpec, /, *indices: TensorSpec) -> Job:
         if not indices:

@@ -5,6 +5,8 @@ describe arrays. Its key holds the type and value of every part, and no part its
 change a list afterwards. `native/calls.py` spells the keys.
 """
 
+import abc
+import dataclasses
 import hashlib
 import operator
 from collections.abc import Callable, Hashable
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from poolwright.core.quant import Quant
+from poolwright.kernels.statistics.statistic import Statistic
 from poolwright.runtime import bridge
 from poolwright.runtime.launch import Launch
 from poolwright.runtime.layouts import layouts_hold
@@ -21,6 +24,7 @@ from poolwright.runtime.records import STATE
 # Quick functions that turn other types into numbers, strings and tuples. Adapters add their own.
 FLATTENERS: dict[type, Callable[[Any], object]] = {
     list: tuple,
+    abc.ABCMeta: id,
     Quant: operator.attrgetter("scale", "zero_point"),
 }
 for _dtype in map(np.dtype, "?bBhHiIlLqQefd"):
@@ -45,6 +49,9 @@ class CallCache:
         # The address of a launch or 0, the value, and the options that are names or classes.
         # A key spells a class by its address, so the class must live as long as the key.
         self._entries: dict[Hashable, tuple[int, Any, list[Any]]] = {}
+
+    def __reduce__(self) -> str:
+        return "calls"  # a function that is sent to another process uses the cache there
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -100,6 +107,10 @@ def _flatten(value: Any) -> object:
         return value.str, value.type
     if isinstance(value, type):
         return id(value)
+    if isinstance(value, Statistic):
+        return repr(value)
+    if dataclasses.is_dataclass(value):
+        return tuple([getattr(value, field.name) for field in dataclasses.fields(value)])
     if (isinstance(value, np.generic) or type(value) is np.ndarray) and not value.dtype.hasobject:
         return value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
     return value.hex() if isinstance(value, float) else hex(value)  # or by `__index__`

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
@@ -20,7 +21,7 @@ from poolwright.core.arguments import refusal, snapshot
 from poolwright.core.errors import ValidationError
 from poolwright.torch.encoding import decode, encode
 from poolwright.torch.launch import Launcher, launcher
-from poolwright.torch.step import Request, Step, Tensors
+from poolwright.torch.step import Composition, Recording, Refused, Request, Step, Tensors
 from poolwright.torch.steps import build
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -46,11 +47,13 @@ def run(request: Request, *tensors: Tensor) -> Tensors:
         return _dispatch(request, tensors)  # which unwraps what `torch.func.vjp` has saved
     if not tracked:
         return found.launch(*tensors)
-    if found.step.recording is None:
-        return _apply(found, *tensors)
-    if found.recording is None:
-        found.recording = Launcher(build(found.step.recording, tensors))
-    return _apply(found.recording, *tensors)[:1]
+    derivatives = found.step.derivatives
+    if type(derivatives) is Recording:
+        found.recording = found.recording or Launcher(build(derivatives.request, tensors))
+        return _apply(found.recording, *tensors)[:1]
+    if type(derivatives) is Composition or type(derivatives) is Refused:
+        return _record(_apply, request, found.step, tensors)
+    return _apply(found, *tensors)
 
 
 def _checked(tensors: Tensors) -> Tensors:
@@ -64,11 +67,44 @@ def _checked(tensors: Tensors) -> Tensors:
 
 def _record(apply: Callable[..., Any], request: Request, step: Step, tensors: Tensors) -> Tensors:
     """Runs a request through an autograd function, which finds the kernel by itself."""
-    wanted = len(step.results)
-    if step.recording is not None:
-        request, step = step.recording, build(step.recording, tensors)
+    derivatives, x = step.derivatives, tensors[0]
+    if isinstance(derivatives, Recording):
+        request = derivatives.request
+        return _record(apply, request, build(request, tensors), tensors)[:1]
+    if isinstance(derivatives, Composition):
+        bare = replace(step, derivatives=Refused("a detached input"))
+        (value,) = apply(_Below(bare, request), x.detach())
+        if not x.is_floating_point():
+            return (value,)
+        composed = derivatives.rule(run, x.to(torch.promote_types(x.dtype, value.dtype)))
+        return (_Valued.apply(composed.to(value.dtype), value),)  # type: ignore[no-untyped-call]
+    # Under `torch.func` it shows only later whether any are wanted.
+    if isinstance(derivatives, Refused) and not is_transforming():
+        raise derivatives.error()
     results: Tensors = apply(_Below(step, request), *tensors)
-    return results[:wanted]
+    return results
+
+
+class _Valued(torch.autograd.Function):
+    """The kernel's own `value`, with the derivatives of the `composed` one."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(composed: Tensor, value: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return gradient, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: Any) -> Tensor:
+        return tangent.clone()
 
 
 class _Below:
@@ -84,8 +120,6 @@ class _Below:
 
 
 def _save(ctx: Any, step: Step, inputs: Tensors, results: Tensors) -> None:
-    if step.derivatives is None:
-        return
     ctx.step = step
     ctx.set_materialize_grads(False)
     if saved := step.derivatives.saved(inputs, results):

@@ -94,8 +94,6 @@ def _pool(x: Tensor, rank: int, order: Callable[[Tensor, int], Order], **options
 
 
 def _mean(x: Tensor) -> dict[str, Any]:
-    if x.dtype == torch.bool:
-        return {"dtype": "float32"}
     return {"rounding": "half_even" if x.is_quantized else "trunc"}
 
 

@@ -40,7 +40,7 @@ class Launcher:
     def __init__(self, step: Step) -> None:
         self.step = step
         self.launch: Launch = self._first_launch
-        self.recording: Launcher | None = None  # for the step's request of that name
+        self.recording: Launcher | None = None  # for a step whose derivatives are a `Recording`
 
     def _first_launch(self, *tensors: Tensor) -> Tensors:
         self.launch = (_quantised if tensors[0].is_quantized else _prepare)(self.step, tensors)

@@ -1,9 +1,6 @@
-"""Derivatives for poolwright's own functions, when they are given a tensor that wants them."""
+"""poolwright's own functions as requests, for a tensor that PyTorch must keep track of."""
 
-import dataclasses
-import functools
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
@@ -11,14 +8,12 @@ from torch import Tensor
 
 from poolwright.arrays.tensors import wants_derivatives
 from poolwright.arrays.torch_internals import is_transformed
-from poolwright.core.arguments import choice, is_default
-from poolwright.core.dtypes import as_dtype, is_float, sum_dtype
-from poolwright.core.errors import ValidationError
+from poolwright.core.arguments import choice
+from poolwright.core.dtypes import as_dtype
 from poolwright.core.layout import checked_layout
 from poolwright.core.spec import TensorSpec, checked_shape
 from poolwright.core.strides import memory_order
 from poolwright.devices import find_device
-from poolwright.functional.apply import apply_to_cells
 from poolwright.ops.indices import checked_kind
 from poolwright.ops.operator import Operator
 from poolwright.ops.patches.col2im import Col2Im
@@ -26,11 +21,9 @@ from poolwright.ops.patches.im2col import Im2Col
 from poolwright.ops.pool import Pool
 from poolwright.ops.unpool import Unpool
 from poolwright.torch.calls import run
-from poolwright.torch.step import Options
+from poolwright.torch.step import Options, Refused, Tensors
 
-_WINDOW = ("kernel", "stride", "padding", "dilation", "ceil_mode")
-_EXTREME = (*_WINDOW, "op", "nodata", "min_count", "empty", "return_indices", "index_dtype")
-_SUM = (*_WINDOW, "op", "count_include_pad", "divisor", "rounding", "dtype", "p", "mean")
+_PLAIN_PATCHES = ("stride", "padding", "dilation", "ceil_mode", "patches")
 
 
 def apply(
@@ -47,10 +40,7 @@ def apply(
     except _NoRequest as lack:
         if not wants_derivatives(arrays[0]) and not is_transformed(arrays[0]):
             return NotImplemented
-        raise ValidationError(
-            f"the input requires gradients, and there are none with {lack}; "
-            "drop that, or detach the input"
-        ) from None
+        raise Refused(str(lack)).error() from None
 
 
 class _NoRequest(Exception):
@@ -77,28 +67,20 @@ def _through_requests(
 
 
 def _pool(operator: Pool, x: Tensor, layout: str | None) -> Any:
-    if operator.op == "mode":
-        raise _NoRequest("mode_pool")
-    if operator.op == "lp" and operator.p == math.inf:
-        window = {name: getattr(operator, name) for name in _WINDOW}
-        _options(operator, _SUM)
-        largest = _pool(Pool("max", **window, empty=0), x.abs(), layout)
-        return largest.to(getattr(torch, as_dtype(operator.dtype or x.dtype).name))
-    extreme = operator.op.endswith(("max", "min"))
-    options = dict(_options(operator, _EXTREME if extreme else _SUM))
-    if operator.op == "sum" and operator.dtype is None:
-        options["dtype"] = sum_dtype(as_dtype(x.dtype))
+    defaults = {name: keyword.default for name, keyword in operator.operation[1].items()}
+    options = {"op": operator.op, "kernel": operator.kernel} | _given(operator, defaults)
+    if "out_quant" in options:
+        raise _NoRequest("out_quant=")
     for name in {"dtype", "index_dtype"} & options.keys():
         options[name] = as_dtype(options[name], name).name
-    if not is_float(as_dtype(options.get("dtype", x.dtype))):
-        raise _NoRequest(f"dtype={options['dtype']}")
+
+    def pooled(x: Tensor, **changes: Any) -> Tensors:
+        return run(("pool", tuple((options | changes).items()), layout, _order(x)), x)
+
     kind = checked_kind(operator.return_indices, adaptive=False)
-    if kind not in (None, "spatial"):
-        options["return_indices"] = False
-    results = run(("pool", tuple(options.items()), layout, _order(x)), x)
     if kind in (None, "spatial"):
-        return tuple(results) if kind else results[0]
-    return results[0], apply_to_cells(operator, [x.detach()], layout)[1]
+        return tuple(pooled(x)) if kind else pooled(x)[0]
+    return pooled(x, return_indices=False)[0], pooled(x.detach())[1]
 
 
 def _unpool(operator: Unpool, values: Tensor, indices: Any, layout: str | None) -> Tensor:
@@ -112,7 +94,7 @@ def _unpool(operator: Unpool, values: Tensor, indices: Any, layout: str | None) 
 
 
 def _im2col(operator: Im2Col, x: Tensor, layout: str | None) -> Tensor:
-    return run(("im2col", _options(operator, (*_WINDOW, "patches")), layout, _order(x)), x)[0]
+    return run(("im2col", _patch_options(operator), layout, _order(x)), x)[0]
 
 
 def _col2im(operator: Col2Im, columns: Tensor, _: None) -> Tensor:
@@ -120,7 +102,7 @@ def _col2im(operator: Col2Im, columns: Tensor, _: None) -> Tensor:
         raise _NoRequest(f"columns of type {columns.dtype}")
     shape = checked_shape("shape", operator.shape)
     layout = None if operator.layout is None else checked_layout(operator.layout, len(shape))
-    options = _options(operator, (*_WINDOW, "patches"), ("shape", "layout", "overlap"))
+    options = _patch_options(operator, ("layout", "overlap"))
     request = ("col2im", options, layout, tuple(range(len(shape))), shape)
     wide = columns if columns.element_size() > 2 else columns.float()
     if choice("overlap", operator.overlap, ("sum", "mean")) == "sum":
@@ -138,23 +120,22 @@ _FUNCTIONS: dict[type, Callable[..., Any]] = {
 }
 
 
-def _options(operator: Any, known: Collection[str], handled: Collection[str] = ()) -> Options:
-    """The arguments that were given. Each must be one whose gradient is `known`."""
-    given = []
-    for name, default in _defaults(operator.__class__):
-        value = getattr(operator, name)
-        if value is default or name in handled:
-            continue
-        if name in known:
-            given.append((name, value))
-        elif not is_default(value, default):
-            raise _NoRequest(f"{name}=")
-    return tuple(given)
+def _patch_options(operator: Im2Col | Col2Im, handled: Collection[str] = ()) -> Options:
+    given = _given(operator, type(operator).__init__.__kwdefaults__ or {})
+    if unknown := given.keys() - {*_PLAIN_PATCHES, *handled}:
+        raise _NoRequest(f"{min(unknown)}=")
+    return ("kernel", operator.kernel), *[(k, v) for k, v in given.items() if k not in handled]
 
 
-@functools.cache
-def _defaults(kind: Any) -> list[tuple[str, Any]]:
-    return [(field.name, field.default) for field in dataclasses.fields(kind)]
+def _given(operator: Operator, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that were not left alone."""
+    values = vars(operator)
+    return {name: values[name] for name, usual in defaults.items() if not _is(values[name], usual)}
+
+
+def _is(value: Any, default: Any) -> bool:
+    """Of the same type too, so that 1.0 for an integer still reaches its check."""
+    return value is default or (type(value) is type(default) and value == default)
 
 
 def _order(x: Tensor) -> tuple[int, ...]:

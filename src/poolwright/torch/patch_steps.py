@@ -1,7 +1,7 @@
 """The steps of im2col and col2im. Each is the other's gradient."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -41,7 +41,7 @@ def col2im(
     if columns.is_quantized:
         raise refusal("input.dtype", columns.dtype, "fold adds plain numbers; dequantise first")
     dtype = columns.dtype if columns.is_floating_point() else torch.int64
-    operator = _Fold(shape, **dict(options), layout=layout, dtype=dtype)
+    operator = _Fold(dtype, shape, **dict(options), layout=layout)
     expected = _matrix_shape(shape, layout, operator)
     if tuple(columns.shape) != expected:
         rule = f"the patches of an image of shape {tuple(shape)} have shape {expected}"
@@ -51,11 +51,12 @@ def col2im(
     return Step((Form(tuple(shape), dtype, order),), lambda: operator, None, derivatives)
 
 
-@dataclass
 class _Fold(Col2Im):
     """With a result of the given type."""
 
-    dtype: Any = None
+    def __init__(self, dtype: torch.dtype, shape: Sequence[int], **arguments: Any) -> None:
+        super().__init__(shape, **arguments)
+        self.dtype = dtype
 
     def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
         job, dtype = super().describe(spec), as_dtype(self.dtype)

@@ -1,5 +1,6 @@
 """The steps of pooling and unpooling, for any layout, with their derivatives."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,14 +15,20 @@ from poolwright.core.geometry import resolve_adaptive, resolve_windows
 from poolwright.core.layout import CARRIED, pooled_axes
 from poolwright.core.spec import dense_spec
 from poolwright.core.window import AxisWindow
+from poolwright.kernels.statistics import statistic as statistics
 from poolwright.ops.gradient import PoolGradient, TrainingPool, narrowest_index
+from poolwright.ops.indices import checked_kind
+from poolwright.ops.pool import Pool
 from poolwright.ops.unpool import Take, Unpool
-from poolwright.torch.norms import Norm
+from poolwright.torch.slopes import Slopes
 from poolwright.torch.step import (
+    Composition,
     Derivatives,
     Form,
     Linear,
     Options,
+    Recording,
+    Refused,
     Request,
     Runner,
     Step,
@@ -29,56 +36,110 @@ from poolwright.torch.step import (
 )
 from poolwright.torch.symbolic import always_holds, without_symbols
 
+# The options that derivatives allow for. With any other, such as a new one, they are refused.
+_KNOWN = {"op", "kernel", "stride", "padding", "dilation", "ceil_mode", "empty", "dtype"}
+_KNOWN |= {"count_include_pad", "divisor", "rounding"}
+_KNOWN_IF_PICKED = {"nodata", "min_count", "return_indices", "index_dtype", "narrow"}
+
 
 def pool(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) -> Step:
-    """Indices, if the options ask for them, must be spatial."""
     given = dict(options)
-    op, operator = given["op"], TrainingPool(**given)
-    if op.startswith("adaptive"):
-        windows = _adaptive_windows(x.shape, layout, operator.kernel)
-    else:
+    operator = TrainingPool(**given)
+    statistic, keywords = operator.operation
+    if "stride" in keywords:
         placing = operator.stride, operator.padding, operator.dilation, operator.ceil_mode
         windows = resolve_windows(x.shape, layout, operator.kernel, *placing)
-    shape = tuple([window.count for window in windows])
-    dtype = x.dtype if operator.dtype is None else torch_dtype(as_dtype(operator.dtype))
+    else:
+        windows = _adaptive_windows(x.shape, layout, operator.kernel)
+    shape, dtype = tuple([window.count for window in windows]), x.dtype
+    if operator.dtype is not None:
+        dtype = torch_dtype(as_dtype(operator.dtype))
+    elif not x.is_quantized:
+        dtype = torch_dtype(statistic.result_type(as_dtype(dtype, "input.dtype")))
     results = [Form(shape, dtype, order)]
-    itself = ("pool", options, layout, order)
-    adjoint = ("pool_gradient", options, layout, order, tuple(x.shape), dtype_name(x.dtype))
-    derivatives: Derivatives | None = Linear(itself, adjoint)
-    recording = None
-    if op == "lp":
-        derivatives = Norm(given, layout, order, adjoint, windows)
-    elif operator.return_indices:
-        index = torch_dtype(as_dtype(operator.narrow or operator.index_dtype))
-        results.append(Form(shape, index, order))
-        derivatives = Linear(("take", layout, "spatial", order, adjoint), adjoint)
-    elif op.endswith(("max", "min")):
-        cells = 1
-        for axis in pooled_axes(layout, x.ndim):
-            cells *= x.shape[axis]
-        given |= {"return_indices": True, "narrow": narrowest_index(cells, always_holds)}
-        derivatives, recording = None, ("pool", tuple(given.items()), layout, order)
+    if operator.return_indices:
+        index = as_dtype(operator.narrow or operator.index_dtype, "index_dtype")
+        results.append(Form(shape, torch_dtype(index), order))
     return Step(
         tuple(results),
         lambda: operator,
         layout,
-        derivatives,
-        recording,
-        needs_zero_point=op.endswith("avg"),
+        _derivatives(x, operator, given, layout, results[0], windows),
+        needs_zero_point=not statistic.picks,
         stacks=_starts_carried(layout),
     )
 
 
+def _derivatives(
+    x: Tensor,
+    operator: Pool,
+    given: dict[str, Any],
+    layout: str | None,
+    result: Form,
+    windows: tuple[AxisWindow, ...],
+) -> Derivatives:
+    """The statistic's derivative, in requests."""
+    (statistic, keywords), order = operator.operation, result.order
+    own = _own_values(operator)
+    rule = statistic.derivative(own)
+    if rule is None:
+        return Refused(f"{operator.op}_pool")
+    if not result.dtype.is_floating_point:
+        return Refused(f"dtype={dtype_name(result.dtype)}")
+    is_picked = isinstance(rule, statistics.AtIndex)
+    if unknown := given.keys() - own.keys() - _KNOWN - (_KNOWN_IF_PICKED if is_picked else set()):
+        return Refused(f"{min(unknown)}=")
+    options = tuple(given.items())
+    adjoint = ("pool_gradient", options, layout, order, tuple(x.shape), dtype_name(x.dtype))
+
+    def alike(name: str) -> Options:
+        """Another statistic of the same windows. One without cells is a constant, whichever."""
+        op = name if "stride" in keywords else f"adaptive_{name}"
+        taken = Pool(op, 1).operation[1].keys() - own.keys() - {"dtype"}
+        shared = {key: value for key, value in given.items() if key in taken or key == "kernel"}
+        return tuple((shared | {"op": op, "empty": 0}).items())
+
+    if isinstance(rule, statistics.Linear):
+        return Linear(("pool", _without_constant(options), layout, order), adjoint)
+    if isinstance(rule, statistics.Sloped):
+        linear = alike("avg" if statistic.divides(own) else "sum")
+        return Slopes(rule, adjoint, alike("sum"), linear, layout, order, windows)
+    if isinstance(rule, statistics.Composed):
+        compose = rule.rule
+        return Composition(
+            lambda run, x: compose(lambda op, y: run(("pool", alike(op), layout, order), y)[0], x)
+        )
+    if not operator.return_indices:
+        cells = math.prod([x.shape[axis] for axis in pooled_axes(layout, x.ndim)])
+        indexed = given | {"return_indices": True, "narrow": narrowest_index(cells, always_holds)}
+        return Recording(("pool", tuple(indexed.items()), layout, order))
+    if checked_kind(operator.return_indices, adaptive=False) != "spatial":
+        return Refused(f"return_indices={operator.return_indices!r}")
+    return Linear(("take", layout, "spatial", order, adjoint), adjoint)
+
+
+def _own_values(operator: Pool) -> dict[str, Any]:
+    own = operator.operation[0].own_keywords
+    return {k.name: k.check(k.name, getattr(operator, k.name)) for k in own}
+
+
+def _without_constant(options: Options) -> Options:
+    """A window without cells gives `empty`, whose derivative is 0."""
+    return tuple([(name, 0 if name == "empty" else value) for name, value in options])
+
+
 def pool_gradient(gradient: Tensor, *arguments: Any) -> Step:
-    *saved, options, layout, order, shape, dtype = arguments
+    *_, options, layout, order, shape, dtype = arguments
     operator, shape = TrainingPool(**dict(options)), tuple(shape)
     if stacks := _starts_carried(layout):
         shape = (gradient.shape[0], *shape[1:])
     itself = ("pool_gradient", options, layout, order, shape, dtype)
-    derivatives = None
-    if operator.op != "lp":
-        take = ("take", layout, "spatial", order, itself)
-        derivatives = Linear(itself, take if saved else ("pool", options, layout, order))
+    rule = operator.operation[0].derivative(_own_values(operator))
+    derivatives: Derivatives = Refused("the kernel of a gradient")
+    if isinstance(rule, statistics.AtIndex):
+        derivatives = Linear(itself, ("take", layout, "spatial", order, itself))
+    elif isinstance(rule, statistics.Linear):
+        derivatives = Linear(itself, ("pool", _without_constant(options), layout, order))
 
     def bound() -> PoolGradient:
         return PoolGradient(operator, dense_spec(shape, as_dtype(dtype), layout, None, order))

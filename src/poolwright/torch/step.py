@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
+from poolwright.core.errors import ValidationError
 from poolwright.ops.operator import Operator
 
 # A name from `steps.BUILDERS` and its arguments: numbers, strings, None, and sequences of them.
@@ -66,19 +67,53 @@ class Linear(Derivatives):
 
 
 @dataclass(frozen=True)
+class Recording(Derivatives):
+    """They are those of another `request`, which gives the same result and then its indices."""
+
+    request: Request
+
+
+@dataclass(frozen=True)
+class Composition(Derivatives):
+    """They are those of `rule(run, x)`, which works the result out in differentiable steps."""
+
+    rule: Callable[[Runner, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Refused(Derivatives):
+    """There are none, because of `reason`."""
+
+    reason: str
+
+    def error(self) -> ValidationError:
+        return ValidationError(
+            f"the input requires gradients, and there are none with {self.reason}; "
+            "drop that, or detach the input"
+        )
+
+    def saved(self, inputs: Tensors, results: Tensors) -> Tensors:
+        return ()
+
+    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
+        raise self.error()
+
+    def tangent(self, run: Runner, tangent: Tensor, *saved: Tensor) -> Tensor:
+        raise self.error()
+
+
+@dataclass(frozen=True)
 class Step:
     """`operator` is called only once sizes are known. `layout` is that of the first input.
 
-    If a step has a `recording` request, that is run in its place when derivatives are wanted; it
-    gives the same results, and then more. A `dense` step reads inputs that lie as its result.
+    A `dense` step reads inputs that lie as its result.
     The request of a step that `stacks` also serves inputs that are longer on their first axis.
     """
 
     results: tuple[Form, ...]
     operator: Callable[[], Operator]
     layout: str | None
-    derivatives: Derivatives | None
-    recording: Request | None = None
+    derivatives: Derivatives
     dense: bool = False
     needs_zero_point: bool = False
     stacks: bool = False

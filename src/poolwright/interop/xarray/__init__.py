@@ -13,6 +13,8 @@ from poolwright.interop.xarray.metadata import portable
 from poolwright.interop.xarray.variables import Pooling
 from poolwright.interop.xarray.windows import moving, named_levels, named_windows
 
+TAKES_SKIPNA = True  # for other arrays, the functions refuse it
+
 
 def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, Any]) -> Any:
     """`function(x, kernel, **options)` for a DataArray or Dataset; with indices, a pair of them."""

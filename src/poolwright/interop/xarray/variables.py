@@ -17,8 +17,7 @@ from poolwright.core.levels import factors_of
 from poolwright.core.limits import MAX_TAPS
 from poolwright.core.spec import TensorSpec
 from poolwright.core.window import AxisWindow
-from poolwright.functional.adaptive import adaptive_avg_pool, adaptive_max_pool
-from poolwright.functional.pooling import max_pool, sum_pool
+from poolwright.functional.pooling import adaptive_avg_pool, adaptive_max_pool, max_pool, sum_pool
 from poolwright.functional.pyramid import Pyramid
 from poolwright.interop.xarray import metadata
 from poolwright.interop.xarray.metadata import Outcome

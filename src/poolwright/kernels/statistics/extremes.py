@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any, TypedDict
 
 from poolwright.codegen.idioms import float_extreme
 from poolwright.codegen.order import Order
@@ -13,6 +13,7 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import F16, I32, U16, U32, Type, is_half, storage
 from poolwright.codegen.values import Value, concatenate, maximum, minimum, select
 from poolwright.core.dtypes import integer_range
+from poolwright.core.signatures import Default
 from poolwright.kernels.statistics.reducer import (
     SHORT_POSITION,
     Bounds,
@@ -25,8 +26,13 @@ from poolwright.kernels.statistics.results import requantised
 from poolwright.kernels.statistics.statistic import AtIndex, Reduction, Statistic, register
 
 
+class Indexed(TypedDict, total=False):
+    return_indices: Annotated[bool | str, Default(False)]
+    index_dtype: Annotated[Any, Default("int64")]
+
+
 class _Extreme(Statistic):
-    keywords = ("return_indices", "index_dtype")
+    takes = Indexed
     keeps_range = picks = nests = True
 
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:

@@ -1,9 +1,10 @@
 """The Lp norm, safe from overflow and underflow on the way."""
 
+import functools
 import math
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from poolwright.codegen.idioms import float_extreme
 from poolwright.codegen.program import Hazard
@@ -13,9 +14,11 @@ from poolwright.codegen.types import F32, Type
 from poolwright.codegen.values import Value, minimum, select
 from poolwright.core.arguments import as_number, flag, refusal
 from poolwright.core.dtypes import FLOAT32, DType, is_float, native
+from poolwright.core.keywords import Padded, Typed
+from poolwright.core.signatures import Default
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_real
-from poolwright.kernels.statistics.statistic import Keyword, Reduction, Sloped, Statistic, register
+from poolwright.kernels.statistics.statistic import Composed, Reduction, Sloped, Statistic, register
 from poolwright.kernels.statistics.sums import FloatReducer, FloatSum
 
 
@@ -26,11 +29,15 @@ def _checked_power(name: str, p: object) -> float:
     return float(number)
 
 
+class NormKeywords(Padded, Typed, total=False):
+    p: Annotated[float, Default(2, _checked_power)]
+    mean: Annotated[bool, Default(False, flag)]
+
+
 @register
 class Norm(Statistic):
     name = "lp"
-    keywords = ("count_include_pad", "dtype")
-    own_keywords = (Keyword("p", 2, _checked_power), Keyword("mean", False, flag))
+    takes = NormKeywords
 
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
         return {1: MagnitudeSum, 2: SquareSum}.get(reduction.own["p"], PowerSum)
@@ -38,8 +45,10 @@ class Norm(Statistic):
     def define(self, cells: Any, **keywords: Any) -> Any:
         return cells.lp(**keywords)
 
-    def derivative(self, own: Mapping[str, Any]) -> Sloped | None:
-        return Sloped(_slope) if own["p"] < math.inf else None
+    def derivative(self, own: Mapping[str, Any]) -> Sloped | Composed:
+        if own["p"] == math.inf:
+            return Composed(lambda pool, x: pool("max", abs(x)))
+        return Sloped(_slope, functools.partial(_slope_of_arrays, own["p"] - 1), own["p"] - 1)
 
     def result_type(self, source: DType) -> DType:
         return native(source) if is_float(source) else FLOAT32
@@ -61,6 +70,12 @@ def _slope(x: Value, norm: Value, reduction: Reduction) -> Value:
         # The logarithm ignores NaN and infinity; the last term brings them back.
         size = exp2(log2_ratio(abs(x), norm.spread(x.lanes)) * (p - 1)) + norm * 0
     return select(x.equals(0) | norm.equals(0), 0, select(x < 0, -size, size))
+
+
+def _slope_of_arrays(power: float, xp: Any, x: Any, norm: Any) -> Any:
+    """Each 0 is replaced before it is divided by or raised, or its own derivative would be NaN."""
+    ratio = xp.where(norm != 0, x / xp.where(norm != 0, norm, 1), 0)
+    return ratio if power == 1 else xp.sign(ratio) * abs(xp.where(ratio != 0, ratio, 1)) ** power
 
 
 class MagnitudeSum(FloatSum):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import inspect
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypedDict
 
 from poolwright.codegen.rounding import Rounding
 from poolwright.codegen.target import Target
@@ -17,6 +17,7 @@ from poolwright.codegen.values import Value
 from poolwright.core.dtypes import DType, native
 from poolwright.core.limits import MAX_TAPS
 from poolwright.core.quant import Quant
+from poolwright.core.signatures import Keyword, declared
 
 if TYPE_CHECKING:
     from poolwright.kernels.statistics.reducer import Bounds, Reducer
@@ -27,12 +28,7 @@ STATISTICS: dict[str, Statistic] = {}
 MOST_AT_ONCE = 32
 
 
-class Keyword(NamedTuple):
-    """One that only this statistic has. `check(name, value)` gives a hashable value, or refuses."""
-
-    name: str
-    default: Any
-    check: Callable[[str, Any], Any]
+class NoKeywords(TypedDict): ...
 
 
 class Linear:
@@ -44,9 +40,15 @@ class AtIndex:
 
 
 class Sloped(NamedTuple):
-    """`slope(cells, results, reduction)` is the derivative by each cell, times any divisor."""
+    """`slope(cells, results, reduction)` is the derivative by each cell, times any divisor.
+
+    `of_arrays(xp, cells, results)` is the same in a framework's namespace, which can differentiate
+    it again. With a `power` it is ±|cell / result| to that power, and so has two factors.
+    """
 
     slope: Callable[[Value, Value, Reduction], Value]
+    of_arrays: Callable[[Any, Any, Any], Any]
+    power: float | None = None
 
 
 class Composed(NamedTuple):
@@ -62,9 +64,9 @@ class Statistic(ABC):
     """What becomes of a window. Schedules, frameworks and the command ask; none knows its name."""
 
     name: ClassVar[str]
-    # Those of the common keywords that it takes beyond the window's and the absent cells'.
-    keywords: ClassVar[tuple[str, ...]] = ()
-    own_keywords: ClassVar[tuple[Keyword, ...]] = ()
+    edition: ClassVar[str] = ""
+    # A `TypedDict` of its keywords, beyond those of the window and of absent cells.
+    takes: ClassVar[type] = NoKeywords
     adaptive: ClassVar[bool] = False  # it has a function for adaptive windows too
     separable: ClassVar[bool] = True  # the states of a window's parts can be merged
     keeps_range: ClassVar[bool] = False  # the result lies between the least and greatest cell
@@ -73,6 +75,15 @@ class Statistic(ABC):
     additive: ClassVar[bool] = False  # the result is the cells' total, and exact for integers
     # Pooling its results again gives what one pooling of all their cells would.
     nests: ClassVar[bool] = False
+
+    @property
+    def keywords(self) -> dict[str, Keyword]:
+        return declared(self.takes)
+
+    @property
+    def own_keywords(self) -> list[Keyword]:
+        """Those that it checks and reads by itself."""
+        return [keyword for keyword in self.keywords.values() if keyword.check]
 
     @abstractmethod
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]: ...
@@ -101,7 +112,7 @@ class Statistic(ABC):
         return MAX_TAPS if self.separable or self.votes else MOST_AT_ONCE
 
     def __repr__(self) -> str:
-        return self.name + _edition(type(self))
+        return self.name + self.edition
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _registered, (type(self),)
@@ -109,6 +120,7 @@ class Statistic(ABC):
 
 def register(statistic: type[Statistic]) -> type[Statistic]:
     """A class decorator that makes a statistic known by its name."""
+    statistic.edition = _edition(statistic)  # on the class, to go with it to other processes
     STATISTICS[statistic.name] = statistic()
     return statistic
 
@@ -117,12 +129,14 @@ def _registered(statistic: type[Statistic]) -> Statistic:
     return STATISTICS.setdefault(statistic.name, statistic())
 
 
-@functools.cache
 def _edition(statistic: type[Statistic]) -> str:
     """The kernel cache notices changes to poolwright's source, but not to a file outside it."""
     if statistic.__module__.startswith("poolwright."):
         return ""
-    source = inspect.findsource(statistic.reducer)[0]
+    try:
+        source = inspect.findsource(statistic.reducer)[0]
+    except OSError:  # it was typed at a prompt
+        source = [os.urandom(16).hex()]
     return "@" + hashlib.sha256("".join(source).encode()).hexdigest()[:16]
 
 

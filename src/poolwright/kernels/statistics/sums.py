@@ -2,20 +2,30 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from poolwright.codegen.halves import to_float
 from poolwright.codegen.idioms import divided
 from poolwright.codegen.program import Hazard
+from poolwright.codegen.rounding import Rounding
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, F64, I32, Type
 from poolwright.codegen.values import Value, select
 from poolwright.core.dtypes import DType, is_float, mean_dtype, sum_dtype
+from poolwright.core.keywords import Divided, Typed
 from poolwright.core.limits import MAX_TAPS, MAX_WIDE_MEAN_TAPS
+from poolwright.core.signatures import Default
 from poolwright.kernels.statistics.integers import IntegerSum, TwoWordSum, needs_two_words
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_real
 from poolwright.kernels.statistics.statistic import Linear, Reduction, Statistic, register
+
+
+class Rounded(Typed, total=False):
+    rounding: Annotated[Rounding, Default("half_away")]
+
+
+class MeanKeywords(Divided, Rounded): ...
 
 
 class _Linear(Statistic):
@@ -31,7 +41,7 @@ class _Linear(Statistic):
 @register
 class Sum(_Linear):
     name = "sum"
-    keywords = ("dtype",)
+    takes = Typed
     additive = True
 
     def define(self, cells: Any, **keywords: Any) -> Any:
@@ -44,7 +54,7 @@ class Sum(_Linear):
 @register
 class Mean(_Linear):
     name = "avg"
-    keywords = ("count_include_pad", "divisor", "rounding", "dtype")
+    takes = MeanKeywords
     adaptive = keeps_range = True
 
     def define(self, cells: Any, **keywords: Any) -> Any:

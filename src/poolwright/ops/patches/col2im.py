@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Annotated, Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,10 @@ from poolwright.codegen.program import Program
 from poolwright.core import dtypes
 from poolwright.core.arguments import choice, refusal
 from poolwright.core.errors import ValidationError
+from poolwright.core.keywords import Kernel, Laid, Patched
 from poolwright.core.layout import checked_layout
 from poolwright.core.limits import MAX_WIDE_MEAN_TAPS
+from poolwright.core.signatures import Default, with_defaults
 from poolwright.core.spec import TensorSpec, checked_shape, dense_spec
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
@@ -22,7 +24,7 @@ from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.axis import Axis
-from poolwright.ops.operator import Job, Operator, Specs
+from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.patches.constants import WithConstants, host_constant
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.plan import Plan
@@ -56,8 +58,12 @@ class Col2ImPlan(Plan):
         return weights if weights is None or device.target.float64 else weights.astype("float32")
 
 
-@dataclass
-class Col2Im(Operator):
+class Col2ImKeywords(Patched, Laid, total=False):
+    overlap: Annotated[Literal["sum", "mean"], Default("sum")]
+    weights: Annotated[Any, Default(None)]
+
+
+class Col2Im(KeywordOperator):
     """`col2im` as an operator. The spec is that of the patch matrix.
 
     >>> op = Col2Im((1, 3, 8, 8), 3, padding=1, layout="NCHW")
@@ -67,20 +73,14 @@ class Col2Im(Operator):
     `layout` names the axes of `shape`, so it is given here rather than in the spec.
     """
 
-    shape: Any
-    kernel: Any
-    _: KW_ONLY
-    stride: Any = 1
-    padding: Any = 0
-    dilation: Any = 1
-    ceil_mode: bool | str = False
-    layout: str | None = None
-    patches: str | None = None
-    overlap: str = "sum"
-    weights: Any = None
-
     input_names = ("cols",)
     plan_class = Col2ImPlan
+
+    @with_defaults
+    def __init__(
+        self, shape: Sequence[int], kernel: Kernel, **keywords: Unpack[Col2ImKeywords]
+    ) -> None:
+        vars(self).update(shape=shape, kernel=kernel, **keywords)
 
     def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
         shape = checked_shape("shape", self.shape)

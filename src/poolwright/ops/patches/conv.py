@@ -1,16 +1,17 @@
 """The convolution operator."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Unpack
 
 from poolwright.codegen.program import Program
 from poolwright.core.arguments import refusal
 from poolwright.core.dtypes import is_float, native
 from poolwright.core.errors import ValidationError
+from poolwright.core.keywords import Grouped, Placing, Stepping
 from poolwright.core.layout import POOLED, pooled_axes
+from poolwright.core.signatures import with_defaults
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.devices import Device, Executable
-from poolwright.ops.operator import Job, Operator, Specs
+from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.patches.constants import WithConstants, host_constant
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.patches.products import TiledProducts
@@ -31,8 +32,10 @@ class ConvPlan(Plan):
         return WithConstants(products, problem.constants) if problem.constants else products
 
 
-@dataclass(eq=False)
-class Conv(Operator):
+class ConvKeywords(Stepping, Placing, Grouped): ...
+
+
+class Conv(KeywordOperator):
     """`conv` as an operator. The plan keeps a copy of the weights and the bias.
 
     >>> import numpy as np
@@ -44,16 +47,15 @@ class Conv(Operator):
     `plan.run(x, weights)`, and likewise with a bias as the third.
     """
 
-    weights: Any = None
-    bias: Any = None
-    _: KW_ONLY
-    stride: Any = 1
-    padding: Any = 0
-    dilation: Any = 1
-    groups: int = 1
-
     input_names = ("x", "weights", "bias")
     plan_class = ConvPlan
+    __eq__, __hash__ = object.__eq__, object.__hash__  # arrays have no one truth value
+
+    @with_defaults
+    def __init__(
+        self, weights: Any = None, bias: Any = None, **keywords: Unpack[ConvKeywords]
+    ) -> None:
+        vars(self).update(weights=weights, bias=bias, **keywords)
 
     def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
         given = {"weights": self.weights, "bias": self.bias}

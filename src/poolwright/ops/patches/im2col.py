@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from poolwright.codegen.program import Program
 from poolwright.core.arguments import flag, refusal
 from poolwright.core.dtypes import native
 from poolwright.core.errors import ValidationError
+from poolwright.core.keywords import Grouped, Kernel, Patched
 from poolwright.core.limits import MAX_BYTE_OFFSET
+from poolwright.core.signatures import Default, with_defaults
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.devices import Device, cpu
 from poolwright.kernels.expand.problem import ExpandProblem
 from poolwright.ops import binding
-from poolwright.ops.operator import Job, Operator, Specs
+from poolwright.ops.operator import Job, KeywordOperator, Operator, Specs
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.patches.parts import PatchWindow
 from poolwright.ops.plan import Plan
@@ -124,8 +126,12 @@ class _Extract(Operator):
         return Job((spec,), (dense_spec(patches.shape, dtype, None, spec.quant),), problem)
 
 
-@dataclass
-class Im2Col(Operator):
+class Im2ColKeywords(Patched, Grouped, total=False):
+    bias: Annotated[bool, Default(False)]
+    channel_pad: Annotated[int, Default(0)]
+
+
+class Im2Col(KeywordOperator):
     """`im2col` as an operator. Its plan can give the patch matrix a part at a time.
 
     >>> import numpy as np
@@ -138,19 +144,12 @@ class Im2Col(Operator):
     With `out=`, which is the whole matrix, a part is written to `out[part.index]`.
     """
 
-    kernel: Any
-    _: KW_ONLY
-    stride: Any = 1
-    padding: Any = 0
-    dilation: Any = 1
-    ceil_mode: bool | str = False
-    patches: str | None = None
-    bias: bool = False
-    groups: int = 1
-    channel_pad: int = 0
-
     plan_class = _Extract.plan_class
     most_result_bytes = _Extract.most_result_bytes
+
+    @with_defaults
+    def __init__(self, kernel: Kernel, **keywords: Unpack[Im2ColKeywords]) -> None:
+        vars(self).update(kernel=kernel, **keywords)
 
     def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
         plain = Patches.of(spec.shape, spec.layout, self.kernel, self, self.ceil_mode, self.patches)
