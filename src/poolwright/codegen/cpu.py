@@ -26,6 +26,10 @@ class CpuKernel(Builder):
     def parameter(self, number: int) -> Value:
         return self._argument("%parameters", I64, number)
 
+    def table(self, number: int, type: Type) -> Pointer:
+        """Constants that lie as many bytes after the parameters as this one of them says."""
+        return (Pointer(self, "%parameters", U8) + self.parameter(number)).cast(type)
+
     def _argument(self, table: str, type: Type, number: int) -> Value:
         # LLVM would not move a load out of a branch, and so out of the loops around that.
         with self.printer.at_entry():

@@ -6,10 +6,14 @@ its `repr` is a complete cache key, and problems that differ only in dynamic num
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from poolwright.codegen.values import Value
+import numpy as np
+
+from poolwright.codegen.types import storage
+from poolwright.codegen.values import Pointer, Value
 
 Description = TypeVar("Description")
 
@@ -23,35 +27,52 @@ class Dynamic(int):
         return "?"
 
 
+class Table:
+    """Constant data, which the emitter sees as a pointer. A CPU's kernel gets it at run time."""
+
+    def __init__(self, array: "np.ndarray[Any, Any]") -> None:
+        self.type, self.data = storage(array.dtype), array.tobytes()
+
+    def __repr__(self) -> str:
+        return f"[{self.type}]"
+
+
 def parameters(description: object) -> tuple[int, ...]:
     """The dynamic numbers, in the order in which `bind` numbers them."""
-    numbers: list[int] = []
-    _collect([description], numbers)
-    return tuple(numbers)
+    return tuple([int(part) for part in _unbound([description], []) if isinstance(part, Dynamic)])
 
 
-def _collect(parts: Iterable[Any], numbers: list[int]) -> None:
+def tables(description: object) -> list[Table]:
+    return [part for part in _unbound([description], []) if isinstance(part, Table)]
+
+
+def _unbound(parts: Iterable[Any], found: list[Dynamic | Table]) -> list[Dynamic | Table]:
     for part in parts:
         if type(part) in _PLAIN:
             continue
-        if isinstance(part, Dynamic):
-            numbers.append(int(part))
+        if isinstance(part, Dynamic | Table):
+            found.append(part)
         elif isinstance(part, tuple):
-            _collect(part, numbers)
+            _unbound(part, found)
         elif hasattr(part, "__dataclass_fields__"):
-            _collect(vars(part).values(), numbers)
+            _unbound(vars(part).values(), found)
+    return found
 
 
-def bind(description: Description, parameter: Callable[[int], Value]) -> Description:
+def bind(
+    description: Description, parameter: Callable[[int], Value], table: Callable[[Table], Pointer]
+) -> Description:
     """The description as the emitter sees it, with a run-time value for each dynamic number."""
-    numbers = iter(range(len(parameters(description))))
+    numbers = itertools.count()
 
     def bound(part: Any) -> Any:
         if isinstance(part, Dynamic):
             return parameter(next(numbers))
+        if isinstance(part, Table):
+            return table(part)
         if isinstance(part, tuple):
             return tuple(map(bound, part))
-        if dataclasses.is_dataclass(part) and not isinstance(part, type) and parameters(part):
+        if dataclasses.is_dataclass(part) and not isinstance(part, type) and _unbound([part], []):
             return dataclasses.replace(part, **{name: bound(v) for name, v in vars(part).items()})
         return part
 

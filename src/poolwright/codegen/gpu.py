@@ -68,6 +68,11 @@ class GpuKernel(Builder):
         """An array that the threads of a group share, aligned to 16 bytes."""
         return Pointer(self, self.printer.local(length * type.size), type, self.printer.LOCAL)
 
+    def table(self, data: bytes, type: Type) -> Pointer:
+        """Constants, which become part of the code."""
+        words = memoryview(data + bytes(-len(data) % 4)).cast("I")
+        return Pointer(self, self.printer.table(words), type, self.printer.CONSTANT)
+
     def wide(self, pointer: Pointer, run: int) -> Pointer:
         """Promises that an access of n cells starts at a multiple of gcd(n, `run`) cells."""
         if pointer.space == self.printer.GLOBAL and not self._aligned:

@@ -1,12 +1,13 @@
 """Turning an emitter into a GPU stage, and finding a thread's work."""
 
+import hashlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from poolwright.codegen.dynamic import bind, parameters
+from poolwright.codegen.dynamic import bind, parameters, tables
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.program import Code, GpuStage, Program
 from poolwright.codegen.target import Target
@@ -44,6 +45,7 @@ def stage(
     No offset, coordinate or position passes `extent`; if they all fit, `k.index` has 32 bits.
     """
     numbers = parameters(description)
+    digests = [hashlib.sha256(table.data).hexdigest() for table in tables(description)]
     choices = tuple(choice for choice in choices if choice <= target.group_threads)
     # Half the range leaves room for the threads past the end, and for rounding up.
     index = I32 if max([extent, *map(abs, numbers)]) < I32.highest // 2 else I64
@@ -51,10 +53,10 @@ def stage(
     def variant(threads: int, aligned: bool) -> GpuStage:
         def text() -> str:
             k = GpuKernel(target, index, len(numbers), threads, aligned)
-            emit(k, bind(description, k.parameter))
+            emit(k, bind(description, k.parameter, lambda t: k.table(t.data, t.type)))
             return k.text()
 
-        form = (description, index, threads, aligned, target)
+        form = (description, digests, index, threads, aligned, target)
         return GpuStage(
             code=Code(f"{emit.__module__}.{emit.__qualname__}{form!r}", text),
             parameters=numbers,
@@ -122,5 +124,7 @@ def _emit_clear(k: GpuKernel, flag: int) -> None:
     k.buffer(flag, I32).store(k.constant(0, I32))
 
 
-def widened(k: GpuKernel, arrays: Mapping[str, Pointer], run: int) -> dict[str, Pointer]:
-    return {name: k.wide(pointer, run) for name, pointer in arrays.items()}
+def widened(
+    k: GpuKernel, arrays: Mapping[str, Pointer], run: int, but: Collection[str] = ()
+) -> dict[str, Pointer]:
+    return {name: at if name in but else k.wide(at, run) for name, at in arrays.items()}

@@ -1,5 +1,8 @@
 """Vectors whose lanes lie anywhere in memory. Each moves in as few pieces as it can."""
 
+import functools
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import TypeGuard
 
@@ -16,6 +19,12 @@ def vector_of(k: Builder, numbers: Sequence[Int], type: Type) -> Value:
     if are_known(numbers):
         return k.constant(numbers, type)
     return concatenate([k.value(number, type) for number in numbers])
+
+
+def any_lane(truths: Value) -> Value:
+    if truths.k.target.is_gpu or truths.lanes == 1:
+        return functools.reduce(operator.or_, map(truths.part, range(truths.lanes)))
+    return truths.bitcast(Type("u", truths.lanes)).differs(0)
 
 
 def floor_power(number: int) -> int:
@@ -39,7 +48,13 @@ def cover(length: int, lanes: int, least: int = 1) -> list[range]:
 def gather(pointer: Pointer, offsets: Sequence[Int]) -> Value:
     """Reads nothing outside the range of the offsets."""
     if not are_known(offsets):
-        return concatenate([(pointer + offset).load() for offset in offsets])
+        parts = []
+        for known, group in itertools.groupby(offsets, lambda offset: isinstance(offset, int)):
+            run = list(group)
+            parts += (
+                [gather(pointer, run)] if known else [(pointer + at).load() for at in run]
+            )
+        return concatenate(parts)
     low, length = min(offsets), max(offsets) - min(offsets) + 1
     register = pointer.k.target.vector_bytes // pointer.type.size
     runs = _runs(offsets)

@@ -33,7 +33,7 @@ _TO_HALF = (
 class OpenClPrinter:
     """One kernel. Its frame names the arguments."""
 
-    GLOBAL, LOCAL = "__global", "__local"
+    GLOBAL, LOCAL, CONSTANT = "__global", "__local", "__constant"
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -74,6 +74,13 @@ class OpenClPrinter:
     def local(self, size: int) -> str:
         name = f"local{next(self._numbers)}"
         self._declarations.append(f"  __local uint4 {name}[{-(-size // 16)}];")
+        return name
+
+    def table(self, words: Sequence[int]) -> str:
+        name, listed = f"table{next(self._numbers)}", ", ".join(f"{word}u" for word in words)
+        self._preamble[f"__constant uint {name}[] __attribute__((aligned(16))) = {{{listed}}};"] = (
+            None
+        )
         return name
 
     def barrier(self, global_too: bool) -> None:

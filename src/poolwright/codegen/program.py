@@ -3,6 +3,9 @@
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 
 class Hazard(enum.Flag):
@@ -44,6 +47,16 @@ class Stage:
     scratch_bytes: int = 0
     hazards: Hazard = Hazard.NONE
     exact: Code | None = None
+    data: bytes = field(default=b"", repr=False)
+
+    def block(self) -> "np.ndarray[Any, Any]":
+        """What a CPU's kernel is given: the parameters, and any data from the next 64 bytes on."""
+        numbers = np.array(self.parameters, np.int64).tobytes()
+        content = numbers + bytes(-len(numbers) % 64) + self.data
+        room = np.empty(len(content) + 64, np.uint8)
+        block = room[-room.ctypes.data % 64 :][: len(content)]
+        block[:] = np.frombuffer(content, np.uint8)
+        return block
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from poolwright.codegen.values import Pointer, Value
 class PtxPrinter(LlvmPrinter):
     """One kernel. Its frame names the arguments."""
 
-    GLOBAL, LOCAL = "1", "3"
+    GLOBAL, LOCAL, CONSTANT = "1", "3", "1"
 
     def kernel(
         self, parameters: Sequence[Type], buffers: Sequence[bool], threads: int, greedy: bool
@@ -40,6 +40,12 @@ class PtxPrinter(LlvmPrinter):
         name = f"@local{next(self._numbers)}"
         array = f"{name} = internal addrspace(3) global [{size} x i8] undef, align 16"
         self.declarations[array] = None
+        return name
+
+    def table(self, words: Sequence[int]) -> str:
+        name, listed = f"@table{next(self._numbers)}", ", ".join(f"i32 {word}" for word in words)
+        array = f"[{len(words)} x i32] [{listed}]"
+        self.declarations[f"{name} = internal addrspace(1) constant {array}, align 16"] = None
         return name
 
     def barrier(self, global_too: bool) -> None:

@@ -1,10 +1,11 @@
 """Turning an emitter into a CPU stage, and walking its units of work."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from poolwright.codegen.cpu import CpuKernel
-from poolwright.codegen.dynamic import bind, parameters
+from poolwright.codegen.dynamic import bind, parameters, tables
 from poolwright.codegen.program import Code, Hazard, Stage
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, is_number, minimum, select
@@ -15,7 +16,9 @@ def code(emit: Callable[..., None], description: object, target: Target, *option
 
     def text() -> str:
         k = CpuKernel(target)
-        emit(k, bind(description, k.parameter), *options)
+        starts = itertools.count(len(parameters(description)))
+        bound = bind(description, k.parameter, lambda table: k.table(next(starts), table.type))
+        emit(k, bound, *options)
         return k.text()
 
     return Code(f"{emit.__module__}.{emit.__qualname__}{(description, options, target)!r}", text)
@@ -32,15 +35,26 @@ def stage(
 ) -> Stage:
     """Given `hazards`, even none, `emit` also takes whether to build the fast kernel."""
     options = () if hazards is None else (bool(hazards),)
+    numbers, data = list(parameters(description)), b""
+    constants = tables(description)
+    first = _padded(8 * (len(numbers) + len(constants)))
+    for table in constants:
+        numbers.append(first + len(data))
+        data += table.data.ljust(_padded(len(table.data)), b"\0")
     return Stage(
+        data=data,
         code=code(emit, description, target, *options),
-        parameters=parameters(description),
+        parameters=tuple(numbers),
         units=units,
         cost=min(int(cost), 1 << 62),
         scratch_bytes=scratch_bytes,
         hazards=hazards or Hazard.NONE,
         exact=code(emit, description, target, False) if hazards else None,
     )
+
+
+def _padded(size: int) -> int:
+    return size + -size % 64
 
 
 def stretches(k: CpuKernel, counts: Sequence[Int]) -> Iterator[tuple[list[Int], Int, Int]]:

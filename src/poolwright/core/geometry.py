@@ -19,6 +19,7 @@ from poolwright.core.limits import MAX_ADAPTIVE_PRODUCT, MAX_EXTENT, MAX_TAPS
 from poolwright.core.window import AxisWindow
 
 _PADDING_NAMES = ("valid", "same", "same_lower")
+PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 def resolve_windows(
@@ -29,8 +30,10 @@ def resolve_windows(
     padding: Any = 0,
     dilation: Any = 1,
     ceil_mode: Any = False,
+    pad_mode: Any = None,
     *,
     default_stride: int | None = None,
+    order: Sequence[int] | None = None,
 ) -> tuple[AxisWindow, ...]:
     """The windows along every axis of `shape`, whose `layout` is checked already.
 
@@ -38,12 +41,17 @@ def resolve_windows(
     [8, 3, 3]
 
     `stride=None` means the kernel's size. An operator whose stride is 1 unless given passes
-    `default_stride=1`, so that this value needs no layout.
+    `default_stride=1`, so that this value needs no layout. `order` lists the pooled axes as the
+    arguments do.
     """
-    axes = _PooledAxes(shape, layout)
+    axes = _PooledAxes(shape, layout, order, as_sequence(kernel) is not None)
     ceil_mode = _checked_ceil_mode(ceil_mode)
-    if isinstance(padding, str) and choice("padding", padding, _PADDING_NAMES) == "valid":
-        padding = 0
+    if isinstance(padding, str):
+        named = padding.lower()
+        padding = choice("padding", named if named in _PADDING_NAMES else padding, _PADDING_NAMES)
+        padding = 0 if padding == "valid" else padding
+    modes = [None] * len(axes.sizes) if pad_mode is None else axes.entries("pad_mode", pad_mode)
+    modes = [mode if mode is None else choice("pad_mode", mode, PAD_MODES) for mode in modes]
     if isinstance(kernel, str) and kernel == "global":
         _refuse_if_global("stride", stride, default_stride)
         _refuse_if_global("padding", padding, 0)
@@ -60,13 +68,13 @@ def resolve_windows(
         [padding] * len(kernels) if isinstance(padding, str) else axes.pads(padding)
     )
     place = functools.partial(_place, ceil_mode=ceil_mode)
-    pooled = map(place, axes.positions, axes.sizes, kernels, strides, dilations, pads)
+    pooled = map(place, axes.positions, axes.sizes, kernels, strides, dilations, pads, modes)
     return axes.among_carried(list(pooled))
 
 
-def resolve_adaptive(shape: Sequence[int], layout: str | None, size: Any) -> tuple[AxisWindow, ...]:
+def resolve_adaptive(shape: Sequence[int], layout: str | None, size: Any, order: Sequence[int] | None = None) -> tuple[AxisWindow, ...]:
     """The windows that bring the pooled axes of `shape` to `size`; None keeps an axis."""
-    axes = _PooledAxes(shape, layout)
+    axes = _PooledAxes(shape, layout, order)
     windows = []
     for length, entry in zip(axes.sizes, axes.entries("size", size), strict=True):
         count = length if entry is None else _extent("size", size, entry, 1, length)
@@ -83,9 +91,9 @@ def resolve_adaptive(shape: Sequence[int], layout: str | None, size: Any) -> tup
 class _PooledAxes:
     """Spreads arguments over the pooled axes of one input."""
 
-    def __init__(self, shape: Sequence[int], layout: str | None) -> None:
-        self.shape, self.layout = shape, layout
-        self.positions = pooled_axes(layout, len(shape))
+    def __init__(self, shape: Sequence[int], layout: str | None, order: Sequence[int] | None, spelt_out: bool = False) -> None:
+        self.shape, self.layout, self.spelt_out = shape, layout, spelt_out
+        self.positions = order or pooled_axes(layout, len(shape))
         self.sizes = [shape[axis] for axis in self.positions]
         if not shape:
             raise refusal("x.shape", shape, "a scalar has no axis to pool; pass an array")
@@ -99,9 +107,9 @@ class _PooledAxes:
 
     def require_layout(self, name: str, value: object) -> None:
         rank = len(self.shape)
-        if self.layout is None and rank >= 3:
+        if self.layout is None and rank >= 3 and not self.spelt_out:
             rule = f"without a layout it is unclear which of the {rank} axes to pool"
-            raise refusal(name, value, f"{rule}; {mend(rank)}, or one entry for each axis")
+            raise refusal(name, value, f"{rule}; {mend(rank)}, axes=, or one entry for each axis")
 
     def entries(self, name: str, value: object, default: int | None = None) -> Sequence[Any]:
         entries = None if type(value) is int else as_sequence(value)
@@ -166,6 +174,7 @@ def _place(
     stride: int,
     dilation: int,
     padding: str | tuple[int, int],
+    mode: str | None,
     ceil_mode: bool | str,
 ) -> AxisWindow:
     span = dilation * (kernel - 1) + 1
@@ -184,7 +193,7 @@ def _place(
         if ceil_mode is True:
             # A last window that starts past the last cell is dropped. No test here involves the
             # size, so one that PyTorch keeps symbolic stays so.
-            slack = max(min(slack, span - after - 1), -1)
+            slack = max(min(slack, span - (0 if mode else after) - 1), -1)
         count = (room + slack) // stride + 1
     if count < 1:
         raise refusal(
@@ -193,4 +202,5 @@ def _place(
             f"a window spans {span} cells, but axis {axis} has {size} and {before + after} of "
             "padding, so none fits; use a smaller kernel or dilation, or more padding",
         )
-    return AxisWindow(size, count, kernel, stride, dilation if kernel > 1 else 1, before, after)
+    placing = stride, dilation if kernel > 1 else 1, before, after
+    return AxisWindow(size, count, kernel, *placing, mode=mode if mode and (before or after) else None)

@@ -20,6 +20,15 @@ class AxisWindow:
     before: int = 0
     after: int = 0
     adaptive: bool = False
+    mode: str | None = None  # of `numpy.pad`; if set, the declared padding holds cells
+
+    @property
+    def padded(self) -> "AxisWindow":
+        """The same windows over the axis that `numpy.pad` would make."""
+        if self.mode is None:
+            return self
+        size = self.before + self.size + self.after
+        return AxisWindow(size, self.count, self.kernel, self.stride, self.dilation)
 
     @property
     def span(self) -> int:
@@ -50,6 +59,8 @@ class AxisWindow:
     @property
     def most_cells(self) -> int:
         """An upper bound on the real cells of one window."""
+        if self.mode is not None:
+            return self.padded.most_cells
         if self.adaptive:
             return min(self.size, -(-self.size // self.count) + 1)
         return min(self.kernel, -(-self.size // self.dilation))
@@ -57,6 +68,8 @@ class AxisWindow:
     @property
     def has_empty_windows(self) -> bool:
         """Whether some window holds no real cell."""
+        if self.mode is not None:
+            return self.padded.has_empty_windows
         if self.adaptive or not self.count:
             return False
         if (self.count - 1) * self.stride - self.before >= self.size:

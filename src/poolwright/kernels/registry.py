@@ -46,7 +46,10 @@ def choose(problem: Problem, kernels: Sequence[Kernel], target: Target) -> Progr
     """For a problem that is arranged."""
     passed_over = []
     for kernel in kernels:
-        if (reason := kernel.misfit(problem, target)) is None:
+        lacking = ", ".join(sorted(problem.needs - getattr(kernel.module, "HANDLES", set())))
+        if (
+            reason := f"it cannot do {lacking}" if lacking else kernel.misfit(problem, target)
+        ) is None:
             break
         passed_over.append(f"  not {kernel.name}: {reason}")
     program: Program = kernel.module.plan(problem, target)

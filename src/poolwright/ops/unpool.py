@@ -111,7 +111,17 @@ def _problem(
     )
     axes = (
         Axis(
-            full.shape[i], values.shape[i], 1, cell, value, 0, 0, index, saved, adaptive=i in pooled
+            full.shape[i],
+            values.shape[i],
+            1,
+            cell,
+            value,
+            0,
+            0,
+            index,
+            saved,
+            0,
+            adaptive=i in pooled,
         )
         for i, (cell, value, index, saved) in enumerate(steps)
     )

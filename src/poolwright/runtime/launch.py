@@ -84,7 +84,7 @@ class _LoadedStage:
     def __init__(self, stage: Stage, record: StageRecord, target: Target) -> None:
         self._exact, self._record, self._target = stage.exact, record, target
         self._libraries: list[Library] = []
-        self._parameters = (ctypes.c_int64 * len(stage.parameters))(*stage.parameters)
+        self._parameters = stage.block()
         code = stage.code
         if stage.exact is not None and stage.hazards != Hazard.NONE:
             if hazards.flags_are_kept():
@@ -93,7 +93,7 @@ class _LoadedStage:
                 code = stage.exact
         record.kernel = self._load(code)
         record.owner = id(self)
-        record.parameters = ctypes.addressof(self._parameters)
+        record.parameters = self._parameters.ctypes.data
         record.units = stage.units
         record.cost = min(stage.cost, _MAX_COST)
         record.piece = max(1, min(stage.units, stage.units * PIECE_COST // max(stage.cost, 1)))

@@ -1,16 +1,23 @@
 """Where a pooling kernel takes its states from, and what it does with them in the end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
+from poolwright.codegen.builder import Builder
 from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.dynamic import Table
 from poolwright.codegen.gpu import GpuKernel
+from poolwright.codegen.halves import to_float
 from poolwright.codegen.lanes import gather, scatter, vector_of
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int, Pointer
+from poolwright.codegen.types import BOOL, U8
+from poolwright.codegen.values import Int, Pointer, Value, is_number, maximum, select
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
+from poolwright.kernels.statistics.results import cell
 from poolwright.kernels.statistics.statistic import Reduction
+from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.operands import (
     FLAG,
     Operand,
@@ -36,8 +43,8 @@ class Input:
     """
 
     reducer: Reducer
-    cells: Pointer
-    mask: Pointer | None
+    arrays: Pointers
+    stencil: Pointer | None
     origin: Int
     group: int
     pixel: int
@@ -55,17 +62,43 @@ class Input:
         offsets = [lane.offset + i * self.pixel for lane in lanes for i in range(self.group)]
         if self.pixel > 1:
             channel, length = int(offsets[0]) % self.pixel, len(offsets) * self.pixel
-            pixels = (self.cells + (at.offset + offsets[0] - channel)).load(length)
+            pixels = (self.arrays["cells"] + (at.offset + offsets[0] - channel)).load(length)
             value = pixels.shuffle(range(channel, length, self.pixel))
         else:
-            value = gather(self.cells + at.offset, offsets)
+            value = gather(self.arrays["cells"] + at.offset, offsets)
         value = decoded(value, reduction.source)
-        mask = None if self.mask is None else gather(self.mask + at.offset, offsets)
-        if reduction.index is None:
-            return Cells(value, mask)
-        type = self.reducer.bounds.position
-        steps = vector_of(value.k, [lane.position for lane in lanes], type)
-        return Cells(value, mask, steps + value.k.value(at.position + self.origin, type))
+        k, mask, position = value.k, None, None
+        if "mask" in self.arrays:
+            mask = gather(self.arrays["mask"] + at.offset, offsets)
+        for padding in _constant(k, at, lanes):
+            value = select(padding, cell(reduction.pad_value, reduction.source), value)
+            mask = None if mask is None else select(padding, 0, mask)
+        if (weight := self._weight(at, lanes)) is not None:
+            idle = weight.equals(0).to(U8).spread(value.lanes)
+            mask = idle if mask is None else mask | idle
+        if reduction.index is not None:
+            type = self.reducer.bounds.position
+            steps = vector_of(k, [lane.position for lane in lanes], type)
+            position = steps + k.value(at.position + self.origin, type)
+        return Cells(value, mask, position, weight if reduction.weighs else None)
+
+    def _weight(self, at: Place, lanes: Sequence[Place]) -> Value | None:
+        of_tap = None if self.stencil is None else (self.stencil + at.weight).load()
+        if (dtype := self.reducer.reduction.cell_weights) is None:
+            return of_tap
+        alike = all(is_number(lane.area, 0) for lane in lanes)
+        cells = gather(
+            self.arrays["areas"] + at.area, [0] if alike else [lane.area for lane in lanes]
+        )
+        weight = to_float(decoded(cells, dtype), dtype, self.reducer.float_type(precise=True))
+        return weight if of_tap is None else weight * of_tap.to(weight.type)
+
+
+def _constant(k: Builder, at: Place, lanes: Sequence[Place]) -> Iterator[Value]:
+    """Which lanes hold `pad_value`: all of them, and each by itself."""
+    for places in ([at], lanes):
+        if not all(isinstance(place.outside, int) and place.outside >= 0 for place in places):
+            yield vector_of(k, [place.outside < 0 for place in places], BOOL)
 
 
 @dataclass(frozen=True)
@@ -75,6 +108,7 @@ class Output:
     reducer: Reducer
     pointers: Sequence[Pointer]
     flag: Pointer | None
+    indexed: tuple[Axis[Int], ...]
 
     def store(self, at: Slot, lanes: Sequence[Slot], state: State) -> None:
         """Finishes the windows that lie these steps from `at`, whose own counts are ignored."""
@@ -90,7 +124,19 @@ class Output:
         if bounds.position_unit:
             steps = vector_of(k, [lane.origin for lane in lanes], bounds.position)
             origin = steps + k.value(at.origin, bounds.position)
-        return self.reducer.finish(state, Tally(at.real, at.declared, origin))
+        return self.reducer.finish(
+            state,
+            Tally(at.real, at.declared, origin, located=self._located if self.indexed else None),
+        )
+
+    def _located(self, position: Value) -> Value:
+        """From an index into the padded array to that of the cell which was read."""
+        rest = maximum(position, 0).to(position.k.index)
+        index, outside = rest * 0, position.to(rest.type)
+        for axis in self.indexed:
+            real, constant = axis.find(rest // axis.index)
+            rest, index, outside = rest % axis.index, index + real * axis.source, outside | constant
+        return select(outside < 0, -1, index)
 
 
 @dataclass(frozen=True)
@@ -116,6 +162,8 @@ class Pooling:
     bounds: Bounds
     operands: tuple[Operand, ...]
     origin: Int  # the position of cell (0, ..., 0)
+    stencil: Table | None  # the weight of each tap
+    indexed: tuple[Axis[Int], ...]  # see `ReduceProblem`
     prefetches: bool = False
 
     def reducer(self, target: Target, fast: bool = False) -> Reducer:
@@ -126,12 +174,12 @@ class Pooling:
     ) -> tuple[Reducer, Source, Sink]:
         reducer = self.reducer(k.target, fast)
         source = self.source(reducer, opened(k, inputs(self.operands)), group, pixel)
-        return reducer, source, sink(reducer, opened(k, outputs(self.operands)))
+        return reducer, source, self.sink(reducer, opened(k, outputs(self.operands)))
 
     def source(self, reducer: Reducer, arrays: Pointers, group: int = 1, pixel: int = 1) -> Source:
         if "cells" not in arrays:
             return States(tuple(arrays.values()))
-        return Input(reducer, arrays["cells"], arrays.get("mask"), self.origin, group, pixel)
+        return Input(reducer, arrays, cast(Pointer | None, self.stencil), self.origin, group, pixel)
 
     def prefetch(self, k: CpuKernel, at: Place, cells: int, ahead: Int) -> None:
         """Asks for the memory that lies some cells `ahead` of those that are being read."""
@@ -140,9 +188,8 @@ class Pooling:
             for offset in range(0, cells, _CACHE_LINE // source.type.size):
                 k.prefetch(source + (at.offset + ahead + offset))
 
-
-def sink(reducer: Reducer, arrays: Pointers) -> Sink:
-    if "results" not in arrays:
-        return PartialOutput(reducer, States(tuple(arrays.values())))
-    results = [pointer for name, pointer in arrays.items() if name != FLAG]
-    return Output(reducer, results, arrays.get(FLAG))
+    def sink(self, reducer: Reducer, arrays: Pointers) -> Sink:
+        if "results" not in arrays:
+            return PartialOutput(reducer, States(tuple(arrays.values())))
+        results = [pointer for name, pointer in arrays.items() if name != FLAG]
+        return Output(reducer, results, arrays.get(FLAG), self.indexed)

@@ -1,18 +1,24 @@
 """A pooling call."""
 
+import functools
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.dynamic import Dynamic, Table
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int
 from poolwright.core.dtypes import DType
+from poolwright.core.lazy import cached_property
+from poolwright.core.strides import dense_strides
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.registry import Kernel
 from poolwright.kernels.statistics.reducer import Bounds, Reducer
-from poolwright.kernels.statistics.statistic import Reduction
+from poolwright.kernels.statistics.statistic import MOST_AT_ONCE, Reduction
+from poolwright.kernels.windows.arrange import arrange
 from poolwright.kernels.windows.axis import Axis, tap_class
 from poolwright.kernels.windows.operands import Operand, in_workspace, operands, outputs
 from poolwright.kernels.windows.problem import Problem
@@ -30,6 +36,12 @@ class ReduceProblem(Problem):
     position_unit: int = 0  # see `Bounds`
     origin: int = 0
     whole: Bounds | None = None  # of the windows that these are parts of
+    # With borders, positions are in the padded array. These are the axes that an index counts, in
+    # logical order, with the real array's index steps for their `source`.
+    indexed: tuple[Axis[int], ...] = ()
+    # One array with a weight for each tap, at the axes' `weight` strides; or one for each axis of
+    # the input, whose outer product that array is.
+    weights: tuple["np.ndarray[Any, Any]", ...] = field(default=(), compare=False)
 
     def kernels(self, target: Target) -> Sequence[Kernel]:
         if target.is_gpu:
@@ -37,6 +49,51 @@ class ReduceProblem(Problem):
         else:
             from poolwright.kernels.reduce.cpu import KERNELS
         return KERNELS
+
+    def arranged(self, target: Target) -> "ReduceProblem":
+        weights = self.weights if target.float64 else tuple(w.astype("f4") for w in self.weights)
+        return replace(self, axes=arrange(self.axes), weights=weights)
+
+    @property
+    def needs(self) -> set[str]:
+        reduction = self.reduction
+        is_large = self.taps > MOST_AT_ONCE or reduction.weighs
+        wanted = {
+            "footprint": reduction.footprint and self.reads_cells,
+            "weights": reduction.weighted and self.reads_cells,
+            "cell_weights": reduction.cell_weights is not None and self.reads_cells,
+            "scans": is_large and not reduction.statistic.separable,
+        }
+        return super().needs | {name for name, is_wanted in wanted.items() if is_wanted}
+
+    @cached_property
+    def _flat_weights(self) -> "np.ndarray[Any, Any]":
+        return np.ravel(functools.reduce(np.multiply.outer, self.weights))
+
+    @property
+    def stencil(self) -> "np.ndarray[Any, Any] | None":
+        """The weight of each tap, with an axis for each of `axes`. A footprint's are bool."""
+        if not self.weights:
+            return None
+        flat, shape = self._flat_weights, [axis.most for axis in self.axes]
+        strides = [axis.weight * flat.itemsize for axis in self.axes]
+        return np.lib.stride_tricks.as_strided(flat, shape, strides, writeable=False)
+
+    @property
+    def factors(self) -> "tuple[np.ndarray[Any, Any], ...] | None":
+        """If the weights were given so, a 1-D array for each of `axes`, in place of `stencil`."""
+        if not self.weights or any(w.ndim != 1 for w in self.weights):
+            return None
+        steps = dense_strides([len(w) for w in self.weights])
+        found = []
+        for axis in self.axes:  # it may be several of the input's
+            own = range(axis.weight, axis.weight * axis.most)
+            parts = [
+                w for w, step in zip(self.weights, steps, strict=True) if len(w) > 1 and step in own
+            ]
+            found.append(np.ravel(functools.reduce(np.multiply.outer, parts, np.ones(1))))
+        found[-1] = found[-1] * math.prod(w[0] for w in self.weights if len(w) == 1)
+        return tuple(found)
 
     @property
     def source_bytes(self) -> int:
@@ -64,9 +121,12 @@ class ReduceProblem(Problem):
             position_unit=self.position_unit,
         )
 
-    def pooling(self, bounds: Bounds, prefetches: bool = False) -> Pooling:
-        origin = Dynamic(self.origin) if self.reduction.parted else 0
-        return Pooling(self.reduction, bounds, self.operands, origin, prefetches)
+    def pooling(self, bounds: Bounds, prefetches: bool = False, taps: bool = True) -> Pooling:
+        """Unless `taps`, the kernel applies any footprint or weights by itself."""
+        origin = Dynamic(self.origin) if self.reduction.parted or self.origin else 0
+        stencil = Table(self._flat_weights) if self.weights and taps and self.reads_cells else None
+        indexed = tuple(axis.baked() for axis in self.indexed)
+        return Pooling(self.reduction, bounds, self.operands, origin, stencil, indexed, prefetches)
 
     def states(
         self, reducer: Reducer, length: int, start: int = 0
@@ -85,5 +145,7 @@ def pooling_operands(
     results = {"results": reduction.result, "indices": reduction.index, "mask": mask}
     checked = reduction.checked and not writes
     return operands(
-        {**read} or {"cells": reduction.source, "mask": mask}, written or results, checked
+        {**read} or {"cells": reduction.source, "mask": mask, "areas": reduction.cell_weights},
+        written or results,
+        checked,
     )

@@ -16,9 +16,8 @@ from poolwright.kernels.spread.cover import Cover, covering, is_tiled, most_cove
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Factor, Reducer, State, Tally
-from poolwright.kernels.statistics.results import encode_real
 from poolwright.kernels.statistics.statistic import Reduction, Sloped
-from poolwright.kernels.statistics.sums import FloatReducer
+from poolwright.kernels.statistics.sums import WeightedSum
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.folds import Level, chains_are_long, folded
 from poolwright.kernels.windows.operands import FLAG, Operand, decoded, opened, report
@@ -26,20 +25,6 @@ from poolwright.kernels.windows.places import Place
 
 # Reads what belongs to a vector of windows from any operand that is shaped as the entries.
 Reader = Callable[[Pointer], Value]
-
-
-class ShareSum(FloatReducer):
-    """The sum of shares that are products and, for a mean, the sum of their weights."""
-
-    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
-        self.type = self.float_type(precise=self.bounds.long_chains)
-        return ((self.type, 0.0),) * (1 + self.reduction.divides)
-
-    def widen(self, cells: Cells) -> State:
-        return (self.number(cells),)
-
-    def finish(self, state: State, tally: Tally) -> State:
-        return (encode_real(state[0] / state[1] if len(state) == 2 else state[0], self.reduction),)
 
 
 @dataclass(frozen=True)
@@ -51,7 +36,6 @@ class Spreading:
     operands: tuple[Operand, ...]
     reduction: Reduction
     forward: Reduction | None
-    weighted: bool
     position: Type
 
     @classmethod
@@ -61,15 +45,14 @@ class Spreading:
             axes=tuple(replace(axis, tiled=is_tiled(known)) for known, axis in pairs),
             most=tuple(map(most_covering, problem.axes)),
             operands=problem.operands,
-            reduction=problem.reduction,
+            reduction=replace(problem.reduction, weighted=problem.weights is not None),
             forward=problem.forward,
-            weighted=problem.weights is not None,
             position=problem.position,
         )
 
     def reducer(self, target: Target, fast: bool = False) -> Reducer:
-        if self.weighted or self.forward is not None:
-            return ShareSum(self.reduction, Bounds(1, long_chains=self.weighted), target, fast)
+        if self.reduction.weighted or self.forward is not None:
+            return WeightedSum(self.reduction, Bounds(1), target, fast)
         bounds = Bounds(math.prod(self.most), long_chains=chains_are_long(self.most))
         return make_reducer(self.reduction, bounds, target, fast)
 
@@ -155,7 +138,11 @@ class Shares:
     ) -> State:
         """What each lane gets from one window."""
         d, arrays = self.d, self.arrays
-        state = self.reducer.widen(Cells(decoded(read(arrays["entries"]), d.reduction.source)))
+        entries, weight = decoded(read(arrays["entries"]), d.reduction.source), None
+        if d.reduction.weighted and weigh is not None:
+            weight = weigh(arrays["weights"])
+            entries = entries.spread(max(entries.lanes, weight.lanes))
+        state = self.reducer.widen(Cells(entries, weight=weight))
         if d.forward is not None:
             share = state[0] * scale
             if to.positions is not None:
@@ -166,9 +153,6 @@ class Shares:
                 results = to_float(read(arrays["results"]), d.forward.result, self.type)
                 share *= rule.slope(to.cells, results, d.forward)
             state = (share,)
-        if d.weighted and weigh is not None:
-            weights = weigh(arrays["weights"]).to(self.type)
-            state = (state[0] * weights, weights)[: len(self.reducer.identity)]
         return tuple(part.spread(len(to.lanes)) for part in state)
 
     def load(self, to: Receivers, at: Entry, lanes: Sequence[Entry]) -> State:

@@ -1,11 +1,20 @@
 """Wraps a reducer so that some cells, or all the cells of a window, may be missing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from poolwright.codegen.builder import Builder
 from poolwright.codegen.types import BOOL, I64, U8, Type
 from poolwright.codegen.values import Value, select
-from poolwright.kernels.statistics.reducer import MET_MARKER, Cells, Reducer, State, Tally, product
+from poolwright.kernels.statistics.reducer import (
+    MET_MARKER,
+    WAS_EMPTY,
+    Cells,
+    Reducer,
+    State,
+    Tally,
+    product,
+)
 from poolwright.kernels.statistics.results import cell, equals
 
 
@@ -38,13 +47,16 @@ class Wrapper(Reducer):
     def reduce(self, states: Sequence[State]) -> State:
         return self.inner.reduce(states)
 
+    def scan(self, k: Builder, lanes: int, states: Callable[[], Iterator[State]]) -> State:
+        return self.inner.scan(k, lanes, states)
+
     @property
     def core(self) -> Reducer:
         return self.inner
 
 
 class SkipAbsent(Wrapper):
-    """Leaves out no-data and masked cells. The last part of the state counts the others."""
+    """Leaves out absent cells, and those of no weight. The state's last part counts the others."""
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.idempotent = False
@@ -66,6 +78,12 @@ class SkipAbsent(Wrapper):
         count = sum((state[-1] for state in states[1:]), states[0][-1])
         return (*self.inner.reduce([state[:-1] for state in states]), count)
 
+    def scan(self, k: Builder, lanes: int, states: Callable[[], Iterator[State]]) -> State:
+        count = k.variable(k.constant(0, self.counter, lanes))
+        for state in states():
+            count.set(count.get() + state[-1])
+        return (*self.inner.scan(k, lanes, lambda: (state[:-1] for state in states())), count.get())
+
     def finish(self, state: State, tally: Tally) -> State:
         reduction, count = self.reduction, state[-1]
         values, *indices = self.inner.finish(state[:-1], replace(tally, present=count))
@@ -73,8 +91,11 @@ class SkipAbsent(Wrapper):
         if reduction.nodata is not None and reduction.marker is not None:
             values = select(too_few, cell(reduction.marker, reduction.result), values)
         indices = [select(too_few, -1, index) for index in indices]
-        if reduction.empty is not None:
-            values = select(count.equals(0), cell(reduction.empty, reduction.result), values)
+        empty = reduction.empty
+        if empty is None and not reduction.skips:
+            empty = reduction.statistic.when_empty(reduction)
+        if empty is not None:
+            values = select(count.equals(0), cell(empty, reduction.result), values)
             too_few = too_few & count.differs(0)
         return (values, *indices, *([too_few.to(U8)] if reduction.masked else []))
 
@@ -82,7 +103,7 @@ class SkipAbsent(Wrapper):
         fault, marker = self.inner.fault(state[:-1], result), self.reduction.avoided
         if self.reduction.refuses_marker and marker is not None:
             fault = select(equals(result, marker, self.reduction.result), MET_MARKER, fault)
-        return select(self._too_few(state[-1]), 0, fault)
+        return select(self._too_few(state[-1]), WAS_EMPTY * self.reduction.refuses_empty, fault)
 
     def _too_few(self, count: Value) -> Value:
         return count < min(self.reduction.min_count, self.bounds.taps + 1)

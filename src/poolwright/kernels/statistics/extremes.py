@@ -146,6 +146,8 @@ class IndexedExtreme(Extreme):
             assert tally.origin is not None
             tap = (index - tally.origin) // self.bounds.position_unit
             index = select(index < 0, -1, tap) if self.bounds.has_empty else tap
+        if tally.located is not None:
+            index = tally.located(index)
         return (*super().finish(state, tally), index.to(storage(self.reduction.index)))
 
 

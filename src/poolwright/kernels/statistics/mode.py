@@ -1,11 +1,13 @@
 """The most frequent value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from poolwright.codegen.builder import Builder
+from poolwright.codegen.lanes import any_lane
 from poolwright.codegen.order import Order, sorting_network
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import Type
+from poolwright.codegen.types import BOOL, I64, Type
 from poolwright.codegen.values import Value, maximum, minimum, select
 from poolwright.core.dtypes import is_float
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
@@ -19,6 +21,7 @@ GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; as a hash, it scatters runs of la
 class Mode(Statistic):
     name = "mode"
     separable = False
+    weighs = "positive"
     keeps_range = picks = votes = True
 
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
@@ -29,7 +32,7 @@ class Mode(Statistic):
 
 
 class Votes(Reducer):
-    """A cell's state is its key and a vote. `reduce` sorts the keys and finds the longest run.
+    """A cell's state is its key and its votes. `reduce` sorts the keys and finds the longest run.
 
     A window too large to sort in registers needs a schedule of its own, which hands `finish`
     the winning key and the number of votes cast.
@@ -37,11 +40,12 @@ class Votes(Reducer):
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.order = Order(self.reduction.source, nan_last=True, merge=True)
-        return (self.order.type, self.order.type.highest), (self.order.type, 0)
+        self.votes = self.float_type(precise=True) if self.reduction.weighs else self.order.type
+        return (self.order.type, self.order.type.highest), (self.votes, 0)
 
     def widen(self, cells: Cells) -> State:
         key = self.order.key(cells.value)
-        return key, key.k.constant(1, key.type, key.lanes)
+        return key, key.k.value(1 if cells.weight is None else cells.weight, self.votes, key.lanes)
 
     def combine(self, a: State, b: State) -> State:
         raise TypeError("the mode of a window cannot be made from the modes of its parts")
@@ -61,6 +65,29 @@ class Votes(Reducer):
             longest = maximum(longest, run)
             last = select(voted, keys[i], last)
         return self.unless_nan(best, last), votes
+
+    def scan(self, k: Builder, lanes: int, states: Callable[[], Iterator[State]]) -> State:
+        """Each round counts one value in every lane, from the smallest up, and finds the next."""
+        type, wide = self.order.type, self.votes if self.votes.is_float else I64
+        top, zero = k.constant(type.highest, type, lanes), k.constant(0, wide, lanes)
+        value, best, most = (
+            k.variable(k.constant(type.lowest, type, lanes)),
+            k.variable(top),
+            k.variable(zero),
+        )
+        with k.forever():
+            count, following = k.variable(zero), k.variable(top)
+            more = k.variable(k.constant(False, BOOL, lanes))
+            for key, votes in states():
+                count.set(count.get() + select(key.equals(value.get()), votes.to(wide), 0))
+                later = (key > value.get()) & votes.differs(0)
+                following.set(minimum(following.get(), select(later, key, top)))
+                more.set(more.get() | later)
+            best.set(select(count.get() > most.get(), value.get(), best.get()))
+            most.set(maximum(most.get(), count.get()))
+            k.leave_unless(any_lane(more.get()))
+            value.set(select(more.get(), following.get(), value.get()))
+        return self.unless_nan(best.get(), value.get()), k.constant(0, self.votes, lanes)
 
     def unless_nan(self, best: Value, largest: Value) -> Value:
         """The winning key, or NaN if that is the largest key of the window."""

@@ -4,7 +4,7 @@ A reducer knows no loop and no device. It works on values of any number of lanes
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -23,7 +23,7 @@ Factor: TypeAlias = int | tuple[int, ...] | Value
 LONGEST_CHAIN = 150
 SHORT_POSITION = 0xFFFF
 # What the flag of a `checked` reduction is set to.
-OVERFLOWED, MET_MARKER = 1, 2
+OVERFLOWED, MET_MARKER, WAS_EMPTY = 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,12 @@ class Bounds:
 
 
 class Cells(NamedTuple):
-    """Cells as they were loaded, with their mask bytes and positions if those are wanted."""
+    """Cells as they were loaded, with their mask bytes, positions and weights if there are any."""
 
     value: Value
     mask: Value | None = None
     position: Value | None = None
+    weight: Value | None = None  # a float, in one lane or all; it is not 0 where a cell counts
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Tally:
     declared: Sequence[Factor]  # those, and taps in declared padding
     origin: Value | None = None  # the position of the first tap
     present: Value | None = None  # the real cells that are not no-data
+    located: Callable[[Value], Value] | None = None  # turns a position into an index
 
     @property
     def varies(self) -> bool:
@@ -113,7 +115,7 @@ class Reducer(ABC):
         self.target = target
         self.fast = fast
         self.source = storage(reduction.source)
-        # If not, `combine` does not apply, and `reduce` takes all the taps of a window.
+        # If not, `combine` does not apply, and `reduce` or `scan` takes all the taps of a window.
         self.separable = reduction.statistic.separable
         self.identity = self.prepare()
 
@@ -152,6 +154,13 @@ class Reducer(ABC):
             return states[0]
         half = (len(states) + 1) // 2
         return self.combine(self.reduce(states[:half]), self.reduce(states[half:]))
+
+    def scan(self, k: Builder, lanes: int, states: Callable[[], Iterator[State]]) -> State:
+        """As `reduce`, for a window of any size that is not separable.
+
+        Each call of `states` starts a loop over the window's taps.
+        """
+        raise NotImplementedError
 
     def reduce_column(self, states: Sequence[State]) -> State:
         """As `reduce`, for real cells whose positions do not fall from one state to the next."""

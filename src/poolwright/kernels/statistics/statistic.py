@@ -18,6 +18,7 @@ from poolwright.core.dtypes import DType, native
 from poolwright.core.limits import MAX_TAPS
 from poolwright.core.quant import Quant
 from poolwright.core.signatures import Keyword, declared
+from typing import Literal
 
 if TYPE_CHECKING:
     from poolwright.kernels.statistics.reducer import Bounds, Reducer
@@ -75,6 +76,8 @@ class Statistic(ABC):
     additive: ClassVar[bool] = False  # the result is the cells' total, and exact for integers
     # Pooling its results again gives what one pooling of all their cells would.
     nests: ClassVar[bool] = False
+    # The weights that its reducers can take in `Cells.weight`.
+    weighs: ClassVar[Literal["none", "positive", "any"]] = "none"
 
     @property
     def keywords(self) -> dict[str, Keyword]:
@@ -109,7 +112,7 @@ class Statistic(ABC):
         return None
 
     def most_taps(self, source: DType) -> int:
-        return MAX_TAPS if self.separable or self.votes else MOST_AT_ONCE
+        return MAX_TAPS
 
     def __repr__(self) -> str:
         return self.name + self.edition
@@ -162,6 +165,11 @@ class Reduction:
     empty: int | float | None = None
     quant: Quant | None = None
     out_quant: Quant | None = None
+    pad_value: int | float = 0
+    footprint: bool = False  # some taps take no part
+    weighted: bool = False  # taps have weights, and those of 0 take no part
+    cell_weights: DType | None = None
+    refuses_empty: bool = False  # a window in which nothing takes part sets the flag
     refuses_overflow: bool = False  # an integer total that the result cannot hold sets the flag
     parted: bool = False  # states travel between calls, so they count cells and suit any CPU
 
@@ -183,6 +191,15 @@ class Reduction:
         return self.nodata is not None or self.masked
 
     @property
+    def weighs(self) -> bool:
+        return self.weighted or self.cell_weights is not None
+
+    @property
+    def counts(self) -> bool:
+        """Whether the state must count the cells that took part."""
+        return self.skips or self.footprint or self.weighs or self.parted
+
+    @property
     def marker(self) -> int | float | None:
         """The result of a window that has too few cells."""
         return self.nodata if self.empty is None or self.statistic.picks else self.empty
@@ -195,15 +212,16 @@ class Reduction:
 
     @property
     def is_exact_total(self) -> bool:
-        return self.statistic.additive and self.source.kind in "biu" and self.quant is None
+        is_whole = self.source.kind in "biu" and (self.result.kind in "iu" or not self.weighs)
+        return self.statistic.additive and is_whole and self.quant is None
 
     @property
     def refuses_marker(self) -> bool:
         """Whether a total that cannot move off `avoided` may meet it, and then sets the flag."""
-        all_above = self.avoided == 0 and self.source.kind != "i"
+        all_above = self.avoided == 0 and self.source.kind != "i" and not self.weighs
         return self.is_exact_total and self.avoided is not None and not (self.masked or all_above)
 
     @property
     def checked(self) -> bool:
         """Whether the last output is a flag, which a result that must be refused sets."""
-        return self.refuses_overflow or self.refuses_marker
+        return self.refuses_overflow or self.refuses_marker or self.refuses_empty

@@ -29,7 +29,11 @@ class MeanKeywords(Divided, Rounded): ...
 
 
 class _Linear(Statistic):
+    weighs = "any"
+
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
+        if reduction.weighs:
+            return WeightedSum
         if is_float(reduction.source):
             return FloatSum
         return TwoWordSum if needs_two_words(reduction, bounds) else IntegerSum
@@ -127,3 +131,22 @@ class FloatSum(FloatReducer):
             rescued = self.averaged(state[1], tally) * self._ROOM
             result = select(abs(state[0]) < math.inf, result, rescued)
         return (encode_real(result, self.reduction),)
+
+
+class WeightedSum(FloatReducer):
+    """The sum of cells times their weights and, for a mean, the sum of the weights."""
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        self.type = self.float_type(precise=self.reduction.weighs)
+        return ((self.type, 0.0),) * (
+            2 if self.reduction.divides and not self.reduction.divisor else 1
+        )
+
+    def widen(self, cells: Cells) -> State:
+        x = self.number(cells)
+        weight = x.k.value(1 if cells.weight is None else cells.weight, self.type, x.lanes)
+        return (x if cells.weight is None else x * weight, weight)[: len(self.identity)]
+
+    def finish(self, state: State, tally: Tally) -> State:
+        divisor = state[1] if len(state) == 2 else self.reduction.divisor or 1
+        return (encode_real(state[0] / divisor, self.reduction),)

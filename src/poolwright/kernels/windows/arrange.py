@@ -42,7 +42,7 @@ def _merge(outer: Axis[int], inner: Axis[int], joins: Joins) -> Axis[int] | None
     def adjacent(*strides: str) -> bool:
         return all(getattr(outer, name) == getattr(inner, name) * inner.size for name in strides)
 
-    if not adjacent("source", "index"):
+    if outer.border or not adjacent("source", "index", "area"):
         return None
     if outer.carried:
         size = outer.size * inner.size

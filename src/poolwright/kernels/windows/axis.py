@@ -5,16 +5,27 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from poolwright.codegen.dynamic import Dynamic
-from poolwright.codegen.values import Int, ceil_div, maximum, minimum, times
+from poolwright.codegen.values import Int, ceil_div, maximum, minimum, select, times
 from poolwright.core.window import AxisWindow
 
 # Global windows longer than this get their length at run time.
 _LONGEST_BAKED = 4096
 # Run-time window sizes round up to one of these, at which integer sums need a wider type.
 _TAP_CLASSES = (2**7 - 1, 2**14 - 1, 2**23 - 1, 2**31 - 1, 2**40 - 1)
-STRIDES = ("source", "result", "tap", "weight", "index", "saved")
+STRIDES = ("source", "result", "tap", "weight", "index", "saved", "area")
 
 Number = TypeVar("Number", bound=Int, covariant=True)
+
+
+@dataclass(frozen=True)
+class Border:
+    """The first and last few cells of an axis are not in memory: a `pad_mode` finds them."""
+
+    mode: str
+    before: int
+    after: int
+    long: bool  # a pad may repeat the real cells more than once
+    overhang: int = 0  # of the last window, past the last real cell
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,7 @@ class Axis(Generic[Number]):
     weight: Number  # and in the weights
     index: Number  # what a step from cell to cell adds to an index
     saved: Number  # from a window to the next, in indices that are read
+    area: Number  # from a cell to the next, in the weights of cells
     stride: int = 1
     dilation: int = 1
     before: int = 0
@@ -43,9 +55,13 @@ class Axis(Generic[Number]):
     most: int = 1  # no window has more taps
     inside: bool = False  # only windows that touch no padding will be asked about
     tiled: bool = False  # if set, each cell is in exactly one window
+    border: Border | None = None  # all the numbers above count its cells too
 
     @staticmethod
     def of(w: AxisWindow, **strides: int) -> "Axis[int]":
+        if w.mode is not None:
+            border = Border(w.mode, w.before, w.after, max(w.before, w.after) >= w.size)
+            return Axis.of(w.padded, **strides).within(border)
         taps, overhang = (w.most_cells, 0) if w.adaptive else (w.kernel, max(0, w.overhang))
         steps = [strides.get(name, 0) for name in STRIDES]
         placing = w.stride, w.dilation, w.before, w.after, overhang, w.adaptive
@@ -53,7 +69,17 @@ class Axis(Generic[Number]):
 
     def but(self: "Axis[int]", window: AxisWindow, **strides: int) -> "Axis[int]":
         """With other windows, and any other strides."""
-        return Axis.of(window, **{name: getattr(self, name) for name in STRIDES} | strides)
+        return Axis.of(window, **{name: getattr(self, name) for name in STRIDES} | strides).within(
+            self.border
+        )
+
+    def within(self: "Axis[int]", border: Border | None) -> "Axis[int]":
+        if border is None:
+            return self
+        overhang = max(0, self.window.overhang + border.after)
+        if not (border.before or overhang):
+            return replace(self, size=self.size - border.after)
+        return replace(self, border=replace(border, overhang=overhang))
 
     def baked(
         self: "Axis[int]", *names: str, size: bool = False, strides: bool = False, taps: bool = True
@@ -79,15 +105,24 @@ class Axis(Generic[Number]):
         return AxisWindow(self.size, self.count, 1 if self.adaptive else self.kernel, *placing)
 
     @property
+    def in_memory(self: "Axis[int]") -> AxisWindow:
+        """The windows over the real cells, with any border as padding."""
+        if (b := self.border) is None:
+            return self.window
+        return replace(
+            self.window, size=self.size - b.before - b.after, before=b.before, after=b.after
+        )
+
+    @property
     def carried(self: "Axis[int]") -> bool:
         """Whether each cell is a window of its own."""
-        plain = not (self.adaptive or self.before)
+        plain = not (self.adaptive or self.before or self.border)
         return plain and self.kernel == self.stride == 1 and self.count == self.size
 
     @property
     def whole(self: "Axis[int]") -> bool:
         """Whether its one window is exactly the axis."""
-        plain = not (self.adaptive or self.before)
+        plain = not (self.adaptive or self.before or self.border)
         return plain and self.count == self.dilation == 1 and self.kernel == self.size
 
     @property
@@ -107,12 +142,12 @@ class Axis(Generic[Number]):
     @property
     def leading(self) -> int:
         """How many windows start in the padding."""
-        return -(-self.before // self.stride)
+        return -(-(self.border or self).before // self.stride)
 
     @property
     def trailing(self) -> int:
         """How many windows end past the last cell."""
-        return -(-self.overhang // self.stride)
+        return -(-(self.border or self).overhang // self.stride)
 
     def start(self, window: Int, tap: Int = 0) -> Int:
         """The cell under the window's first tap, or another, real or not."""
@@ -153,6 +188,23 @@ class Axis(Generic[Number]):
             return self.kernel
         return _steps_below(self.size + self.after, self.start(window), self.dilation, self.kernel)
 
+    def find(self, cell: Int) -> tuple[Int, Int]:
+        """Where in memory a cell is, and a number that is negative if it is `pad_value`."""
+        if (b := self.border) is None or self.inside:
+            return cell - b.before if b else cell, 0
+        size, cell = self.size - (b.before + b.after), cell - b.before
+        if b.mode in ("edge", "constant"):
+            real, outside = nearest(cell, size - 1, b.before > 0, b.after > 0)
+            return real, outside if b.mode == "constant" else 0
+        if b.mode == "wrap" and b.long:
+            return (cell + (b.before + size - b.before % size)) % size, 0
+        if b.mode == "wrap":
+            return select(cell < 0, cell + size, select(cell < size, cell, cell - size)), 0
+        twice = int(b.mode == "symmetric")  # whether the end cells are mirrored too
+        cell, period = maximum(cell, 0 - twice - cell), 2 * (size + (twice - 1))
+        cell = cell % maximum(period, 1) if b.long else cell
+        return minimum(cell, period - twice - cell), 0
+
     def may_precede(self, tap: int) -> bool:
         """Whether this tap of some window lies before the first cell."""
         return not self.inside and tap * self.dilation < self.before
@@ -183,3 +235,11 @@ def axes_of(windows: Sequence[AxisWindow], **strides: Sequence[int]) -> tuple[Ax
     return tuple(
         [Axis.of(w, **{name: steps[i] for name, steps in strides.items()}) for i, w in each]
     )
+
+
+def nearest(cell: Int, last: Int, early: bool, late: bool) -> tuple[Int, Int]:
+    """A safe stand-in for a cell that may lie before 0 (`early`) or after `last` (`late`), and a
+    number that is negative if it does."""
+    real = maximum(cell, 0) if early else cell
+    real = minimum(real, last) if late else real
+    return real, (cell if early else 0) | (last - cell if late else 0)

@@ -66,8 +66,8 @@ def is_inside(reducer: Reducer, axes: Sequence[Axis[Int]], windows: Sequence[Int
     inside: Truth = True
     for axis, window in zip(axes, windows, strict=True):
         if not clamping_is_exact(reducer, axis):
-            inside &= window >= axis.leading if axis.before else True
-            inside &= window < axis.count - axis.trailing if axis.overhang else True
+            inside &= window >= axis.leading if axis.leading else True
+            inside &= window < axis.count - axis.trailing if axis.trailing else True
     return inside
 
 
@@ -92,12 +92,5 @@ def blank(reducer: Reducer, outside: Int, state: State) -> State:
 
 def clamping_is_exact(reducer: Reducer, axis: Axis[Int]) -> bool:
     """Whether the nearest real cell may stand in for padding, since the window has it anyway."""
-    return reducer.idempotent and axis.dilation == 1 and not reducer.bounds.has_empty
-
-
-def nearest(cell: Int, last: Int, early: bool, late: bool) -> tuple[Int, Int]:
-    """A safe stand-in for a cell that may lie before 0 (`early`) or after `last` (`late`), and a
-    number that is negative if it does."""
-    real = maximum(cell, 0) if early else cell
-    real = minimum(real, last) if late else real
-    return real, (cell if early else 0) | (last - cell if late else 0)
+    plain = axis.dilation == 1 and axis.border is None
+    return reducer.idempotent and plain and not reducer.bounds.has_empty

@@ -6,22 +6,52 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from poolwright.codegen.values import Int
+from poolwright.codegen.values import Int, times
 from poolwright.kernels.statistics.reducer import Factor
-from poolwright.kernels.windows.axis import Axis
+from poolwright.kernels.windows.axis import Axis, nearest
 
 
 class Place(NamedTuple):
-    """A cell, or the step from one to another: the offset in memory, and the position (index)."""
+    """A cell, or the step from one to another."""
 
     offset: Int = 0
-    position: Int = 0
+    position: Int = 0  # its index
+    area: Int = 0  # the offset of its weight
+    outside: Int = 0  # negative if it is `pad_value`
+    weight: Int = 0  # the offset of the weight of the tap that it is read for
 
-    def along(self, axis: Axis[Int], cells: Int) -> Place:
-        return Place(self.offset + cells * axis.source, self.position + cells * axis.index)
+    def along(self, axis: Axis[Int], cell: Int) -> Place:
+        """To this cell of the axis."""
+        real, outside = axis.find(cell)
+        if axis.border is None:
+            return self.step(axis, real)
+        position = self.position + times(cell - axis.border.before, axis.index)
+        return self.step(axis, real)._replace(position=position, outside=self.outside | outside)
+
+    def step(self, axis: Axis[Int], cells: Int) -> Place:
+        """So many cells on in memory, whatever border lies there."""
+        steps = (times(cells, stride) for stride in (axis.source, axis.index, axis.area))
+        return self.plus(Place(*steps))
 
     def plus(self, step: Place) -> Place:
-        return Place(self.offset + step.offset, self.position + step.position)
+        return Place(
+            self.offset + step.offset,
+            self.position + step.position,
+            self.area + step.area,
+            self.outside | step.outside,
+            self.weight + step.weight,
+        )
+
+
+def step_across(axis: Axis[Int], start: Int, cells: int, clamped: bool = False) -> Place:
+    """The step to a cell that may lie in the border, from where cell `start` would be in memory.
+
+    If `clamped`, a cell beyond the border is harmless.
+    """
+    assert axis.border is not None
+    real, outside = axis.find(nearest(start + cells, axis.size - 1, clamped, clamped)[0])
+    moved = Place().step(axis, real - (start - axis.border.before))
+    return moved._replace(position=times(cells, axis.index), outside=outside)
 
 
 def run(lanes: int) -> list[Place]:
@@ -51,7 +81,7 @@ class Slot:
 
 def steps(axis: Axis[Int], lanes: int) -> tuple[list[Place], list[Slot]]:
     """The steps to consecutive cells of a carried axis, and to their results."""
-    places = [Place().along(axis, lane) for lane in range(lanes)]
+    places = [Place().step(axis, lane) for lane in range(lanes)]
     return places, [Slot(lane * axis.result, lane * axis.index) for lane in range(lanes)]
 
 

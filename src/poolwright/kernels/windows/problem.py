@@ -35,6 +35,11 @@ class Problem(ABC):
         return replace(self, axes=arrange(self.axes))
 
     @property
+    def needs(self) -> set[str]:
+        """What a kernel must list in its `HANDLES`."""
+        return {"borders"} if any(axis.border for axis in self.axes) else set()
+
+    @property
     def sequel(self) -> Problem | None:
         """What is left to do to the same operands afterwards."""
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.values import Int, is_number
 from poolwright.core.window import AxisWindow
-from poolwright.kernels.windows.borders import nearest
+from poolwright.kernels.windows.axis import nearest
 
 
 @dataclass(frozen=True)

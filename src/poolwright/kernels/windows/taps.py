@@ -1,14 +1,18 @@
 """The taps of one window: unrolled with the borders masked, or in loops that skip the borders."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Protocol
 
-from poolwright.codegen.values import Int
+from poolwright.codegen.builder import Builder
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.units import overlapping
+from poolwright.codegen.values import Int, is_number, times
 from poolwright.kernels.statistics.reducer import Reducer, State
-from poolwright.kernels.windows.axis import Axis
-from poolwright.kernels.windows.borders import blank, clamping_is_exact, nearest
-from poolwright.kernels.windows.folds import Level
+from poolwright.kernels.windows.axis import Axis, nearest
+from poolwright.kernels.windows.borders import Span, blank, clamping_is_exact, margins, within
+from poolwright.kernels.windows.folds import Level, each, folded
 from poolwright.kernels.windows.places import Place
 
 
@@ -64,6 +68,49 @@ def real_cells(axes: Sequence[Axis[Int]], windows: Sequence[Int]) -> list[Level[
 
     def level(axis: Axis[Int], window: Int) -> Level[Place]:
         first, count = axis.cells(window)
-        return Level(count, axis.most, lambda at, i: at.along(axis, first + i * axis.dilation))
+        skipped = 0 if is_number(axis.weight, 0) else axis.real_taps(window)[0]
+
+        def moved(at: Place, i: Int) -> Place:
+            cell = at.along(axis, first + i * axis.dilation)
+            return cell._replace(weight=at.weight + times(skipped + i, axis.weight))
+
+        return Level(count, axis.most, moved)
 
     return list(map(level, axes, windows))
+
+
+def padded_row(
+    k: CpuKernel, axis: Axis[Int], at: Place, cells: Span, lanes: int
+) -> Iterator[tuple[Int, Place, int]]:
+    """Loops over some cells of an axis, giving the first of a few, its place, and how many they
+    are: `lanes` neighbours in memory, or one. The body is built once for each of the two."""
+    border = axis.border
+    inner = cells if border is None else within(cells, border.before, axis.size - border.after)
+    inner = inner.only_if(inner.length >= lanes)
+    with k.when(inner.length > 0):
+        for cell in overlapping(k, *inner, lanes):
+            yield cell, at.along(replace(axis, inside=True), cell), lanes
+    for side in margins(k, cells, inner):
+        with k.loop(*side) as cell:
+            yield cell, at.along(axis, cell), 1
+
+
+def reduced(
+    k: Builder,
+    reducer: Reducer,
+    source: Source,
+    levels: Sequence[Level[Place]],
+    at: Place,
+    vectors: Sequence[Sequence[Place]],
+) -> list[State]:
+    """The states of vectors of windows that lie these steps from the one that `levels` walk."""
+    if reducer.separable:
+        widths = list(map(len, vectors))
+        return folded(
+            k, reducer, widths, levels, at, lambda cell: [source.load(cell, v) for v in vectors]
+        )
+
+    def states(lanes: Sequence[Place]) -> Iterator[State]:
+        return (source.load(cell, lanes) for cell in each(k, levels, at))
+
+    return [reducer.scan(k, len(lanes), partial(states, lanes)) for lanes in vectors]

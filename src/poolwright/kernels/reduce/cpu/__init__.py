@@ -14,6 +14,7 @@ from poolwright.kernels.reduce.cpu import (
     shared,
     small_planes,
     small_window_rows,
+    window_lanes,
     window_vectors,
 )
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -68,4 +69,5 @@ KERNELS: Sequence[Kernel] = (
     Kernel(narrow_channels, _narrow_misfit),
     Kernel(separable_tiles, _tiles_misfit),
     Kernel(channel_vectors),
+    Kernel(window_lanes),
 )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import Dynamic
@@ -18,9 +18,11 @@ from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.reducer import State
 from poolwright.kernels.windows.axis import UNIT, Axis
 from poolwright.kernels.windows.borders import inside_of, is_inside, unclipped
-from poolwright.kernels.windows.folds import chains_are_long, folded, sliding
+from poolwright.kernels.windows.folds import chains_are_long, sliding
 from poolwright.kernels.windows.places import Place, Slot, slot_of, steps
-from poolwright.kernels.windows.taps import Tap, real_cells, unrolled, unrolled_rows
+from poolwright.kernels.windows.taps import Tap, real_cells, reduced, unrolled, unrolled_rows
+
+HANDLES = {"borders", "cell_weights"}
 
 _MOST_UNROLLED = 32  # taps
 _LOADS_PER_TURN = 32  # of the interior loop
@@ -217,10 +219,8 @@ class _Plane:
             vectors = list(self._vectors(d.width))
             at = Place().along(d.channel, channel)
             if reducer.separable:
-                widths = [len(places) for places, _ in vectors]
-                states = folded(
-                    k, reducer, widths, real_cells(axes, windows), at, partial(self._load, vectors)
-                )
+                levels, lanes = real_cells(axes, windows), [places for places, _ in vectors]
+                states = reduced(k, reducer, self.input, levels, at, lanes)
             else:
                 taps = unrolled(reducer, axes, windows, Place())
                 states = [self._column(taps, places, at) for places, _ in vectors]
@@ -235,7 +235,11 @@ class _Plane:
         slot = slot_of(axes, self.outer).counting(d.row.kernel, d.row.kernel)
         for window in overlapping(k, first, last, d.tile):
             for channel in overlapping(k, *self.channels, d.tile_width):
-                at = Place().along(d.channel, channel).along(d.row, d.row.start(window))
+                at = (
+                    Place()
+                    .along(d.channel, channel)
+                    .along(replace(d.row, inside=True), d.row.start(window))
+                )
                 corner = slot.shifted(d.channel, channel).shifted(d.row, window)
                 for places, slots in self._vectors(d.tile_width):
                     for i, states in enumerate(self._tile_states(layers, places, at)):
@@ -252,7 +256,7 @@ class _Plane:
         @cache
         def columns(cell: int) -> list[State]:
             def layer(i: int) -> State:
-                return self._column(layers[i], places, at.along(d.row, cell))
+                return self._column(layers[i], places, at.step(d.row, cell))
 
             return sliding(reducer, layer, d.rows, d.down.most, d.down.stride, 1)
 
@@ -266,9 +270,6 @@ class _Plane:
         places, slots = steps(self.d.channel, width)
         for piece in cover(width, self.d.lanes):
             yield places[piece.start : piece.stop], slots[piece.start : piece.stop]
-
-    def _load(self, vectors: Sequence[tuple[list[Place], list[Slot]]], at: Place) -> list[State]:
-        return [self.input.load(at, places) for places, _ in vectors]
 
     def _column(self, taps: Sequence[Tap], places: Sequence[Place], at: Place) -> State:
         return self.reducer.reduce([tap.load(self.reducer, self.input, places, at) for tap in taps])

@@ -22,6 +22,8 @@ from poolwright.kernels.windows.folds import fold
 from poolwright.kernels.windows.operands import inputs, outputs, read_back
 from poolwright.kernels.windows.places import Place, Slot, run, steps
 
+HANDLES = {"cell_weights"}
+
 _CHUNK_BYTES = 1 << 16
 _FEWEST_TAPS = 32  # in a chunk, or its states would be much to write
 _MOST_CHUNKS = 1024

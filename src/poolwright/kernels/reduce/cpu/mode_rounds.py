@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.lanes import any_lane
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import Type
 from poolwright.codegen.units import overlapping, units
 from poolwright.codegen.values import Int, Value, maximum, minimum, select
 from poolwright.kernels.reduce.cpu import shared
@@ -22,10 +22,13 @@ from poolwright.kernels.statistics.mode import Votes
 from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.statistics.statistic import MOST_AT_ONCE
 from poolwright.kernels.windows.axis import Axis
+from poolwright.kernels.windows.borders import Span
 from poolwright.kernels.windows.folds import each
 from poolwright.kernels.windows.operands import Workspace, array_bytes
 from poolwright.kernels.windows.places import Place, slot_of, steps
-from poolwright.kernels.windows.taps import Source, real_cells
+from poolwright.kernels.windows.taps import Source, padded_row, real_cells
+
+HANDLES = {"borders", "scans"}
 
 _MOST_TAPS = 255  # so that a byte can count them
 _MOST_REACH = 1 << 14  # cells of a row that one unit of work covers
@@ -113,11 +116,8 @@ class _Count:
             for first, stop in ((origin, low), (high, end)):
                 with k.loop(first, stop, d.lanes) as cell:
                     staged.store(cell, self.reducer.unit(k, d.lanes))
-            for lanes, applies in ((d.lanes, high - low >= d.lanes), (1, high - low < d.lanes)):
-                with k.when(applies):
-                    for cell in overlapping(k, low, high, lanes):
-                        cells = self.source.load(at.along(d.row, cell), steps(d.row, lanes)[0])
-                        staged.store(cell, cells)
+            for cell, place, lanes in padded_row(k, d.row, at, Span(low, high), d.lanes):
+                staged.store(cell, self.source.load(place, steps(d.row, lanes)[0]))
             rows.set(rows.get() + 1)
         return rows.get()
 
@@ -140,7 +140,7 @@ class _Count:
 
         best, most, left = k.variable(top), k.variable(zero), k.variable(votes.get())
         with k.forever():
-            k.leave_unless((left.get() > most.get()).bitcast(Type("u", d.lanes)).differs(0))
+            k.leave_unless(any_lane(left.get() > most.get()))
             count, following = k.variable(zero), k.variable(top)
             with k.loop(0, rows * d.row.most) as tap:
                 key = (self.ballots + tap * d.lanes).load(d.lanes)

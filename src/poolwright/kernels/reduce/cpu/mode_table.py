@@ -20,12 +20,14 @@ from poolwright.kernels.statistics.statistic import MOST_AT_ONCE
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.folds import each
 from poolwright.kernels.windows.operands import Workspace, array_bytes
-from poolwright.kernels.windows.places import Place, Slot, slot_of
+from poolwright.kernels.windows.places import Place, Slot, slot_of, steps
 from poolwright.kernels.windows.taps import real_cells
+
+HANDLES = {"borders", "footprint", "scans"}
 
 
 @dataclass(frozen=True)
-class Table:
+class Counting:
     pooling: Pooling
     axes: tuple[Axis[Int], ...]
     slots: Int  # a power of two
@@ -41,13 +43,13 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
     *others, row = problem.rows_last
-    is_dense = abs(row.source) == row.dilation == 1
+    is_dense = abs(row.source) == row.dilation == 1 and not (row.border or row.weight)
     axes = (*(axis.baked() for axis in others), row.baked(strides=is_dense))
     stretch = min(row.window.most_cells, 16) if is_dense else 1
     cells = math.prod(axis.window.most_cells for axis in problem.axes)
     slots = 2 * ceil_power(min(cells, 1 << storage(problem.reduction.source).bits))
     pooling = shared.pooling_of(problem, problem.bounds(axes))
-    description = Table(pooling, axes, Dynamic(slots), Dynamic(65 - slots.bit_length()), stretch)
+    description = Counting(pooling, axes, Dynamic(slots), Dynamic(65 - slots.bit_length()), stretch)
     scratch = 3 * int(array_bytes(I64, slots))
     text = f"a table of {slots} slots"
     effort = 30 * max(1, problem.overlap)
@@ -56,26 +58,24 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     )
 
 
-def emit(k: CpuKernel, d: Table, fast: bool) -> None:
+def emit(k: CpuKernel, d: Counting, fast: bool) -> None:
     reducer, source, output = d.pooling.open(k, fast)
     mode = reducer.core
     assert isinstance(mode, Votes)
     count = _Count(k, d, mode)
-    *outer, row = d.axes
     for windows in units(k, [axis.count for axis in d.axes]):
-        first, cells = row.cells(windows[-1])
-        for at in each(k, real_cells(outer, windows[:-1]), Place()):
+        *levels, (cells, _, moved) = real_cells(d.axes, windows)
+        for at in each(k, levels, Place()):
             done = k.variable(0)
             if d.stretch > 1:
-                steps = [Place().along(row, i * row.dilation) for i in range(d.stretch)]
+                lanes = steps(d.axes[-1], d.stretch)[0]
                 with k.forever():
                     k.leave_unless(done.get() <= cells - d.stretch)
-                    here = at.along(row, first + done.get() * row.dilation)
-                    k.leave_unless(count.continues(source.load(here, steps)))
+                    k.leave_unless(count.continues(source.load(moved(at, done.get()), lanes)))
                     count.lengthen(d.stretch)
                     done.set(done.get() + d.stretch)
             with k.loop(done.get(), cells) as i:
-                count.add(source.load(at.along(row, first + i * row.dilation), [Place()]))
+                count.add(source.load(moved(at, i), [Place()]))
         winner, votes = count.close()
         state = (winner, *(votes.to(type) for type, _ in reducer.identity[1:]))
         output.store(slot_of(d.axes, windows), [Slot()], state)
@@ -84,7 +84,7 @@ def emit(k: CpuKernel, d: Table, fast: bool) -> None:
 class _Count:
     """The votes of one window. Labels come in runs, and the run in hand needs no table."""
 
-    def __init__(self, k: CpuKernel, d: Table, mode: Votes) -> None:
+    def __init__(self, k: CpuKernel, d: Counting, mode: Votes) -> None:
         self.k, self.d, self.mode, workspace = k, d, mode, Workspace(k.scratch)
         self.keys = workspace.array(mode.order.type, d.slots)
         self.votes, self.taken = workspace.array(I64, d.slots), workspace.array(I64, d.slots)

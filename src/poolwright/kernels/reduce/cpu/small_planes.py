@@ -6,6 +6,8 @@ from poolwright.kernels.reduce.cpu import blocks
 from poolwright.kernels.reduce.cpu.blocks.shape import planes_shape, row_shape
 from poolwright.kernels.reduce.problem import ReduceProblem
 
+HANDLES = {"borders", "cell_weights"}
+
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     shape = planes_shape(problem, target)

@@ -23,6 +23,8 @@ from poolwright.kernels.windows.operands import Workspace
 from poolwright.kernels.windows.places import Place, Slot, run, slot_of, steps
 from poolwright.kernels.windows.taps import Source, real_cells
 
+HANDLES = {"borders", "cell_weights"}
+
 _MOST_UNROLLED = 16  # vectors
 _MOST_VECTORS = 7  # that it takes for lanes and channels to come back into step
 _HEAVY = 256  # vectors in a window that make the fold across lanes a small matter
@@ -56,7 +58,7 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     *_, row, channel = problem.with_channels
     group, lanes, vectors = _shape(problem, shared.sketch(problem, target))
     channels = channel.size
-    if (channel.source, row.source, row.dilation) != (1, channels, 1):
+    if (channel.source, row.source, row.dilation) != (1, channels, 1) or row.border:
         return "the cells of a window's row are not adjacent in memory"
     if channels >= lanes or vectors > _MOST_VECTORS:
         return "the channels do not suit the vectors"

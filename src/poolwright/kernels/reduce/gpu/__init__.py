@@ -9,6 +9,7 @@ from poolwright.kernels.reduce.gpu import (
     shared,
     staged_tiles,
     team_loops,
+    thread_scans,
     thread_tiles,
     tilings,
 )
@@ -39,5 +40,6 @@ KERNELS: Sequence[Kernel] = (
     Kernel(staged_tiles, _staged_misfit),
     Kernel(thread_tiles, _tiles_misfit),
     Kernel(mode_table, mode_table.misfit),
+    Kernel(thread_scans, thread_scans.misfit),
     Kernel(team_loops),
 )

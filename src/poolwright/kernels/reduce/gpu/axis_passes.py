@@ -13,6 +13,8 @@ from poolwright.kernels.windows.folds import chains_are_long
 from poolwright.kernels.windows.gpu import described
 from poolwright.kernels.windows.operands import inputs, outputs, read_back
 
+HANDLES = {"borders", "cell_weights"}
+
 # Below these, one kernel takes less time than it takes to write states and read them again.
 _LEAST_OVERLAP = 6
 _LEAST_WORK = 250
@@ -49,6 +51,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
 def _passes(problem: ReduceProblem) -> Iterator[ReduceProblem]:
     """One for each pooled axis, from the innermost. States lie densely in between."""
     lengths = [axis.size for axis in problem.axes]
+    axes = problem.axes
     sources: Sequence[int] = [axis.source for axis in problem.axes]
     pooled = [i for i, axis in enumerate(problem.axes) if not axis.carried]
     for number in reversed(pooled):
@@ -58,6 +61,6 @@ def _passes(problem: ReduceProblem) -> Iterator[ReduceProblem]:
         results: Sequence[int] = dense_strides(lengths, 1)
         if number == pooled[0]:
             results = [axis.result for axis in problem.axes]
-        each = zip(problem.axes, windows, sources, results, strict=True)
+        each = zip(axes, windows, sources, results, strict=True)
         yield replace(problem, axes=tuple(a.but(w, source=s, result=r) for a, w, s, r in each))
-        sources = results
+        sources, axes = results, tuple(replace(axis, border=None) for axis in axes)

@@ -25,6 +25,9 @@ from poolwright.kernels.statistics.reducer import State
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.gpu import described, extent
 from poolwright.kernels.windows.places import Place, Slot, slot_of
+from poolwright.kernels.windows.taps import real_cells
+
+HANDLES = {"borders", "footprint", "scans"}
 
 _SLOT_BYTES = 8
 _RESULT_BYTES = 24  # what a thread shares with its team at the end
@@ -35,7 +38,7 @@ _FREE = -1
 
 
 @dataclass(frozen=True)
-class Table:
+class Counting:
     pooling: Pooling
     axes: tuple[Axis[Int], ...]
     team: Team
@@ -61,7 +64,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     if slots > _MOST_LOCAL_SLOTS or not choices:
         choices = [team.size]
         tables = Dynamic(min(results, max(1, _USUAL_WORKSPACE // (slots * _SLOT_BYTES))))
-    d = Table(problem.pooling(problem.bounds(axes)), axes, team, slots, tables)
+    d = Counting(problem.pooling(problem.bounds(axes)), axes, team, slots, tables)
     farthest = max(extent(problem), 2 * slots * tables, results * team.size)
     only = stage(
         emit, d, target, lambda n: tables or team.groups(results, n), farthest, THREADS, choices
@@ -70,7 +73,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     return Program((only,), shared_bytes=tables * slots * _SLOT_BYTES, explanation=text)
 
 
-def emit(k: GpuKernel, d: Table) -> None:
+def emit(k: GpuKernel, d: Counting) -> None:
     reducer, source, output = d.pooling.open(k, fast=False)
     mode = reducer.core
     assert isinstance(mode, Votes)
@@ -84,12 +87,13 @@ def emit(k: GpuKernel, d: Table) -> None:
 
     def count(group: Int) -> None:
         windows, spare = team.result(k, counts, group)
-        spans = [axis.cells(window) for axis, window in zip(d.axes, windows, strict=True)]
+        levels = real_cells(d.axes, windows)
+        lengths = [level.turns for level in levels]
 
         def cell(number: Int) -> State:
-            at, taps = Place(), unravel(number, [length for _, length in spans])
-            for axis, (first, _), tap in zip(d.axes, spans, taps, strict=True):
-                at = at.along(axis, first + tap * axis.dilation)
+            at = Place()
+            for level, turn in zip(levels, unravel(number, lengths), strict=True):
+                at = level.moved(at, turn)
             return source.load(at, [Place()])
 
         with k.loop(member, d.slots, team.size) as slot:
@@ -99,7 +103,7 @@ def emit(k: GpuKernel, d: Table) -> None:
         lowest, zero = k.constant(type.lowest, type), k.constant(0, I32)
         nobody = k.constant(type.highest, type)  # NaN, for floats
         tally = [k.variable(part) for part in (zero, nobody, lowest, zero)]
-        with k.loop(member, math.prod(length for _, length in spans), team.size) as number:
+        with k.loop(member, math.prod(lengths), team.size) as number:
             key, weight, *_ = cell(number)
             with k.when(weight.differs(0)):
                 shift = 65 - d.slots.bit_length()

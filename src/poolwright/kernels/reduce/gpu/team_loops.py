@@ -15,7 +15,7 @@ from poolwright.codegen.lanes import ceil_power, floor_power
 from poolwright.codegen.program import GpuStage, Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, ceil_div, minimum
-from poolwright.kernels.reduce.ends import Pooling, sink
+from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.gpu import shared
 from poolwright.kernels.reduce.gpu.team import LARGEST_GROUP, Team
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -27,6 +27,9 @@ from poolwright.kernels.windows.folds import chains_are_long, fold
 from poolwright.kernels.windows.gpu import described, extent
 from poolwright.kernels.windows.operands import Operand, States, inputs, opened, outputs, read_back
 from poolwright.kernels.windows.places import Place, slot_of, steps
+from poolwright.kernels.windows.taps import real_cells
+
+HANDLES = {"borders", "footprint", "weights", "cell_weights"}
 
 # Teams grow until there are enough threads. A second stage pays only if they are far too few.
 ENOUGH_THREADS, _FEW_THREADS = 1 << 20, 1 << 17
@@ -73,7 +76,7 @@ def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] 
     # The lanes of a thread must have the same number of taps.
     if inner.carried and not (counted and counted[-1].most > 1):
         lanes = math.gcd(shared.source_run(problem, widest), shared.result_run(problem))
-    elif not inner.carried and not w.adaptive and w.dilation == 1:
+    elif not inner.carried and not (w.adaptive or inner.border or inner.weight) and w.dilation == 1:
         run = shared.source_run(
             problem, widest, w.size, w.kernel, w.before, w.stride * (w.count > 1)
         )
@@ -154,7 +157,9 @@ def _shares(
 def emit(k: GpuKernel, d: Loops) -> None:
     reducer = d.pooling.reducer(k.target)
     width = max(d.lanes, d.run)
-    source = d.pooling.source(reducer, widened(k, opened(k, inputs(d.pooling.operands)), width))
+    source = d.pooling.source(
+        reducer, widened(k, opened(k, inputs(d.pooling.operands)), width, ["areas"])
+    )
     (part, *windows), spare = d.team.result(k, [d.parts, *d.counts], k.group)
     windows[-1] *= d.lanes
     members = unravel(d.team.member(k), [share.members for share in d.shares])
@@ -165,13 +170,12 @@ def emit(k: GpuKernel, d: Loops) -> None:
             return source.load(at, steps(d.axes[-1], width)[0])
         axis, share = d.axes[number], d.shares[number]
         run = d.run if number == len(d.axes) - 1 else 1
-        first, cells = axis.cells(windows[number])
+        ((cells, _, moved),) = real_cells([axis], [windows[number]])
         turns, sharers = cells // run, share.members * share.parts
         mine = parts[number] * share.members + members[number] if sharers > 1 else 0
 
         def turn(i: Int, safe: bool) -> State:
-            cell = first + (i if safe else minimum(i, turns - 1)) * (run * axis.dilation)
-            state = total(number + 1, at.along(axis, cell))
+            state = total(number + 1, moved(at, (i if safe else minimum(i, turns - 1)) * run))
             return state if safe or reducer.idempotent else blank(reducer, turns - 1 - i, state)
 
         def one_pass(i: Int) -> list[State]:
@@ -209,7 +213,7 @@ def emit_join(k: GpuKernel, d: Loops) -> None:
 
 def _store(k: GpuKernel, d: Loops, reducer: Reducer, windows: Sequence[Int], state: State) -> None:
     axes = d.counted or d.axes
-    output = sink(reducer, widened(k, opened(k, outputs(d.pooling.operands)), d.lanes))
+    output = d.pooling.sink(reducer, widened(k, opened(k, outputs(d.pooling.operands)), d.lanes))
     output.store(slot_of(axes, windows), steps(axes[-1], d.lanes)[1], state)
 
 

@@ -15,6 +15,8 @@ from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.gpu import extent
 from poolwright.kernels.windows.operands import inputs, opened, outputs
 
+HANDLES = {"borders", "cell_weights"}
+
 
 def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()) -> Program:
     """The last of several passes takes the counts of taps from the axes that are `counted`."""

@@ -11,13 +11,13 @@ from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.groups import widened
 from poolwright.codegen.lanes import vector_of
 from poolwright.codegen.values import Int, assemble, concatenate
-from poolwright.kernels.reduce.ends import Pooling, sink
+from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.statistics.reducer import Factor, State
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.borders import blank, clamping_is_exact
 from poolwright.kernels.windows.folds import sliding
 from poolwright.kernels.windows.operands import Pointers
-from poolwright.kernels.windows.places import Place, Slot, steps
+from poolwright.kernels.windows.places import Place, Slot, step_across, steps
 from poolwright.kernels.windows.reach import Reach, pieces
 
 
@@ -47,12 +47,14 @@ class Tile:
     ) -> None:
         self.k, self.tiling, self.coordinates = k, tiling, coordinates
         reducer = self.reducer = tiling.pooling.reducer(k.target)
-        self.source = tiling.pooling.source(reducer, widened(k, reads, tiling.source_run))
-        self.output = sink(reducer, widened(k, writes, tiling.result_run))
+        self.source = tiling.pooling.source(
+            reducer, widened(k, reads, tiling.source_run, ["areas"])
+        )
+        self.output = tiling.pooling.sink(reducer, widened(k, writes, tiling.result_run))
         self.whole_axes = tiling.counted or tiling.axes
         self.origin, self.slot = Place(0 - starts[0]), Slot(0 - starts[1])
         for number, (reach, tile) in enumerate(zip(tiling.reaches, coordinates, strict=True)):
-            self.origin = self.origin.along(tiling.axes[number], tile * reach.step)
+            self.origin = self.origin.step(tiling.axes[number], tile * reach.step)
             self.slot = self.slot.shifted(self.whole_axes[number], tile * reach.windows)
         self.pieces = pieces(tiling.reaches[-1].cells, tiling.source_run)
 
@@ -69,6 +71,12 @@ class Tile:
         """For each window of the outer axes, the states that remain of this piece of its rows."""
         reducer, outer = self.reducer, self.tiling.reaches[:-1]
         last, outside = self._reach(len(outer), piece)
+        along = steps(self.tiling.axes[-1], len(piece))[0]
+        if self.tiling.axes[-1].border and not self.tiling.reaches[-1].is_safe(piece):
+            last, along = (
+                Place(),
+                [self._reach(len(outer), range(cell, cell + 1))[0] for cell in piece],
+            )
 
         @functools.cache
         def load(*cells: int) -> State:
@@ -81,7 +89,7 @@ class Tile:
                     known = known.plus(step)
                 else:
                     at = at.plus(step)
-            lanes = [known.plus(lane) for lane in steps(self.tiling.axes[-1], len(piece))[0]]
+            lanes = [known.plus(lane) for lane in along]
             return blank(reducer, beyond, self.source.load(at, lanes))
 
         def reduced(cells: tuple[int, ...]) -> dict[tuple[int, ...], list[State]]:
@@ -104,9 +112,12 @@ class Tile:
         """The step to these cells of an axis, or to real ones in their stead: then a negative."""
         axis, reach = self.tiling.axes[number], self.tiling.reaches[number]
         start = self.coordinates[number] * reach.step
+        if axis.border and not reach.is_safe(cells):
+            corner = start + axis.border.before
+            return step_across(axis, corner, cells.start, clamped=True), 0
         moved, outside = reach.clamped(start, cells, axis.size)
         exact = len(cells) == 1 and clamping_is_exact(self.reducer, axis)
-        return Place().along(axis, moved), 0 if exact else outside
+        return Place().step(axis, moved), 0 if exact else outside
 
     def _slide(self, reach: Reach, cells: dict[int, list[State]]) -> list[list[State]]:
         """Each window's state; for the mode, which is not separable, all those of its taps."""

@@ -25,6 +25,8 @@ _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if any(axis.adaptive for axis in problem.axes):
         return "adaptive windows differ in length"
+    if any(axis.border and axis.overhang for axis in problem.axes):
+        return "some windows reach past a border"
     if not problem.reduction.statistic.separable:
         return None if problem.taps <= MOST_AT_ONCE else "the window is too large to sort"
     work = problem.taps * effort(shared.sketch(problem, target))
@@ -35,7 +37,7 @@ def tiling(problem: ReduceProblem, windows: Sequence[int]) -> Tiling:
     """With this many `windows` of each axis to a thread."""
     axes = described(problem.axes)
     reaches = tuple(
-        Reach.of(known.window, number, baked=not isinstance(axis.count, Dynamic))
+        Reach.of(known.in_memory, number, baked=not isinstance(axis.count, Dynamic))
         for known, axis, number in zip(problem.axes, axes, windows, strict=True)
     )
     bounds, runs = shared.tile_bounds(problem), _runs(problem, reaches[-1])
@@ -49,7 +51,7 @@ def best(problem: ReduceProblem, target: Target, staged: bool) -> Tiling:
 
 
 def _runs(problem: ReduceProblem, inner: Reach) -> tuple[int, int]:
-    limits = inner.run_limits(problem.axes[-1].size)
+    limits = inner.run_limits(problem.axes[-1].in_memory.size)
     return shared.source_run(problem, *limits), shared.result_run(problem, inner.windows)
 
 
@@ -73,7 +75,7 @@ def _costs(
     widest = max(t.itemsize for t in (problem.reduction.result, problem.reduction.index) if t)
     options = []
     for depth, axis in enumerate(reversed(problem.axes)):
-        w = axis.window
+        w = axis.in_memory
         tiled = depth == 0 or (depth < 3 and not axis.carried)
         sizes = [n for n in _SIZES if n <= w.count] if tiled else [1]
         if depth:  # only the innermost axis may gain by a tile that is longer than it need be

@@ -18,8 +18,8 @@ from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.spread.shares import Entry, Line, Receivers, Shares
 from poolwright.kernels.spread.vectors import alike, in_step
 from poolwright.kernels.statistics.reducer import State
-from poolwright.kernels.windows.axis import Axis
-from poolwright.kernels.windows.borders import Span, margins, nearest, within
+from poolwright.kernels.windows.axis import Axis, nearest
+from poolwright.kernels.windows.borders import Span, margins, within
 from poolwright.kernels.windows.folds import Accumulator, fold
 
 _FEW_WINDOWS = 4

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -22,7 +22,7 @@ from poolwright.kernels.windows.borders import (
     is_inside,
 )
 from poolwright.kernels.windows.folds import sliding
-from poolwright.kernels.windows.places import Place, slot_of
+from poolwright.kernels.windows.places import Place, slot_of, step_across
 from poolwright.kernels.windows.taps import unrolled_rows
 
 _UNBOUNDED = 1 << 62
@@ -96,26 +96,52 @@ class _Rows:
         with k.when(part < 1):
             for windows in d.head:
                 local = along if along.adaptive else _from_window(along, windows.start)
-                self.block(local, windows.start, len(windows))
+                skipped = (
+                    along.border.before - int(along.start(windows.start)) if along.border else 0
+                )
+                self.block(local, windows.start, len(windows), range(skipped, _UNBOUNDED))
         if not d.step:
             return
         head, tail = (d.head[-1].stop if d.head else 0), (-d.tail[0].start if d.tail else 0)
         start, stop = segment(part, d.segments, d.segment_length, along.count - head - tail)
         for window in overlapping(k, start + head, stop + head, d.step):
-            self.block(replace(along, size=_UNBOUNDED, before=0, overhang=0), window, d.step)
+            self.block(
+                replace(along, size=_UNBOUNDED, before=0, overhang=0),
+                window,
+                d.step,
+                range(_UNBOUNDED),
+            )
         with k.when(part + 1 >= d.segments):
             for windows in d.tail:
                 reach = (-windows.start - 1) * along.stride + (along.most - 1) * along.dilation + 1
                 local = replace(along, size=reach - along.overhang, before=0)
-                self.block(local, along.count + windows.start, len(windows))
+                self.block(
+                    local,
+                    along.count + windows.start,
+                    len(windows),
+                    range(reach - (along.border or along).overhang),
+                )
 
-    def block(self, local: Axis[Int], first: Int, count: int) -> None:
-        """Does `count` windows from `first` on, which are the first ones of `local`."""
+    def block(self, local: Axis[Int], first: Int, count: int, inner: range) -> None:
+        """Does `count` windows from `first` on, which are the first ones of `local`.
+
+        Of its cells, those that are not `inner` lie in a border, if there is one.
+        """
         d, channels = self.d, range(int(self.d.planar.size))
         axes = [replace(local, count=count), *d.inner]
         windows = [[_cells(axis, window) for window in range(int(axis.count))] for axis in axes]
         slots = [slot_of(axes, at) for at in itertools.product(*(range(len(w)) for w in windows))]
-        origin = Place().along(d.along, d.along.start(first) - local.start(0))
+        start = d.along.start(first) - local.start(0)
+        origin = Place().along(replace(d.along, inside=True), start)
+
+        def step(cell: int) -> Place:
+            is_known = isinstance(start, int) and isinstance(d.along.size, int)
+            if d.along.border is None or (cell in inner and not is_known):
+                return Place().step(d.along, cell)
+            moved = step_across(d.along, start, cell)
+            is_constant = d.along.border.mode == "constant" and not is_known
+            return moved._replace(outside=-1) if is_constant else moved
+
         self._prefetch(origin, count)
         corners = [slot.shifted(d.along, first) for slot in self.slots]
         corners = [replace(c, origin=c.origin - local.start(0) * d.along.index) for c in corners]
@@ -127,7 +153,7 @@ class _Rows:
             return shared.packed(self.reducer, lattice.pieces, lattice.finished)
 
         # The rows and channels advance in step, so that what they share is soon done with.
-        loaded = zip(*(self._loaded(axes, windows[0], origin, c) for c in channels), strict=True)
+        loaded = zip(*(self._loaded(step, windows[0], origin, c) for c in channels), strict=True)
         rows = [zip(*map(results, row), strict=True) for row in loaded]
         for vectors in zip(*rows, strict=True):
             for corner, planes in zip(corners, vectors, strict=True):
@@ -150,14 +176,14 @@ class _Rows:
             )
 
     def _loaded(
-        self, axes: Sequence[Axis[Int]], windows: Sequence[Picks], origin: Place, channel: int
+        self, step: Callable[[int], Place], windows: Sequence[Picks], origin: Place, channel: int
     ) -> list[Lattice]:
         """Each row's block, with the outer axes reduced."""
         d, reducer = self.d, self.reducer
         used = max((cell for cells in windows for cell in cells if cell is not None), default=-1)
         shape = [max(1, used + 1), *(int(axis.size) for axis in d.inner)]
-        places = [Place().along(d.planar, channel)]
-        for axis, size in zip(axes, shape, strict=True):
+        places = [step(cell).along(d.planar, channel) for cell in range(shape[0])]
+        for axis, size in zip(d.inner, shape[1:], strict=True):
             places = [place.along(axis, cell) for place in places for cell in range(size)]
 
         @functools.cache

@@ -76,7 +76,12 @@ class Shape:
 
 def _parts_channels(problem: ReduceProblem, reducer: Reducer) -> bool:
     """Whether to use NEON's loads and stores that de-interleave two to four channels."""
-    if reducer.target.isa != "neon" or problem.reduction.masked or len(problem.axes) < 2:
+    if (
+        reducer.target.isa != "neon"
+        or problem.reduction.masked
+        or problem.needs
+        or len(problem.axes) < 2
+    ):
         return False
     *_, row, channel = problem.axes
     channels, lanes = channel.size, shared.register_lanes(reducer)
@@ -88,7 +93,7 @@ def _parts_channels(problem: ReduceProblem, reducer: Reducer) -> bool:
 def _grouped(axis: Axis[int], reducer: Reducer, pixel: int) -> tuple[int, Axis[int]]:
     """The axis in groups of the cells that every window takes together."""
     w, group = axis.window, reducer.group
-    if axis.source != pixel or w.adaptive or w.dilation > 1:
+    if axis.source != pixel or w.adaptive or w.dilation > 1 or axis.border:
         return 1, axis
     stride = w.kernel if w.count == 1 else w.stride
     group = math.gcd(

@@ -20,6 +20,8 @@ from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.windows.operands import Workspace
 from poolwright.kernels.windows.places import Place, Slot, slot_of
 
+HANDLES = {"borders", "cell_weights"}
+
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if any(axis.window.has_empty_windows for axis in problem.axes):

@@ -6,16 +6,18 @@ from functools import partial
 from typing import NamedTuple
 
 from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.lanes import cover
 from poolwright.codegen.units import overlapping
 from poolwright.codegen.values import Int, maximum, minimum
 from poolwright.kernels.reduce.cpu.separable_tiles.rows import Strip
 from poolwright.kernels.reduce.cpu.separable_tiles.sizing import CORE_ROWS, Tiles
 from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.windows.axis import Axis
+from poolwright.kernels.windows.borders import Span
 from poolwright.kernels.windows.folds import fold, sliding
 from poolwright.kernels.windows.operands import States, Workspace
 from poolwright.kernels.windows.places import Place
-from poolwright.kernels.windows.taps import Source, Tap, tap_at
+from poolwright.kernels.windows.taps import Source, Tap, padded_row, tap_at
 
 Range = tuple[Int, Int]
 
@@ -34,6 +36,8 @@ class _Turn(NamedTuple):
     at: Place
     result: Int
     slot: Int
+    pieces: Sequence[range]
+    lanes: Sequence[Sequence[Place]]  # of each piece
 
 
 def _cells(axis: Axis[Int], windows: Range) -> Range:
@@ -54,13 +58,6 @@ class Columns:
         """Loops over the band, filling `results`; gives each group's first window and count."""
         k, level, (first, stop) = self.k, self.level, windows[0]
         self._reading, self._windows, self._strip = reading, windows, strip
-        *_, row, channel = reading.axes
-        places = [
-            Place().along(row, pixel).along(channel, c)
-            for pixel in range(self.d.pixels_in)
-            for c in range(self.d.chunk)
-        ]
-        self._lanes = [places[piece.start : piece.stop] for piece in self.d.pieces]
         method, begin = {
             "unrolled": (self._unrolled, None),
             "looped": (self._looped, None),
@@ -79,10 +76,10 @@ class Columns:
         """One item of `results`, as the next level reads it."""
         d, at, axes = self.d, Place(index * self.item), []
         for depth, span in enumerate(windows, self.depth + 1):
-            axes.append(replace(d.levels[depth].axis, source=d.item(depth), index=0))
+            axes.append(replace(d.levels[depth].axis, source=d.item(depth), index=0, border=None))
             at = at.along(axes[-1], -_cells(axes[-1], span)[0])
         row, channel = (
-            replace(d.row, source=d.chunk, index=0),
+            replace(d.row, source=d.chunk, index=0, border=None),
             replace(d.channel, source=1, index=0),
         )
         return Reading(self.results, at.along(row, -strip.origin), (*axes, row, channel))
@@ -92,15 +89,27 @@ class Columns:
         k, d, reading, strip = self.k, self.d, self._reading, self._strip
         slot = k.variable(0)
 
+        def stretches(row: Axis[Int], at: Place) -> Iterator[tuple[Int, Place, int]]:
+            if row.border:
+                return padded_row(k, row, at, Span(strip.low, strip.high), d.pixels_in)
+            firsts = overlapping(k, strip.low, strip.high, d.pixels_in)
+            return ((pixel, at.along(row, pixel), d.pixels_in) for pixel in firsts)
+
         def inside(depth: int, at: Place, result: Int) -> Iterator[_Turn]:
             if depth == len(d.levels):
-                for pixel in overlapping(k, strip.low, strip.high, d.pixels_in):
+                *_, row, channel = reading.axes
+                for pixel, place, pixels in stretches(row, at):
+                    places = [
+                        Place().step(row, p).step(channel, c)
+                        for p in range(pixels)
+                        for c in range(d.chunk)
+                    ]
+                    pieces = cover(len(places), d.lanes)
+                    lanes = [places[piece.start : piece.stop] for piece in pieces]
                     yield _Turn(
-                        at.along(reading.axes[-2], pixel),
-                        result + (pixel - strip.origin) * d.chunk,
-                        slot.get(),
+                        place, result + (pixel - strip.origin) * d.chunk, slot.get(), pieces, lanes
                     )
-                    slot.set(slot.get() + len(d.pieces) * d.lanes)
+                    slot.set(slot.get() + d.slots_of(pixels))
                 return
             axis = reading.axes[depth - self.depth]
             low, high = _cells(axis, self._windows[depth - self.depth])
@@ -136,7 +145,7 @@ class Columns:
         for turn in self._turns():
             for i in taps.keys() & range(reach - advance, reach, axis.dilation):
                 self._prefetch(taps[i].place.plus(turn.at), advance)
-            for piece, lanes in zip(self.d.pieces, self._lanes, strict=True):
+            for piece, lanes in zip(turn.pieces, turn.lanes, strict=True):
                 cell_at = partial(load, lanes, turn.at)
                 for i, state in enumerate(
                     sliding(reducer, cell_at, step, axis.most, axis.stride, axis.dilation)
@@ -224,7 +233,7 @@ class Columns:
     def _restart(self, row: States, first: Int = 0, count: Int = 0) -> None:
         """Sets a row of slots to the combination of some rows of the view."""
         for turn in self._turns():
-            self._keep(row, turn, [self.reducer.unit(self.k, len(lanes)) for lanes in self._lanes])
+            self._keep(row, turn, [self.reducer.unit(self.k, len(lanes)) for lanes in turn.lanes])
         with self.k.loop(0, count, CORE_ROWS) as i:
             low, rows = first + i * self._reading.axes[0].dilation, minimum(count - i, CORE_ROWS)
             for turn in self._turns():
@@ -238,9 +247,9 @@ class Columns:
         def row(i: Int) -> list[State]:
             at = turn.at.along(axis, first + i * axis.dilation)
             self._prefetch(at, ahead)
-            return [source.load(at, lanes) for lanes in self._lanes]
+            return [source.load(at, lanes) for lanes in turn.lanes]
 
-        return fold(self.k, self.reducer, [len(lanes) for lanes in self._lanes], count, most, row)
+        return fold(self.k, self.reducer, [len(lanes) for lanes in turn.lanes], count, most, row)
 
     def _prefetch(self, at: Place, rows: Int) -> None:
         if self.depth == 0:
@@ -249,14 +258,15 @@ class Columns:
 
     def _joined(self, row: States, turn: _Turn, states: Sequence[State]) -> list[State]:
         kept = (
-            row.read(turn.slot + i * self.d.lanes, state[0].lanes) for i, state in enumerate(states)
+            row.read(turn.slot + i * len(turn.pieces[0]), state[0].lanes)
+            for i, state in enumerate(states)
         )
         return [self.reducer.combine(a, b) for a, b in zip(kept, states, strict=True)]
 
     def _keep(self, row: States, turn: _Turn, states: Sequence[State]) -> None:
         for i, state in enumerate(states):
-            row.store(turn.slot + i * self.d.lanes, state)
+            row.store(turn.slot + i * len(turn.pieces[0]), state)
 
     def _hand_on(self, results: States, turn: _Turn, states: Sequence[State]) -> None:
-        for piece, state in zip(self.d.pieces, states, strict=True):
+        for piece, state in zip(turn.pieces, states, strict=True):
             results.store(turn.result + piece.start, state)

@@ -85,9 +85,10 @@ class Tiles:
         bands = (level.bands for level in self.levels)
         return [*(axis.count for axis in self.carried), self.chunks, self.columns, *bands]
 
-    @property
-    def pieces(self) -> list[range]:
-        return cover(self.pixels_in * self.chunk, self.lanes)
+    def slots_of(self, pixels: int) -> int:
+        """The room that the vectors of a turn take when they are stored apart."""
+        pieces = cover(pixels * self.chunk, self.lanes)
+        return len(pieces) * (self.lanes if pixels > 1 else len(pieces[0]))
 
     def item(self, depth: int) -> Int:
         """The states that one window of a level leaves for the levels inside it."""
@@ -96,7 +97,10 @@ class Tiles:
     def slots(self, depth: int) -> Int:
         """The same, when vectors that overlap in a row are stored apart."""
         turns = ceil_div(self.pitch, self.pixels_in * self.chunk)
-        return self.item(depth) // self.pitch * turns * len(self.pieces) * self.lanes
+        border = self.row.border
+        singles = border.before + border.after + self.pixels_in if border else 0
+        row = turns * self.slots_of(self.pixels_in) + singles * self.slots_of(1)
+        return self.item(depth) // self.pitch * row
 
     @property
     def rows_at_once(self) -> int:
@@ -122,7 +126,7 @@ def spanned(axis: Axis[int], windows: int) -> int:
 
 def _fewest_cells(row: Axis[int], windows: int) -> int:
     """No tile of so many windows has fewer real cells."""
-    w = row.window
+    w = row.in_memory
     if w.adaptive:
         return max(1, windows * w.size // w.count)
     before, beyond = w.before, max(0, w.overhang)
@@ -222,7 +226,7 @@ class _Sizer:
             baked,
             self.across,
             lanes,
-            self._pixels(row.size if baked else cells, _READS[method], cells),
+            self._pixels(row.in_memory.size if baked else cells, _READS[method], cells),
             self._pixels(fewest, writes, fewest),
         )
 

@@ -1,0 +1,96 @@
+"""Vectors of neighbouring windows or channels, in loops over the taps. This fits any problem."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.lanes import cover, floor_power
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.units import overlapping, segment, units
+from poolwright.codegen.values import Int, times
+from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.ends import Pooling
+from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.windows.axis import Axis
+from poolwright.kernels.windows.borders import Span, margins, unclipped, within
+from poolwright.kernels.windows.folds import chains_are_long
+from poolwright.kernels.windows.places import Place, Slot, slot_of
+from poolwright.kernels.windows.taps import real_cells, reduced
+
+HANDLES = {"borders", "footprint", "weights", "cell_weights", "scans"}
+_SEGMENT = 1024  # windows of a row in one unit of work
+
+
+@dataclass(frozen=True)
+class WindowLanes:
+    pooling: Pooling
+    axes: tuple[Axis[Int], ...]  # the last is the row
+    channel: Axis[Int]
+    segments: Int
+    lanes: int
+    width: int  # channels at a time
+    pixels: int  # interior windows at a time
+
+
+def plan(problem: ReduceProblem, target: Target) -> Program:
+    *outer, row, channel = problem.with_channels
+    reducer = shared.sketch(problem, target)
+    lanes = shared.register_lanes(reducer)
+    # Several sums keep the adders busy. A scan has loops of its own for each vector.
+    most = lanes * (max(1, 8 // shared.registers_for(reducer, lanes)) if reducer.separable else 1)
+    width, interior = min(channel.size, most), row.count - row.leading - row.trailing
+    pixels = 1 if row.adaptive else floor_power(max(1, min(most // width, interior)))
+    near = abs(row.source) <= 4 * channel.size and pixels > 1
+    axes = (*(axis.baked() for axis in outer), row.baked(strides=near))
+    segments = max(1, row.count // _SEGMENT)
+    d = WindowLanes(
+        pooling=problem.pooling(problem.bounds(axes, chains_are_long(axis.most for axis in axes))),
+        axes=axes,
+        channel=channel.baked(size=width == channel.size, strides=abs(channel.source) <= 4),
+        segments=Dynamic(segments),
+        lanes=lanes,
+        width=width,
+        pixels=pixels,
+    )
+    count = segments * math.prod(axis.count for axis in outer)
+    text, effort = f"{pixels} x {width} results at a time", max(1, problem.overlap)
+    return shared.program(
+        emit, d, problem, target, count, text, effort=effort * (1 if reducer.separable else 8)
+    )
+
+
+def emit(k: CpuKernel, d: WindowLanes, fast: bool) -> None:
+    reducer, source, output = d.pooling.open(k, fast)
+    *outer, row = d.axes
+
+    def pool(windows: Sequence[Int], row: Axis[Int], pixels: int) -> None:
+        pairs = list(itertools.product(range(pixels), range(d.width)))
+        places = [Place().step(row, p * row.stride).step(d.channel, c) for p, c in pairs]
+        slots = [
+            Slot(times(p, row.result), times(p * row.stride, row.index)).shifted(d.channel, c)
+            for p, c in pairs
+        ]
+        pieces = [slice(piece.start, piece.stop) for piece in cover(len(pairs), d.lanes)]
+        levels, slot = real_cells([*outer, row], windows), slot_of([*outer, row], windows)
+        for channel in overlapping(k, 0, d.channel.size, d.width):
+            at, vectors = Place().along(d.channel, channel), [places[piece] for piece in pieces]
+            for piece, state in zip(
+                pieces, reduced(k, reducer, source, levels, at, vectors), strict=True
+            ):
+                output.store(slot.shifted(d.channel, channel), slots[piece], state)
+
+    for *windows, part in units(k, [*(axis.count for axis in outer), d.segments]):
+        whole = Span(*segment(part, d.segments, _SEGMENT, row.count))
+        inner = within(whole, *unclipped(row, *whole))
+        inner = inner.only_if(inner.length >= d.pixels if d.pixels > 1 else False)
+        if d.pixels > 1:
+            with k.when(inner.length > 0):
+                for first in overlapping(k, *inner, d.pixels):
+                    pool([*windows, first], replace(row, inside=True), d.pixels)
+        for side in margins(k, whole, inner):
+            with k.loop(*side) as window:
+                pool([*windows, window], row, 1)
