@@ -9,9 +9,10 @@ import numpy as np
 
 import poolwright as pw
 from poolwright import reference
+from poolwright.reference.windows import per_axis, pooled_axes
 from tests.support import arrays, gradients
 from tests.support.compare import assert_same, check_call
-from tests.support.memory import Guarded
+from tests.support.memory import Guarded, guarded
 from tests.support.probes import launches_repeated
 
 
@@ -71,7 +72,27 @@ class Case:
         if self.masked:
             mask = arrays.sprinkle(rng, np.zeros(x.shape, bool), [True])
             x = np.ma.MaskedArray(x, self._place(mask))
-        return (x, self.window), options
+        return (x, self._drawn(rng, options)), options
+
+    def _drawn(self, rng, options):
+        """Fills in the arrays that are "drawn", and gives the kernel if none stands in for it."""
+        window, rank = self.window, len(pooled_axes(options.get("layout"), len(self.shape)))
+
+        def weights(shape, least=0):
+            array = rng.integers(least, 4, shape)
+            array.flat[rng.integers(array.size)] = 1
+            return array if self.seed % 2 else array / 4
+
+        if options.get("cell_weights") == "drawn":
+            shape = [size if rng.random() < 0.6 else 1 for size in self.shape]
+            options["cell_weights"] = guarded(weights(shape).astype("f4"), self.side)
+        for key in ("footprint", "weights"):
+            if options.get(key) == "drawn":
+                shape, window = per_axis(window, rank), None
+                options[key] = weights(shape, -3 * (self.name == "sum_pool"))
+                if key == "weights" and self.seed % 3 == 0:
+                    options[key] = tuple(weights(length) for length in shape)
+        return window
 
     def _place(self, x):
         if x.ndim == len(self.shape):

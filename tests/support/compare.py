@@ -76,7 +76,7 @@ def _is_exact(name, source, result, options):
     quant, out_quant = options.get("quant"), options.get("out_quant")
     if out_quant and out_quant.scale != quant.scale:
         return False
-    inexact = name == "lp_pool" or options.get("weights") is not None
+    inexact = name == "lp_pool" or options.get("weights") is not None or "cell_weights" in options
     return name in SELECTING or not (inexact or is_float(source) or is_float(result))
 
 
@@ -86,7 +86,17 @@ def _interval(name, x, args, options, result):
     share = FLOAT64_BOUND if wide else FLOAT32_BOUND
     function, real = getattr(reference, name), _real_values(name, x, options)
     plain = {key: value for key, value in options.items() if key not in ABOUT_STORAGE}
+    if "pad_mode" in options and name != "conv":
+        pad = np.array([options.get("pad_value", 0)], np.asarray(x).dtype)
+        (plain["pad_value"],) = np.ma.filled(_real_values(name, pad, options), np.nan)
+        if np.ma.is_masked(_real_values(name, pad, options)):  # it is `nodata`
+            plain["nodata"] = np.nan
     exact = function(real, *args, **plain)
+    for key in {"weights", "pad_value"} & plain.keys():
+        if plain[key] is not None:
+            plain[key] = (
+                tuple(map(np.abs, plain[key])) if type(plain[key]) is tuple else np.abs(plain[key])
+            )
     if name == "lp_pool":  # a root below 1 magnifies the error of the sum
         size = exact * max(1, 1 / options.get("p", 2))
         share = 1e-12 if wide else share

@@ -9,6 +9,8 @@ import random
 
 import numpy as np
 
+from poolwright.core.geometry import PAD_MODES
+from poolwright.kernels.statistics import STATISTICS
 from poolwright.reference.numbers import limits, sum_type
 from poolwright.reference.windows import per_axis, pooled_axes
 from tests.support.arrays import DTYPES, FLAVOURS, FLOATS, INTEGERS, QUANTISED
@@ -49,6 +51,8 @@ def family(seed, members=10, operations=OPERATIONS):
         options |= _pooling_options(draw, name, dtype)
     else:
         options |= _other_options(draw, name, dtype, options.get("layout"), window)
+    if name in POOLING and window != "global" and not name.startswith("adaptive"):
+        options |= _shaping_options(draw, name, len(pooled_axes(layout, len(layout))), options)
     masked = name in POOLING and "nodata" not in options and draw.random() < 0.06
     if (masked or "nodata" in options) and draw.random() < 0.4:
         options["min_count"] = draw.choice([2, 3, 5])
@@ -153,6 +157,20 @@ def _pooling_options(draw, name, dtype):
         nodata += [int(limit) for limit in limits(np.dtype(dtype))]
     maybe(0.2, "nodata", *nodata)
     return options
+
+
+def _shaping_options(draw, name, rank, options):
+    """`Case` draws the array of each option that is "drawn", to fit the kernel or the input."""
+    more, weighs = {}, STATISTICS[name.removesuffix("_pool")].weighs != "none"
+    if draw.random() < 0.3:
+        each = [draw.choice([*PAD_MODES, None]) for _ in range(rank)]
+        more |= {"pad_mode": draw.choice([*PAD_MODES, each]), "pad_value": draw.choice([0, 1])}
+    if not options.get("count_include_pad"):
+        if draw.random() < 0.2:
+            more[draw.choice(["footprint", "weights"][: 1 + weighs])] = "drawn"
+        if weighs and draw.random() < 0.12:
+            more["cell_weights"] = "drawn"
+    return more
 
 
 def _quant(draw, dtype):

@@ -51,9 +51,7 @@ def gather(pointer: Pointer, offsets: Sequence[Int]) -> Value:
         parts = []
         for known, group in itertools.groupby(offsets, lambda offset: isinstance(offset, int)):
             run = list(group)
-            parts += (
-                [gather(pointer, run)] if known else [(pointer + at).load() for at in run]
-            )
+            parts += [gather(pointer, run)] if known else [(pointer + at).load() for at in run]
         return concatenate(parts)
     low, length = min(offsets), max(offsets) - min(offsets) + 1
     register = pointer.k.target.vector_bytes // pointer.type.size

@@ -72,7 +72,9 @@ def resolve_windows(
     return axes.among_carried(list(pooled))
 
 
-def resolve_adaptive(shape: Sequence[int], layout: str | None, size: Any, order: Sequence[int] | None = None) -> tuple[AxisWindow, ...]:
+def resolve_adaptive(
+    shape: Sequence[int], layout: str | None, size: Any, order: Sequence[int] | None = None
+) -> tuple[AxisWindow, ...]:
     """The windows that bring the pooled axes of `shape` to `size`; None keeps an axis."""
     axes = _PooledAxes(shape, layout, order)
     windows = []
@@ -91,7 +93,13 @@ def resolve_adaptive(shape: Sequence[int], layout: str | None, size: Any, order:
 class _PooledAxes:
     """Spreads arguments over the pooled axes of one input."""
 
-    def __init__(self, shape: Sequence[int], layout: str | None, order: Sequence[int] | None, spelt_out: bool = False) -> None:
+    def __init__(
+        self,
+        shape: Sequence[int],
+        layout: str | None,
+        order: Sequence[int] | None,
+        spelt_out: bool = False,
+    ) -> None:
         self.shape, self.layout, self.spelt_out = shape, layout, spelt_out
         self.positions = order or pooled_axes(layout, len(shape))
         self.sizes = [shape[axis] for axis in self.positions]
@@ -203,4 +211,6 @@ def _place(
             "padding, so none fits; use a smaller kernel or dilation, or more padding",
         )
     placing = stride, dilation if kernel > 1 else 1, before, after
-    return AxisWindow(size, count, kernel, *placing, mode=mode if mode and (before or after) else None)
+    return AxisWindow(
+        size, count, kernel, *placing, mode=mode if mode and (before or after) else None
+    )

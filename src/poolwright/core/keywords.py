@@ -14,6 +14,7 @@ from poolwright.core.signatures import Default
 Sizes: TypeAlias = int | Sequence[int] | Mapping[Any, int]
 Kernel: TypeAlias = Sizes | Literal["global"]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]] | Mapping[Any, Any]
+PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"] | None
 # That of an adaptive result, where None keeps an axis.
 Size: TypeAlias = int | Sequence[int | None] | Mapping[Any, int | None]
 
@@ -37,7 +38,30 @@ class Stepping(TypedDict, total=False):
     stride: Annotated[Sizes, Default(1)]
 
 
-class Window(Tiling, Overhanging): ...
+class Axes(TypedDict, total=False):
+    axes: Annotated[int | Sequence[int] | None, Default(None)]
+
+
+class Bordered(TypedDict, total=False):
+    pad_mode: Annotated[PadMode | Sequence[PadMode] | Mapping[Any, PadMode], Default(None)]
+    pad_value: Annotated[float, Default(0)]
+
+
+class Shaped(Axes, Bordered, total=False):
+    footprint: Annotated[Any, Default(None)]
+
+
+class Window(Tiling, Overhanging, Shaped): ...
+
+
+class CellWeighted(TypedDict, total=False):
+    cell_weights: Annotated[Any, Default(None)]
+
+
+class Weighted(CellWeighted, total=False):
+    """For a statistic that `weighs`."""
+
+    weights: Annotated[Any, Default(None)]
 
 
 class Patched(Stepping, Overhanging, total=False):

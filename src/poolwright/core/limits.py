@@ -14,6 +14,3 @@ MAX_BYTE_OFFSET = 2**60  # between any two cells of one array
 MAX_ADAPTIVE_PRODUCT = 2**61  # of an axis's input length and output length
 
 MIN_SCALE, MAX_SCALE = 1e-38, 1e38
-
-
-

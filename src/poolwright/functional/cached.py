@@ -37,6 +37,9 @@ def write_cached(
         f"_result = _calls.call({x}, out, {options}); "
         f"return _missed(_function, {x}, out, ({options})) if _result is None else _result"
     )
+    if "cell_weights" in keywords:  # they may be as large as `x`, so they make no part of a key
+        unkeyed = f"_missed(_function, {x}, out, ({options}), False)"
+        body = f"if cell_weights is not None: return {unkeyed}\n    {body}"
     missed = functools.partial(_missed, run, names)
     return write_out(
         declaration, keywords, body, {"_calls": calls, "_missed": missed, "_name": name}
@@ -44,10 +47,16 @@ def write_cached(
 
 
 def _missed(
-    run: Run, names: tuple[str, ...], function: Any, x: Any, out: Any, options: tuple[Any, ...]
+    run: Run,
+    names: tuple[str, ...],
+    function: Any,
+    x: Any,
+    out: Any,
+    options: tuple[Any, ...],
+    keyed: bool = True,
 ) -> Any:
     """What `calls.call` is to NumPy's arrays, an adapter's shortcut is to other kinds."""
-    signature = adapter_for(x).signature(x) if out is None else None
+    signature = adapter_for(x).signature(x) if out is None and keyed else None
     if signature and (shortcut := calls.find(signature, *options)):
         return shortcut(x)
     return run(function, x, dict(zip(names, options[1:], strict=True), out=out), options)

@@ -5,11 +5,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from poolwright.arrays import is_instance
+from poolwright.arrays import adapter_for, is_instance
 from poolwright.core.arguments import choice, flag, refusal, snapshot
 from poolwright.core.errors import ValidationError
 from poolwright.core.keywords import Kernel, PooledArrays, Size
 from poolwright.core.signatures import Function, declared, parted
+from poolwright.core.spec import TensorSpec
 from poolwright.functional.apply import apply
 from poolwright.functional.cached import write_cached
 from poolwright.functional.hooks import container_for
@@ -35,7 +36,7 @@ def function_of(op: str) -> Callable[..., Any]:
     statistic, keywords = operations()[choice("op", op, operations())]
     if op not in _functions or _functions[op].statistic is not statistic:
 
-        def sliding(x: Any, kernel: Kernel) -> Any: ...
+        def sliding(x: Any, kernel: Kernel | None = None) -> Any: ...
 
         def adaptive(x: Any, size: Size) -> Any: ...
 
@@ -57,10 +58,20 @@ def _pool(function: Any, x: Any, arguments: dict[str, Any], options: tuple[Any, 
         return container.pool(function, x, snapshot(kernel), kept)
     about_arrays, others = parted(PooledArrays, arguments)
     del about_arrays["skipna"]
+    more: tuple[Any, ...] = ()
+    if (areas := others.get("cell_weights")) is not None:
+        view = adapter_for(areas).view(areas, "cell_weights")
+        on_host = isinstance(x, np.ndarray)
+        # Those on another device than `x` are kept by the plan, and sent along.
+        if view.device == ("cpu" if on_host else adapter_for(x).view(x, "x").device):
+            others["cell_weights"], more = (
+                TensorSpec(view.shape, view.dtype, strides=view.strides),
+                (areas,),
+            )
     operator = Pool(function.__name__.removesuffix("_pool"), kernel, **others)
     if is_instance(x, "numpy.ma", "MaskedArray"):
-        return _pool_masked(operator, x, **about_arrays)
-    return apply(operator, x, **about_arrays, options=options)
+        return _pool_masked(operator, x, more, **about_arrays)
+    return apply(operator, x, *more, **about_arrays, options=options if areas is None else None)
 
 
 def masked_out_cells(out: Any) -> "np.ndarray[Any, Any]":
@@ -69,11 +80,13 @@ def masked_out_cells(out: Any) -> "np.ndarray[Any, Any]":
     return np.asarray(out.data)
 
 
-def _pool_masked(operator: Pool, x: Any, out: Any, **description: Any) -> Any:
+def _pool_masked(
+    operator: Pool, x: Any, more: tuple[Any, ...], out: Any, **description: Any
+) -> Any:
     data = np.asarray(x.data)
     mask = np.zeros_like(data, bool) if x.mask is np.ma.nomask else np.asarray(x.mask)
     if out is None:
-        values, *indices, absent = apply(operator, data, mask, **description)
+        values, *indices, absent = apply(operator, data, mask, *more, **description)
         masked = np.ma.MaskedArray(values, absent)
         # Reading `fill_value` would set it, and only one that the user chose is worth keeping.
         if values.dtype == x.dtype and x._fill_value is not None:
@@ -82,6 +95,6 @@ def _pool_masked(operator: Pool, x: Any, out: Any, **description: Any) -> Any:
         masked, *indices = binding.out_arrays(out, 2 if isinstance(out, tuple | list) else 1)
         values = masked_out_cells(masked)
         absent = np.empty_like(values, bool)
-        apply(operator, data, mask, out=(values, *indices, absent), **description)
+        apply(operator, data, mask, *more, out=(values, *indices, absent), **description)
         masked.mask = absent
     return (masked, *indices) if indices else masked

@@ -2,7 +2,18 @@
 
 from typing import Any, Unpack
 
-from poolwright.core.keywords import Cells, Divided, Kernel, PooledArrays, Size, Typed, Window
+from poolwright.core.keywords import (
+    Axes,
+    Cells,
+    CellWeighted,
+    Divided,
+    Kernel,
+    PooledArrays,
+    Size,
+    Typed,
+    Weighted,
+    Window,
+)
 from poolwright.functional.dispatch import pooling_function
 from poolwright.kernels.statistics.extremes import Indexed
 from poolwright.kernels.statistics.norm import NormKeywords
@@ -15,23 +26,26 @@ class Sliding(Window, Cells, PooledArrays): ...
 class Extreme(Sliding, Indexed): ...
 
 
-class Mean(Sliding, Divided, Rounded): ...
+class Mean(Sliding, Weighted, Divided, Rounded): ...
 
 
-class Total(Sliding, Typed): ...
+class Total(Sliding, Weighted, Typed): ...
+
+
+class Voted(Sliding, Weighted): ...
 
 
 class Norm(Sliding, NormKeywords): ...
 
 
-class AdaptiveExtreme(Cells, PooledArrays, Indexed): ...
+class AdaptiveExtreme(Axes, Cells, PooledArrays, Indexed): ...
 
 
-class AdaptiveMean(Cells, PooledArrays, Rounded): ...
+class AdaptiveMean(Axes, CellWeighted, Cells, PooledArrays, Rounded): ...
 
 
 @pooling_function
-def max_pool(x: Any, kernel: Kernel, **keywords: Unpack[Extreme]) -> Any:
+def max_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Extreme]) -> Any:
     """The largest cell of each window, and with `return_indices` where it is.
 
     >>> max_pool([[1, 2, 5, 0], [3, 4, 1, 1]], 2)
@@ -45,7 +59,7 @@ def max_pool(x: Any, kernel: Kernel, **keywords: Unpack[Extreme]) -> Any:
 
 
 @pooling_function
-def min_pool(x: Any, kernel: Kernel, **keywords: Unpack[Extreme]) -> Any:
+def min_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Extreme]) -> Any:
     """The smallest cell of each window. The keywords are those of `max_pool`.
 
     >>> min_pool([[1, 2, 5, 0], [3, 4, 1, 1]], 2)
@@ -54,7 +68,7 @@ def min_pool(x: Any, kernel: Kernel, **keywords: Unpack[Extreme]) -> Any:
 
 
 @pooling_function
-def avg_pool(x: Any, kernel: Kernel, **keywords: Unpack[Mean]) -> Any:
+def avg_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Mean]) -> Any:
     """The mean of each window, in the type of `x` unless `dtype` names another.
 
     >>> avg_pool([1.0, 2.0, -9999.0, 4.0, 7.0], 2, ceil_mode=True, nodata=-9999)
@@ -66,7 +80,7 @@ def avg_pool(x: Any, kernel: Kernel, **keywords: Unpack[Mean]) -> Any:
 
 
 @pooling_function
-def sum_pool(x: Any, kernel: Kernel, **keywords: Unpack[Total]) -> Any:
+def sum_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Total]) -> Any:
     """The sum of each window. Integers widen as in `numpy.sum`, and float16 to float32.
 
     >>> sum_pool([True, True, False, True], 2)
@@ -75,7 +89,7 @@ def sum_pool(x: Any, kernel: Kernel, **keywords: Unpack[Total]) -> Any:
 
 
 @pooling_function
-def lp_pool(x: Any, kernel: Kernel, **keywords: Unpack[Norm]) -> Any:
+def lp_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Norm]) -> Any:
     """The p-norm of each window, for any p above 0, infinity included.
 
     >>> lp_pool([3.0, -4.0, 0.0, 2.0], 2)
@@ -86,7 +100,7 @@ def lp_pool(x: Any, kernel: Kernel, **keywords: Unpack[Norm]) -> Any:
 
 
 @pooling_function
-def mode_pool(x: Any, kernel: Kernel, **keywords: Unpack[Sliding]) -> Any:
+def mode_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Voted]) -> Any:
     """The most frequent value of each window. The smallest wins a tie.
 
     >>> mode_pool([[7, 7, 5, 2], [1, 7, 2, 5]], 2)

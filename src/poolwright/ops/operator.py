@@ -31,6 +31,8 @@ class Job(NamedTuple):
     problem: Callable[[Specs, Specs], Any]
     shared_strides: bool = False
     refusals: tuple[tuple[int, str], ...] = ()
+    apart: Specs = ()  # further inputs, with strides of their own
+    constants: tuple[Any, ...] = ()  # dense NumPy arrays, which the kernel reads after those
 
 
 class Operator(abc.ABC):
@@ -79,11 +81,21 @@ class Operator(abc.ABC):
             rule = "it must be the name of a CPU, such as 'cortex-a53', with device='cpu'"
             raise refusal("target", target, rule)
         reads = _addressable(job.inputs, job.shared_strides, swaps_bytes=device == "cpu")
+        reads += _addressable(job.apart, False, swaps_bytes=device == "cpu")
         writes = job.outputs
         if out_spec is not None:
             writes = _addressable(writes, job.shared_strides, swaps_bytes=False)
         problem = job.problem(reads, writes) if writes[0].size else None
-        task = Task(self.input_names, job.inputs, job.outputs, reads, writes, problem, job.refusals)
+        task = Task(
+            self.input_names,
+            job.inputs + job.apart,
+            job.outputs,
+            reads,
+            writes,
+            problem,
+            job.refusals,
+            job.constants,
+        )
         return self.plan_class(task, device, target)
 
     def _checked_job(self, spec: object, out_spec: object) -> Job:

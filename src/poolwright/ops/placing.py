@@ -43,10 +43,16 @@ def layout_of(axes: Any, layout: str | None, rank: int) -> tuple[str | None, tup
     return "".join("X" if axis in order else "S" for axis in range(rank)), order
 
 
-def placed(given: Any, shape: Sequence[int], layout: str | None, default_stride: int | None = None) -> Placed:
+def placed(
+    given: Any, shape: Sequence[int], layout: str | None, default_stride: int | None = None
+) -> Placed:
     """`given` has the kernel and the keywords as attributes; it may lack `weights`."""
     layout, order = layout_of(given.axes, layout, len(shape))
-    forms = {"kernel": given.kernel, "footprint": given.footprint, "weights": getattr(given, "weights", None)}
+    forms = {
+        "kernel": given.kernel,
+        "footprint": given.footprint,
+        "weights": getattr(given, "weights", None),
+    }
     named = [name for name, value in forms.items() if value is not None]
     if len(named) != 1:
         found = " and ".join(named) or "none"
@@ -56,7 +62,9 @@ def placed(given: Any, shape: Sequence[int], layout: str | None, default_stride:
     if arrays:
         kernel = [length for array in arrays for length in array.shape]
     placing = given.stride, given.padding, given.dilation, given.ceil_mode, given.pad_mode
-    windows = resolve_windows(shape, layout, kernel, *placing, default_stride=default_stride, order=order)
+    windows = resolve_windows(
+        shape, layout, kernel, *placing, default_stride=default_stride, order=order
+    )
     if len(arrays) > 1:
         own = dict(zip(order, arrays, strict=True))
         arrays = tuple(own.get(axis, np.ones(1, arrays[0].dtype)) for axis in range(len(shape)))
@@ -79,10 +87,15 @@ def _arrays(name: str, value: Any, rank: int) -> tuple[NDArray[Any], ...]:
     return tuple(array.astype("int64" if whole else "float64") for array in arrays)
 
 
-def _array(name: str, value: Any) -> NDArray[Any]:
+def host_array(name: str, value: Any) -> NDArray[Any]:
     view = adapter_for(value).view(value, name)
     if not isinstance(view, np.ndarray):
         raise refusal(f"{name}.device", view.device, "it must be in host memory; copy it there")
+    return view
+
+
+def _array(name: str, value: Any) -> NDArray[Any]:
+    view = host_array(name, value)
     if view.size > MAX_STENCIL_TAPS:
         raise refusal(f"{name}.shape", view.shape, f"it may have up to {MAX_STENCIL_TAPS} taps")
     if not is_supported(view.dtype) or not np.isfinite(view).all() or not view.any():

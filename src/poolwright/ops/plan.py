@@ -18,6 +18,7 @@ from poolwright.devices import Device, Executable, cpu, find_device
 from poolwright.devices.host import Cpu
 from poolwright.ops import binding
 from poolwright.ops.checked import FLAG, Checked
+from poolwright.ops.constants import WithConstants
 from poolwright.ops.work import Window
 from poolwright.runtime.calls import calls
 from poolwright.runtime.capacity import memory_capacity
@@ -40,6 +41,7 @@ class Task(NamedTuple):
     writes: tuple[TensorSpec, ...]
     problem: Any
     refusals: tuple[tuple[int, str], ...] = ()
+    constants: tuple[Any, ...] = ()
 
 
 class Plan:
@@ -73,10 +75,15 @@ class Plan:
 
     def load(self, device: Device) -> Executable:
         task = self.task
-        if not task.refusals:
-            return device.load(self.program, task.reads, task.writes)
-        flagged = device.load(self.program, task.reads, (*task.writes, FLAG))
-        return Checked(flagged, dict(task.refusals))
+        reads = (*task.reads, *(TensorSpec(array.shape, array.dtype) for array in task.constants))
+        executable = device.load(self.program, reads, (*task.writes, *[FLAG] * bool(task.refusals)))
+        if task.refusals:
+            executable = Checked(executable, dict(task.refusals))
+        return (
+            WithConstants(executable, task.constants, len(task.reads))
+            if task.constants
+            else executable
+        )
 
     def __getattr__(self, name: str) -> Any:
         # `run` is made on first use, since the functions never need it.
@@ -193,7 +200,12 @@ class Plan:
 
     def shortcut(self, like: Any) -> Callable[[Any], Any] | None:
         """A quick `run` for arrays with the signature of `like`, on which this plan has run."""
-        if not self.in_place or self.executable is None or self.task.refusals:
+        if (
+            not self.in_place
+            or self.executable is None
+            or self.task.refusals
+            or self.task.constants
+        ):
             return None
         return adapter_for(like).shortcut(self.executable, self.task.outputs, like)
 

@@ -5,13 +5,26 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Unpack
 
+import numpy as np
+from numpy.typing import NDArray
+
 from poolwright.core.arguments import choice, is_default, refusal
 from poolwright.core.dtypes import BOOL, native
 from poolwright.core.errors import ValidationError
-from poolwright.core.geometry import resolve_adaptive, resolve_windows
-from poolwright.core.keywords import Cells, Divided, Kernel, Size, Window
+from poolwright.core.geometry import resolve_adaptive
+from poolwright.core.keywords import (
+    Axes,
+    Cells,
+    CellWeighted,
+    Divided,
+    Kernel,
+    Size,
+    Weighted,
+    Window,
+)
 from poolwright.core.signatures import Keyword, declared
 from poolwright.core.spec import TensorSpec, dense_spec
+from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
 from poolwright.kernels.reduce.problem import ReduceProblem, pooling_operands
 from poolwright.kernels.statistics import STATISTICS
@@ -19,15 +32,17 @@ from poolwright.kernels.statistics.extremes import Indexed
 from poolwright.kernels.statistics.norm import NormKeywords
 from poolwright.kernels.statistics.statistic import Reduction, Statistic
 from poolwright.kernels.statistics.sums import Rounded
-from poolwright.kernels.windows.axis import axes_of
+from poolwright.kernels.windows.axis import Axis, axes_of
 from poolwright.ops import indices
 from poolwright.ops.operator import Job, KeywordOperator, Specs
+from poolwright.ops.placing import Placed, host_array, layout_of, placed
 from poolwright.ops.reduction import checked_reduction, refusals
+from poolwright.ops.weights import area_strides, cell_weights_spec, with_padding_counted
 
 Operations = dict[str, tuple[Statistic, dict[str, Keyword]]]
 
 
-class PoolKeywords(Window, Cells, Indexed, Divided, Rounded, NormKeywords):
+class PoolKeywords(Window, Weighted, Cells, Indexed, Divided, Rounded, NormKeywords):
     """Those that editors show. `Pool` takes any other statistic's as well."""
 
 
@@ -42,11 +57,15 @@ def _operations(*statistics: Statistic) -> tuple[Operations, dict[str, Keyword]]
     sliding, adaptive, every = {}, {}, dict(declared(PoolKeywords))
     for statistic in statistics:
         keywords = declared(Cells, statistic.takes)
-        sliding[statistic.name] = statistic, declared(Window) | keywords
+        weighs = statistic.weighs != "none"
+        sliding[statistic.name] = statistic, declared(Window, *[Weighted] * weighs) | keywords
         every |= keywords
         if statistic.adaptive:
             unpadded = {name: k for name, k in keywords.items() if name not in declared(Divided)}
-            adaptive[f"adaptive_{statistic.name}"] = statistic, unpadded
+            adaptive[f"adaptive_{statistic.name}"] = (
+                statistic,
+                declared(Axes, *[CellWeighted] * weighs) | unpadded,
+            )
     return sliding | adaptive, every
 
 
@@ -57,6 +76,8 @@ class Resolved(NamedTuple):
     reduction: Reduction
     index_kind: str | None
     index_weights: tuple[int, ...]
+    layout: str | None  # see `Placed`
+    weights: tuple[NDArray[Any], ...]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,12 +95,15 @@ class Pool(KeywordOperator):
 
     `op` is "max", "min", "avg", "sum", "lp", "mode", "adaptive_avg" or "adaptive_max"; for the
     last two, `kernel` is the size of the result. With a pair of specs the second is a bool mask
-    of absent cells, and the result's mask is one more output.
+    of absent cells, and the result's mask is one more output. `cell_weights` is an array, which the
+    plan keeps a copy of, or the spec of one more input.
     """
 
-    input_names = ("x", "mask")
+    input_names = ("x", "mask or cell_weights", "cell_weights")
 
-    def __init__(self, op: str, kernel: Kernel | Size, **keywords: Unpack[PoolKeywords]) -> None:
+    def __init__(
+        self, op: str, kernel: Kernel | Size | None = None, **keywords: Unpack[PoolKeywords]
+    ) -> None:
         known, every = _operations(*STATISTICS.values())
         if unknown := keywords.keys() - every.keys():
             raise TypeError(f"Pool got an unexpected keyword argument {min(unknown)!r}")
@@ -113,21 +137,25 @@ class Pool(KeywordOperator):
             if value is not default and name not in keywords and not is_default(value, default):
                 raise refusal(name, value, f"{self.op!r} pooling has no such option; drop it")
         if "stride" in keywords:
-            windows = resolve_windows(
-                shape, layout, self.kernel, self.stride, self.padding, self.dilation, self.ceil_mode
-            )
+            placing = placed(self, shape, layout)
         else:
-            windows = resolve_adaptive(shape, layout, self.kernel)
+            layout, order = layout_of(self.axes, layout, len(shape))
+            placing = Placed(resolve_adaptive(shape, layout, self.kernel, order), layout, ())
         kind = indices.checked_kind(self.return_indices, adaptive="stride" not in keywords)
-        index = indices.checked_dtype(self.index_dtype, kind, windows, layout)
-        reduction = checked_reduction(statistic, self, spec, windows, index, masked)
-        return Resolved(windows, reduction, kind, indices.index_weights(kind, shape, layout))
+        index = indices.checked_dtype(self.index_dtype, kind, placing.windows, placing.layout)
+        reduction = checked_reduction(statistic, self, spec, placing, index, masked)
+        (windows, layout, weights), reduction = with_padding_counted(placing, reduction)
+        steps = indices.index_weights(kind, shape, layout)
+        return Resolved(windows, reduction, kind, steps, layout, weights)
 
-    def describe(self, spec: TensorSpec, /, *mask: TensorSpec) -> Job:
-        if mask and (mask[0].shape != spec.shape or native(mask[0].dtype) != BOOL):
+    def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
+        areas = cell_weights_spec(self.cell_weights, spec.shape)
+        is_input = isinstance(self.cell_weights, TensorSpec)
+        mask = more[:-1] if is_input and more and more[-1] == areas else more
+        if mask and (mask[1:] or mask[0].shape != spec.shape or native(mask[0].dtype) != BOOL):
             raise ValidationError(f"the mask must be of type bool, and of shape {spec.shape}")
-        windows, reduction, kind, weights = resolved = self.resolve(spec, masked=bool(mask))
-        shape, order = resolved.shape, spec.order
+        resolved = self.resolve(spec, masked=bool(mask))
+        reduction, shape, order = resolved.reduction, resolved.shape, spec.order
         outputs = [dense_spec(shape, reduction.result, spec.layout, reduction.out_quant, order)]
         if reduction.index is not None:
             outputs.append(dense_spec(shape, reduction.index, spec.layout, None, order))
@@ -135,16 +163,52 @@ class Pool(KeywordOperator):
             outputs.append(dense_spec(shape, BOOL, spec.layout, None, order))
 
         def problem(reads: Specs, writes: Specs) -> ReduceProblem:
-            source, seen = reads[0], reduction
-            if source.dtype != reduction.source:  # a copy is in native byte order
-                seen = dataclasses.replace(reduction, source=source.dtype)
-            steps, unit = indices.index_steps(kind, weights, windows)
-            axes = axes_of(
-                windows,
-                source=source.element_strides,
-                result=writes[0].element_strides,
-                index=steps,
-            )
-            return ReduceProblem(axes, pooling_operands(seen), seen, unit)
+            return _problem(resolved, reads[0], writes[0], reads[-1] if is_input else areas)
 
-        return Job((spec, *mask), tuple(outputs), problem, True, refusals(reduction))
+        job = Job((spec, *mask), tuple(outputs), problem, True, refusals(reduction))
+        if areas is None or is_input:
+            return job._replace(apart=(areas,) if areas else ())
+        return job._replace(
+            constants=(
+                np.array(host_array("cell_weights", self.cell_weights), areas.dtype, order="C"),
+            )
+        )
+
+
+def _problem(
+    call: Resolved, source: TensorSpec, result: TensorSpec, areas: TensorSpec | None
+) -> ReduceProblem:
+    windows, kind = call.windows, call.index_kind
+    # A copy is in native byte order.
+    reduction = dataclasses.replace(
+        call.reduction, source=source.dtype, cell_weights=areas.dtype if areas else None
+    )
+    sizes = [window.padded.size for window in windows]
+    steps, unit = indices.index_steps(
+        kind, indices.index_weights(kind, sizes, call.layout), windows
+    )
+    axes = axes_of(
+        windows,
+        source=source.element_strides,
+        result=result.element_strides,
+        index=steps,
+        area=area_strides(areas, source.shape),
+        weight=[
+            s * (w.kernel > 1) * bool(call.weights)
+            for w, s in zip(windows, dense_strides([w.kernel for w in windows]), strict=True)
+        ],
+    )
+    indexed: tuple[Axis[int], ...] = ()
+    if call.index_weights and any(window.mode for window in windows):
+        pairs = zip(axes, call.index_weights, strict=True)
+        indexed = tuple(dataclasses.replace(axis, source=step) for axis, step in pairs if step)
+    origin = sum(axis.border.before * axis.index for axis in axes if axis.border)
+    return ReduceProblem(
+        axes,
+        pooling_operands(reduction),
+        reduction,
+        unit,
+        origin,
+        indexed=indexed,
+        weights=call.weights,
+    )

@@ -14,8 +14,10 @@ from poolwright.core.limits import MAX_TAPS
 from poolwright.core.quant import Quant, checked_quant
 from poolwright.core.spec import TensorSpec
 from poolwright.core.window import AxisWindow
-from poolwright.kernels.statistics.reducer import MET_MARKER, OVERFLOWED
+from poolwright.kernels.statistics.reducer import MET_MARKER, OVERFLOWED, WAS_EMPTY
 from poolwright.kernels.statistics.statistic import Reduction, Statistic
+from poolwright.ops.placing import Placed
+from poolwright.ops.weights import cell_weights_spec, check_weights, may_be_empty, total_dtype
 
 _ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
 
@@ -31,17 +33,34 @@ class Keywords(Protocol):
     count_include_pad: Any
     divisor: Any
     rounding: Any
+    pad_value: Any
+    weights: Any
+    cell_weights: Any
 
 
 def checked_reduction(
     statistic: Statistic,
     given: Keywords,
     spec: TensorSpec,
-    windows: Sequence[AxisWindow],
+    placing: Placed,
     index: DType | None,
     masked: bool,
 ) -> Reduction:
-    result = _result_dtype(statistic, given.dtype, spec)
+    windows, weighted = placing.windows, given.weights is not None
+    result, areas = (
+        _result_dtype(statistic, given.dtype, spec),
+        cell_weights_spec(given.cell_weights, spec.shape),
+    )
+    area_type = areas.dtype if areas else None
+    if weighted:
+        check_weights(statistic, placing, given.weights)
+    if (
+        (weighted or areas)
+        and statistic.additive
+        and given.dtype is None
+        and not (spec.quant or is_float(spec.dtype))
+    ):
+        result = total_dtype(spec.dtype, placing.weights, area_type)
     marks = result if given.empty is None or statistic.picks else spec.dtype
     nodata = None if given.nodata is None else _checked_nodata(given.nodata, spec.dtype, marks)
     own = [(k.name, k.check(k.name, getattr(given, k.name))) for k in statistic.own_keywords]
@@ -63,6 +82,10 @@ def checked_reduction(
         min_count=min_count,
         empty=None if given.empty is None else _held("empty", given.empty, result),
         quant=spec.quant,
+        pad_value=_held("pad_value", given.pad_value, spec.dtype),
+        footprint=bool(placing.weights) and not weighted,
+        weighted=weighted,
+        cell_weights=area_type,
         out_quant=_result_quant(statistic, given, spec.quant, result),
     )
     _check_window_size(
@@ -70,7 +93,9 @@ def checked_reduction(
     )
     if not reduction.skips and given.empty is None and not is_float(result):
         _refuse_nan(reduction, windows)
-    if given.dtype is not None:
+        if _needs_a_cell(reduction) and (areas or (placing.weights and may_be_empty(placing))):
+            reduction = replace(reduction, refuses_empty=True)
+    if given.dtype is not None or reduction.weighs:
         return reduction
     return guarding_overflow(reduction, math.prod([w.most_cells for w in windows]))
 
@@ -134,13 +159,16 @@ def _refuse_nan(reduction: Reduction, windows: Sequence[AxisWindow]) -> None:
     if divides and reduction.count_include_pad:
         gives_nan = any(window.has_windows_past_padding for window in windows)
     else:
-        needs_a_cell = divides or not reduction.statistic.separable
-        gives_nan = needs_a_cell and any(window.has_empty_windows for window in windows)
+        gives_nan = _needs_a_cell(reduction) and any(window.has_empty_windows for window in windows)
     if gives_nan:
         raise ValidationError(
             f"a window holds no cell, so its {reduction.statistic.name!r} is NaN, which "
             f"{reduction.result.name} cannot hold; pass less padding, empty=, nodata= or floats"
         )
+
+
+def _needs_a_cell(reduction: Reduction) -> bool:
+    return (reduction.divides and reduction.divisor is None) or not reduction.statistic.separable
 
 
 def guarding_overflow(reduction: Reduction, taps: int) -> Reduction:
@@ -177,4 +205,9 @@ def refusals(reduction: Reduction) -> tuple[tuple[int, str], ...]:
         f"nodata={reduction.nodata}: a sum of valid cells comes to the same number, and would read "
         "as absent; pass empty= with a marker that no sum reaches, or use a masked array"
     )
-    return ((OVERFLOWED, overflow), (MET_MARKER, marker)) if reduction.checked else ()
+    empty = (
+        f"nothing takes part in some window, so its {reduction.statistic.name!r} is NaN, which "
+        f"{reduction.result.name} cannot hold; pass empty=, nodata= or floats"
+    )
+    errors = (OVERFLOWED, overflow), (MET_MARKER, marker), (WAS_EMPTY, empty)
+    return errors if reduction.checked else ()

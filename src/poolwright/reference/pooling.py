@@ -11,13 +11,27 @@ from poolwright.core.errors import ValidationError
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.reference.numbers import Array
 from poolwright.reference.reductions import Cells, indexed_axes
-from poolwright.reference.windows import adaptive_windows, per_axis, pooled_axes, sliding_windows
+from poolwright.reference.windows import (
+    adaptive_windows,
+    listed_axes,
+    per_axis,
+    pooled_axes,
+    sliding_windows,
+)
 
-_PLACING = ("stride", "padding", "dilation", "ceil_mode")
-_ABOUT_CELLS = ("nodata", "min_count", "empty", "quant", "out_quant")
+_PLACING = ("stride", "padding", "dilation", "ceil_mode", "pad_mode", "footprint", "weights")
+_ABOUT_CELLS = ("nodata", "min_count", "empty", "quant", "out_quant", "pad_value", "cell_weights")
 
 
-def pool(op: str, x: Any, kernel: Any, *, layout: str | None = None, **keywords: Any) -> Any:
+def pool(
+    op: str,
+    x: Any,
+    kernel: Any = None,
+    *,
+    layout: str | None = None,
+    axes: Any = None,
+    **keywords: Any,
+) -> Any:
     """Any statistic, by the name that `poolwright.Pool` takes."""
 
     def taken(names: tuple[str, ...]) -> dict[str, Any]:
@@ -25,9 +39,12 @@ def pool(op: str, x: Any, kernel: Any, *, layout: str | None = None, **keywords:
 
     statistic = STATISTICS[op.removeprefix("adaptive_")]
     if op == statistic.name:
-        windows = sliding_windows(np.shape(x), kernel, layout=layout, **taken(_PLACING))
+        windows = sliding_windows(np.shape(x), kernel, layout=layout, axes=axes, **taken(_PLACING))
     else:
-        windows = adaptive_windows(np.shape(x), kernel, layout)
+        windows = adaptive_windows(np.shape(x), kernel, layout, axes)
+    if axes is not None:
+        pooled = listed_axes(axes, None, np.ndim(x))
+        layout = "".join("SX"[axis in pooled] for axis in range(np.ndim(x)))
     cells = Cells(statistic, x, windows, layout, **taken(_ABOUT_CELLS))
     return statistic.define(cells, **keywords)
 

@@ -27,6 +27,8 @@ class Cells:
         empty: Any = None,
         quant: Quant | None = None,
         out_quant: Quant | None = None,
+        pad_value: Any = 0,
+        cell_weights: Any = None,
     ) -> None:
         data = np.asarray(np.ma.getdata(x))
         self.shape, self.dtype = data.shape, data.dtype.newbyteorder("=")
@@ -35,10 +37,23 @@ class Cells:
         self.masked = np.ma.isMaskedArray(x)
         with np.errstate(invalid="ignore"):
             self.taps = windows.gather(data.astype(float if is_float(self.dtype) else self.dtype))
-        self.present = windows.real & ~windows.gather(np.ma.getmaskarray(x))
+        self.taps = np.where(
+            windows.constant, np.array(pad_value, self.dtype).astype(self.taps.dtype), self.taps
+        )
+        self.present = windows.real & ~(
+            windows.gather(np.ma.getmaskarray(x)) & ~np.asarray(windows.constant)
+        )
         if nodata is not None:
             nodata = np.array(nodata, self.dtype).astype(self.taps.dtype).item()
             self.present &= ~np.isnan(self.taps) if nodata != nodata else self.taps != nodata
+        # The weight of each tap of each window, if they have any.
+        self.weights, self.has_areas = windows.weights, cell_weights is not None
+        if self.has_areas:
+            areas = windows.gather(np.broadcast_to(np.asarray(cell_weights, float), self.shape))
+            self.weights = areas * (1 if self.weights is None else self.weights)
+        if self.weights is not None:
+            self.present = self.present & (self.weights != 0)
+            self.weights = np.where(self.present, self.weights, 0)
         self.count = self.present.sum(-1)
         self.nodata, self.empty = nodata, empty
         self.lacking = self.count < max(min_count, 1)
@@ -60,12 +75,19 @@ class Cells:
         return values, np.where(self.lacking, -1, indices).astype(index_dtype)
 
     def sum(self, dtype: Any = None) -> Any:
-        result = self._type(dtype, self.dtype if self.quant else numbers.sum_type(self.dtype))
+        default = self.dtype if self.quant else numbers.sum_type(self.dtype)
+        if self.weights is not None and not (self.quant or is_float(self.dtype)):
+            narrow = "float32" if self.dtype.itemsize <= 2 else "float64"
+            default = np.dtype("int64" if self.windows.whole and not self.has_areas else narrow)
+            if dtype is None and default == "int64" and self.dtype.itemsize == 8:
+                raise ValidationError("a weighted sum of 64-bit integers needs dtype=")
+        result = self._type(dtype, default)
         values = self._sum_over(np.array(1), result, "half_away")
-        if self._is_total:
+        if self._is_total(result):
             valid = values[~self.lacking]
             if (
                 dtype is None
+                and self.weights is None
                 and (valid != numbers.exact_sum(self._taps_or(0))[~self.lacking]).any()
             ):
                 raise ValidationError(f"a sum passes the range of {result}")
@@ -82,7 +104,9 @@ class Cells:
     ) -> Any:
         counts = self._divisor(count_include_pad, divisor)
         result = self._type(dtype, numbers.mean_type(self.dtype))
-        return self._finish(self._sum_over(counts.clip(1), result, rounding), counts == 0)
+        return self._finish(
+            self._sum_over(np.where(counts, counts, 1), result, rounding), counts == 0
+        )
 
     def lp(
         self, p: float = 2, mean: bool = False, count_include_pad: bool = False, dtype: Any = None
@@ -129,7 +153,14 @@ class Cells:
         place = np.arange(ordered.shape[-1])
         starts = np.where(ordered != np.roll(ordered, 1, -1), place, 0)
         run = place - np.maximum.accumulate(starts, -1)
-        longest = np.where(place < self.count[..., None], run, -1).argmax(-1)
+        if self.weights is not None:
+            order = np.argsort(self._taps_or(numbers.limits(self.dtype)[1]), -1, kind="stable")
+            votes = np.take_along_axis(self.weights, order, -1).cumsum(-1)
+            before = np.concatenate([np.zeros_like(votes[..., :1]), votes], -1)
+            run = votes - np.take_along_axis(before, np.maximum.accumulate(starts, -1), -1)
+        longest = np.where(
+            (place < self.count[..., None]) | (self.weights is not None), run, -1
+        ).argmax(-1)
         values = np.take_along_axis(ordered, longest[..., None], -1)[..., 0]
         if is_float(self.dtype):
             values = np.where(np.isnan(ordered[..., -1]), np.nan, values)
@@ -145,17 +176,26 @@ class Cells:
     def _divisor(self, count_include_pad: bool, divisor: int | None) -> Array:
         if divisor is not None:
             return np.full(self.count.shape, divisor)
-        return np.asarray(self.count + (self.windows.padding.sum(-1) if count_include_pad else 0))
+        if self.weights is None:
+            return np.asarray(self.count + self.windows.padding.sum(-1) * count_include_pad)
+        padding = self.windows.padding * self.windows.weights if count_include_pad else 0
+        return np.asarray((self.weights + padding).sum(-1))
 
     def _sum_over(self, divisor: Array, result: DType, rounding: str) -> Array:
         taps = self._taps_or(0)
-        if is_float(self.dtype):
-            scale = numbers.magnitude(taps)
+        if is_float(self.dtype) or self.weights is not None:
+            zero_point = self.quant.zero_point if self.quant else 0
+            taps = self._taps_or(zero_point).astype(float) - zero_point
+            scale, weights = numbers.magnitude(taps), 1 if self.weights is None else self.weights
             with np.errstate(all="ignore"):
-                quotient = (taps / scale[..., None]).sum(-1) / divisor * scale
+                quotient = (taps / scale[..., None] * weights).sum(-1) / divisor * scale
+            if self.out_quant:
+                steps = self._scale / (1 if is_float(result) else self.out_quant.scale)
+                quotient = quotient * steps + self.out_quant.zero_point * (not is_float(result))
             whole = {"half_even": np.rint, "trunc": np.trunc, "floor": np.floor}.get(rounding)
             rounded = whole(quotient) if whole and not is_float(result) else quotient
-            return self._off_marker(numbers.from_float(rounded, result), quotient)
+            values = numbers.from_float(rounded, result)
+            return values if self._is_total(result) else self._off_marker(values, quotient)
         total = numbers.exact_sum(taps) - (self.count * self.quant.zero_point if self.quant else 0)
         return self._quotient(total, divisor, result, rounding)
 
@@ -163,11 +203,11 @@ class Cells:
         wide, quants = np.dtype(float) if is_float(result) else result, (self.quant, self.out_quant)
         floor = numbers.from_quotient(total, divisor, wide, "floor", *quants)
         values = numbers.from_quotient(total, divisor, result, rounding, *quants)
-        return values if self._is_total else self._off_marker(values, floor)
+        return values if self._is_total(result) else self._off_marker(values, floor)
 
-    @property
-    def _is_total(self) -> bool:
-        return self.statistic.additive and not is_float(self.dtype) and not self.quant
+    def _is_total(self, result: DType) -> bool:
+        is_whole = not is_float(self.dtype) and (self.weights is None or not is_float(result))
+        return self.statistic.additive and is_whole and not self.quant
 
     def _off_marker(self, values: Array, exact: Array) -> Array:
         """Those that equal `nodata` move to the neighbour on the side of their `exact` value."""
@@ -187,12 +227,15 @@ class Cells:
             return winner
         position = np.take_along_axis(self.windows.position, winner[..., None], -1)[..., 0]
         index = np.zeros_like(position)
+        constant = np.take_along_axis(
+            np.broadcast_to(self.windows.constant, self.taps.shape), winner[..., None], -1
+        )[..., 0]
         if position.size:
             # Flat, because NumPy 2.4 unravels a long array wrongly if its last axis has one cell.
             coordinates = np.unravel_index(position.ravel(), self.shape)
             for axis in indexed_axes(kind, self.layout, len(self.shape)):
                 index = index * self.shape[axis] + coordinates[axis].reshape(index.shape)
-        return index
+        return np.where(constant, -1, index)
 
     def _finish(self, values: Array, undefined: Any = False) -> Any:
         """Windows short of cells take `empty`, else `nodata` or a mask, else NaN if `undefined`."""

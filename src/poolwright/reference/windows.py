@@ -1,7 +1,8 @@
 """Which cells each window holds."""
 
+import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,9 @@ class Windows:
     position: Array  # flat position of the tap in the input; meaningless unless it is real
     real: Array  # the tap is a cell of the input
     padding: Array  # the tap is in declared padding, and not past it
+    constant: Any = False  # the tap holds `pad_value`, and its position is the nearest cell's
+    weights: Any = None  # of the taps
+    whole: bool = False  # those were given as integers
 
     def gather(self, x: Array) -> Array:
         return x.reshape(-1)[self.position]
@@ -44,22 +48,49 @@ def sliding_windows(
     dilation: Any = 1,
     ceil_mode: bool | str = False,
     layout: str | None = None,
+    axes: Any = None,
+    pad_mode: Any = None,
+    footprint: Any = None,
+    weights: Any = None,
 ) -> Windows:
-    axes = pooled_axes(layout, len(shape))
+    axes = listed_axes(axes, layout, len(shape))
+    if isinstance(weights, tuple) and len(weights) == len(axes) and np.ndim(weights[0]) == 1:
+        weights = functools.reduce(np.multiply.outer, map(np.asarray, weights))
+    stencil = footprint if weights is None else weights
+    kernel = kernel if stencil is None else np.shape(stencil)
     if isinstance(kernel, str):  # "global"
         kernel = [shape[axis] for axis in axes]
-    arguments = kernel, kernel if stride is None else stride, dilation, padding
+    arguments = kernel, kernel if stride is None else stride, dilation, padding, pad_mode
     tables = {
-        axis: _slide(shape[axis], int(k), int(s), int(d), pads, ceil_mode)
-        for axis, k, s, d, pads in zip(
+        axis: _slide(shape[axis], int(k), int(s), int(d), pads, mode, ceil_mode)
+        for axis, k, s, d, pads, mode in zip(
             axes, *(per_axis(argument, len(axes)) for argument in arguments), strict=True
         )
     }
-    return _combine(shape, tables)
+    windows = _combine(shape, tables)
+    if stencil is None:
+        return windows
+    taps = np.asarray(stencil, float).transpose(np.argsort(axes)).ravel()
+    real, padded = windows.real & (taps != 0), windows.padding & (taps != 0)
+    return replace(
+        windows,
+        real=real,
+        padding=padded,
+        weights=None if weights is None else taps,
+        whole=np.asarray(stencil).dtype.kind in "biu",
+    )
 
 
-def adaptive_windows(shape: tuple[int, ...], size: Any, layout: str | None) -> Windows:
-    axes = pooled_axes(layout, len(shape))
+def listed_axes(axes: Any, layout: str | None, rank: int) -> list[int]:
+    return (
+        pooled_axes(layout, rank) if axes is None else [int(axis) % rank for axis in np.ravel(axes)]
+    )
+
+
+def adaptive_windows(
+    shape: tuple[int, ...], size: Any, layout: str | None, axes: Any = None
+) -> Windows:
+    axes = listed_axes(axes, layout, len(shape))
     tables = {}
     for axis, count in zip(axes, per_axis(size, len(axes)), strict=True):
         length = shape[axis]
@@ -67,46 +98,64 @@ def adaptive_windows(shape: tuple[int, ...], size: Any, layout: str | None) -> W
         i = np.arange(count)[:, None]
         start, stop = i * length // count, -(-(i + 1) * length // count)
         cell = start + np.arange((stop - start).max())
-        tables[axis] = cell, cell < stop
+        tables[axis] = cell, cell < stop, cell < 0
     return _combine(shape, tables)
 
 
 def _slide(
-    length: int, kernel: int, stride: int, dilation: int, padding: Any, ceil_mode: bool | str
-) -> tuple[Array, Array]:
-    """The cell under each (window, tap) of one axis, and whether the padded axis reaches it."""
+    length: int,
+    kernel: int,
+    stride: int,
+    dilation: int,
+    padding: Any,
+    mode: str | None,
+    ceil_mode: bool | str,
+) -> tuple[Array, Array, Array]:
+    """The cell under each (window, tap) of one axis, whether the padded axis reaches it, and
+    whether it is a constant."""
     span = dilation * (kernel - 1) + 1
     if not isinstance(padding, str):
         before, after = (int(pad) for pad in per_axis(padding, 2))
-    elif padding == "valid":
+    elif padding.lower() == "valid":
         before = after = 0
     else:
         total = max(0, (-(-length // stride) - 1) * stride + span - length)
-        before = total // 2 if padding == "same" else total - total // 2
+        before = total // 2 if padding.lower() == "same" else total - total // 2
         after, ceil_mode = total - before, False
 
     room = length + before + after - span
     count = (-(-room // stride) if ceil_mode else room // stride) + 1
-    if ceil_mode and ceil_mode != "keep" and (count - 1) * stride >= length + before:
+    if (
+        ceil_mode
+        and ceil_mode != "keep"
+        and (count - 1) * stride >= length + before + (after if mode else 0)
+    ):
         count -= 1
     if count < 1 or length < 1:
         raise ValidationError(f"no window of span {span} fits an axis of {length} cells")
     cell = np.arange(count)[:, None] * stride - before + np.arange(kernel) * dilation
-    return cell, cell < length + after
+    within = cell < length + after
+    if mode is None:
+        return cell, within, np.zeros_like(within)
+    padded = np.pad(np.arange(length), (before, after), "edge" if mode == "constant" else mode)  # type: ignore[call-overload]
+    constant = ((cell < 0) | (cell >= length)) & (mode == "constant")
+    return np.where(within, padded.take(cell + before, mode="clip"), length), within, constant
 
 
-def _combine(shape: tuple[int, ...], tables: dict[int, tuple[Array, Array]]) -> Windows:
+def _combine(shape: tuple[int, ...], tables: dict[int, tuple[Array, Array, Array]]) -> Windows:
     """The outer product of the axes' tables. A carried axis has one tap per window."""
     rank = len(shape)
-    position, real, reached = np.array(0), np.array(True), np.array(True)
+    position, real, reached, constant = np.array(0), np.array(True), np.array(True), np.array(False)
     for axis, length in enumerate(shape):
-        cell, within = tables.get(axis, (np.arange(length)[:, None], np.ones((length, 1), bool)))
+        own = np.arange(length)[:, None]
+        cell, within, is_constant = tables.get(axis, (own, own >= 0, own < 0))
         spread = [1] * (2 * rank)
         spread[axis], spread[rank + axis] = cell.shape
         cell = cell.reshape(spread)
         position = position * length + cell.clip(0, length - 1)
         real = real & (cell >= 0) & (cell < length)
         reached = reached & within.reshape(spread)
+        constant = constant | is_constant.reshape(spread)
     flat = (*position.shape[:rank], math.prod(position.shape[rank:]))
     real, reached = real.reshape(flat), reached.reshape(flat)
-    return Windows(position.reshape(flat), real & reached, ~real & reached)
+    return Windows(position.reshape(flat), real & reached, ~real & reached, constant.reshape(flat))

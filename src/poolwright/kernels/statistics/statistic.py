@@ -9,7 +9,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypedDict
 
 from poolwright.codegen.rounding import Rounding
 from poolwright.codegen.target import Target
@@ -18,7 +18,6 @@ from poolwright.core.dtypes import DType, native
 from poolwright.core.limits import MAX_TAPS
 from poolwright.core.quant import Quant
 from poolwright.core.signatures import Keyword, declared
-from typing import Literal
 
 if TYPE_CHECKING:
     from poolwright.kernels.statistics.reducer import Bounds, Reducer

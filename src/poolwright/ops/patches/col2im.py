@@ -24,8 +24,9 @@ from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.axis import Axis
+from poolwright.ops.constants import WithConstants
 from poolwright.ops.operator import Job, KeywordOperator, Specs
-from poolwright.ops.patches.constants import WithConstants, host_constant
+from poolwright.ops.patches.constants import host_constant
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.plan import Plan
 from poolwright.ops.reduction import guarding_overflow, refusals

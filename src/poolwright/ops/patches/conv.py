@@ -11,8 +11,9 @@ from poolwright.core.layout import POOLED, pooled_axes
 from poolwright.core.signatures import with_defaults
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.devices import Device, Executable
+from poolwright.ops.constants import WithConstants
 from poolwright.ops.operator import Job, KeywordOperator, Specs
-from poolwright.ops.patches.constants import WithConstants, host_constant
+from poolwright.ops.patches.constants import host_constant
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.patches.products import TiledProducts
 from poolwright.ops.patches.tiling import Convolution, Tiling

@@ -1,0 +1,24 @@
+"""Arrays that an operator is given once, and its plan uses in every run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from poolwright.devices import Executable
+
+
+class WithConstants:
+    """An executable of so many `inputs`, made from one that reads the `constants` after those."""
+
+    def __init__(
+        self, executable: Executable, constants: Sequence[NDArray[Any]], inputs: int = 1
+    ) -> None:
+        self._inputs = inputs
+        self._executable, self._constants = executable, constants
+        self.workspace_bytes, self.units = executable.workspace_bytes, executable.units
+
+    def run(self, *arrays: Any, part: tuple[int, int] | None = None) -> Any:
+        return self._executable.run(
+            *arrays[: self._inputs], *self._constants, *arrays[self._inputs :], part=part
+        )
