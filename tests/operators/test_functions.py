@@ -33,6 +33,7 @@ def test_every_keyword_reaches_the_operator_under_its_own_name(function, monkeyp
     monkeypatch.setattr(dispatch, "apply", record)
     keywords = {name: name for name in list(inspect.signature(function).parameters)[2:]}
     del keywords["skipna"]
+    keywords.pop("cell_weights", None)  # they go as an input
     with pytest.raises(pw.ValidationError):
         function(x, "kernel", **keywords)
     assert {name: seen[name] for name in keywords} == keywords
