@@ -23,7 +23,9 @@ from poolwright.functional.pooling import (
     max_pool,
     min_pool,
     mode_pool,
+    std_pool,
     sum_pool,
+    var_pool,
 )
 from poolwright.functional.pyramid import pyramid
 from poolwright.ops.plan import Plan
@@ -79,7 +81,9 @@ __all__ = [
     "mode_pool",
     "pyramid",
     "set_num_threads",
+    "std_pool",
     "sum_pool",
+    "var_pool",
 ]
 
 

@@ -12,6 +12,7 @@ from poolwright.reference.pooling import pyramid_calls
 FLOAT32_BOUND, FLOAT64_BOUND = 1e-5, 2e-14
 CODE_SLACK = 0.01  # a requantised result is within 0.51 of a code
 SELECTING = ("max_pool", "min_pool", "mode_pool", "adaptive_max_pool", "max_unpool", "im2col")
+SPREADS = ("var_pool", "std_pool")
 ABOUT_STORAGE = ("nodata", "empty", "quant", "out_quant", "dtype", "rounding", "return_indices")
 
 
@@ -76,7 +77,8 @@ def _is_exact(name, source, result, options):
     quant, out_quant = options.get("quant"), options.get("out_quant")
     if out_quant and out_quant.scale != quant.scale:
         return False
-    inexact = name == "lp_pool" or options.get("weights") is not None or "cell_weights" in options
+    weighs = options.get("weights") is not None or "cell_weights" in options
+    inexact = name in ("lp_pool", *SPREADS) or weighs
     return name in SELECTING or not (inexact or is_float(source) or is_float(result))
 
 
@@ -100,6 +102,8 @@ def _interval(name, x, args, options, result):
     if name == "lp_pool":  # a root below 1 magnifies the error of the sum
         size = exact * max(1, 1 / options.get("p", 2))
         share = 1e-12 if wide else share
+    elif name in SPREADS:
+        size, share = exact, 1e-9 if wide else 1e-4
     elif name == "conv":
         size = function(abs(real), *(a if a is None else abs(a) for a in args), **plain)
     else:
@@ -122,7 +126,7 @@ def _interval(name, x, args, options, result):
 def _real_values(name, x, options):
     """x in float64, dequantised, with its absent cells masked."""
     data, quant, nodata = np.ma.getdata(x), options.get("quant"), options.get("nodata")
-    real = data.astype(float)
+    real = data if name in SPREADS and data.itemsize == 8 else data.astype(float)
     if quant:
         real = (real - quant.zero_point) * quant.scale
     if nodata is None and not np.ma.isMaskedArray(x):

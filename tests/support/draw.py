@@ -23,10 +23,13 @@ POOLING = {
     "avg_pool": 6,
     "sum_pool": 2,
     "lp_pool": 2,
+    "var_pool": 1,
+    "std_pool": 2,
     "mode_pool": 2,
     "adaptive_avg_pool": 1,
     "adaptive_max_pool": 1,
 }
+TYPED = ("avg", "sum", "lp", "var", "std")
 OPERATIONS = POOLING | {"im2col": 2, "col2im": 2, "max_unpool": 1, "gradient": 2}
 LAYOUTS = ["NCHW", "NHWC"] * 3 + ["HW", "HWC", "CHW", "W", "NCW", "NWC", "DHW", "NCDHW", "NDHWC"]
 EDGES = sorted({max(1, 2**power + step) for power in range(9) for step in (-1, 0, 1)})
@@ -129,9 +132,9 @@ def _pooling_options(draw, name, dtype):
     if "quant" in options:
         same_scale = [options["quant"][0], _quant(draw, dtype)[1]]
         maybe(0.5, "out_quant", _quant(draw, dtype), _quant(draw, dtype), same_scale)
-        if op in ("avg", "sum", "lp") and "out_quant" not in options:
+        if op in TYPED and "out_quant" not in options:
             maybe(0.3 if op == "avg" else 1, "dtype", *FLOATS)
-    elif op in ("avg", "sum", "lp"):
+    elif op in TYPED:
         maybe(0.2, "dtype", *FLOATS, *FLOATS, *INTEGERS)
     result = options.get("dtype") or (sum_type(np.dtype(dtype)).name if op == "sum" else dtype)
 
@@ -142,6 +145,8 @@ def _pooling_options(draw, name, dtype):
     maybe(0.1, "empty", 0, 1)
     if op == "avg" and result in INTEGERS:
         maybe(0.5, "rounding", "half_even", "trunc", "floor")
+    if op in ("var", "std"):
+        maybe(0.4, "ddof", 1, 1, 2.5)
     if op == "lp":
         maybe(0.6, "p", 1, 3, 0.5, 1.5, 7, 40, math.inf)
         maybe(0.4, "mean", True)
@@ -153,7 +158,7 @@ def _pooling_options(draw, name, dtype):
     nodata = [0, 1]
     if dtype in FLOATS and result in FLOATS:
         nodata += [math.nan] * 4 + [-math.inf, -96.0]
-    elif dtype == result and op not in ("lp", "avg" if dtype == "bool" else ""):
+    elif dtype == result and op not in ("lp", "var", "std", "avg" if dtype == "bool" else ""):
         nodata += [int(limit) for limit in limits(np.dtype(dtype))]
     maybe(0.2, "nodata", *nodata)
     return options

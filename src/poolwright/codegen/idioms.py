@@ -193,6 +193,11 @@ def divided(x: Value, count: Value | int, reused: bool = True) -> Value:
     return _fused(x, first, x * (_fused(-first, count, k.constant(1, F32)) * near))
 
 
+def multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """`a * b + c`, in one instruction and rounded once where the target has that."""
+    return a * b + c if a.k.target.isa == "sse2" else _fused(a, b, c)
+
+
 def _fused(a: Value, b: Value, c: Value) -> Value:
     """`a * b + c`, rounded once."""
     a, b, c = agree(a, b, c)

@@ -18,6 +18,7 @@ from poolwright.functional.dispatch import pooling_function
 from poolwright.kernels.statistics.extremes import Indexed
 from poolwright.kernels.statistics.norm import NormKeywords
 from poolwright.kernels.statistics.sums import Rounded
+from poolwright.kernels.statistics.variance import SpreadKeywords
 
 
 class Sliding(Window, Cells, PooledArrays): ...
@@ -36,6 +37,9 @@ class Voted(Sliding, Weighted): ...
 
 
 class Norm(Sliding, NormKeywords): ...
+
+
+class Spread(Sliding, Weighted, SpreadKeywords): ...
 
 
 class AdaptiveExtreme(Axes, Cells, PooledArrays, Indexed): ...
@@ -96,6 +100,26 @@ def lp_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Norm]) -> A
     array([5., 2.])
 
     With `mean`, the sum of powers is first divided as in `avg_pool`.
+    """
+
+
+@pooling_function
+def var_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Spread]) -> Any:
+    """The variance of each window: its squared deviations over its cells less `ddof`.
+
+    >>> var_pool([1e9, 1e9 + 2, 5.0, 5.0], 2)
+    array([1., 0.])
+
+    It is never negative, is exactly 0 for equal cells, and loses no digits to the data's offset.
+    """
+
+
+@pooling_function
+def std_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Spread]) -> Any:
+    """The standard deviation of each window, which is the root of `var_pool`.
+
+    >>> std_pool([1.0, 3.0, 5.0, 9.0], 3, stride=1, ddof=1).round(2)
+    array([2.  , 3.06])
     """
 
 

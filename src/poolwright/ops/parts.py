@@ -35,7 +35,7 @@ class PoolPart(Operator):
     finishes: bool
     origin: int = 0
 
-    input_names = tuple(f"part{number}" for number in range(7))
+    input_names = tuple(f"part{number}" for number in range(9))
 
     def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
         reduction = replace(self.whole.reduction, parted=True)

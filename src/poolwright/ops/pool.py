@@ -32,6 +32,7 @@ from poolwright.kernels.statistics.extremes import Indexed
 from poolwright.kernels.statistics.norm import NormKeywords
 from poolwright.kernels.statistics.statistic import Reduction, Statistic
 from poolwright.kernels.statistics.sums import Rounded
+from poolwright.kernels.statistics.variance import SpreadKeywords
 from poolwright.kernels.windows.axis import Axis, axes_of
 from poolwright.ops import indices
 from poolwright.ops.operator import Job, KeywordOperator, Specs
@@ -42,7 +43,9 @@ from poolwright.ops.weights import area_strides, cell_weights_spec, with_padding
 Operations = dict[str, tuple[Statistic, dict[str, Keyword]]]
 
 
-class PoolKeywords(Window, Weighted, Cells, Indexed, Divided, Rounded, NormKeywords):
+class PoolKeywords(
+    Window, Weighted, Cells, Indexed, Divided, Rounded, NormKeywords, SpreadKeywords
+):
     """Those that editors show. `Pool` takes any other statistic's as well."""
 
 

@@ -22,7 +22,9 @@ from poolwright.reference.pooling import (
     mode_pool,
     pool,
     pyramid,
+    std_pool,
     sum_pool,
+    var_pool,
 )
 
 __all__ = [
@@ -39,5 +41,7 @@ __all__ = [
     "mode_pool",
     "pool",
     "pyramid",
+    "std_pool",
     "sum_pool",
+    "var_pool",
 ]

@@ -40,6 +40,10 @@ def mean_type(dtype: DType) -> DType:
     return np.dtype("float32") if dtype.kind == "b" else dtype
 
 
+def spread_type(dtype: DType) -> DType:
+    return np.result_type(dtype, "float32")
+
+
 def exact_sum(taps: Array) -> Array:
     """Sums over the last axis, as Python integers."""
     return np.asarray(taps.astype("int64" if taps.itemsize < 8 else object).sum(-1), object)

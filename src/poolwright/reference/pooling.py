@@ -54,6 +54,8 @@ min_pool = partial(pool, "min")
 avg_pool = partial(pool, "avg")
 sum_pool = partial(pool, "sum")
 lp_pool = partial(pool, "lp")
+var_pool = partial(pool, "var")
+std_pool = partial(pool, "std")
 mode_pool = partial(pool, "mode")
 
 

@@ -125,6 +125,22 @@ class Cells:
         result = self._type(dtype, self.dtype if self.quant or is_float(self.dtype) else "float32")
         return self._finish(self._encoded(norm * self._scale, result), counts == 0)
 
+    def spread(self, root: bool, ddof: float = 0, dtype: Any = None) -> Any:
+        """In two passes over the distances from one of the cells, which are exact for integers."""
+        taps = self._taps_or(0)
+        with np.errstate(all="ignore"):
+            unit = numbers.magnitude(taps) if is_float(self.dtype) else np.ones(self.count.shape)
+            taps = taps / unit[..., None] if is_float(self.dtype) else taps.astype(object)
+            weights = self.present if self.weights is None else self.weights
+            pivot = np.take_along_axis(taps, weights.argmax(-1)[..., None], -1)
+            distances, total = (taps - pivot).astype(float), weights.sum(-1)
+            mean = (weights * distances).sum(-1, where=self.present) / total
+            squares = (weights * (distances - mean[..., None]) ** 2).sum(-1, where=self.present)
+            variance, unit = squares / (total - ddof).clip(0), unit * self._scale
+            real = np.sqrt(variance) * unit if root else variance * unit * unit
+        result = self._type(dtype, self.dtype if self.quant else numbers.spread_type(self.dtype))
+        return self._finish(self._encoded(real, result), self.count == 0)
+
     def real(self, function: Callable[[Any], Any], dtype: Any = None) -> Any:
         """For any statistic. `function` reduces the last axis of a masked array of real values."""
         zero_point = self.quant.zero_point if self.quant else 0

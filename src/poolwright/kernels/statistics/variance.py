@@ -1,0 +1,227 @@
+"""The variance and the standard deviation, which lose no digits to the data's offset."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import numpy as np
+
+from poolwright.codegen.halves import to_float
+from poolwright.codegen.idioms import multiply_add, small_to_float
+from poolwright.codegen.program import Hazard
+from poolwright.codegen.rounding import scaled
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import F32, F64, I32, Type
+from poolwright.codegen.values import Value, maximum, select
+from poolwright.core.arguments import as_number, refusal
+from poolwright.core.dtypes import FLOAT32, DType, integer_range, is_float
+from poolwright.core.keywords import Typed
+from poolwright.core.limits import MAX_TAPS
+from poolwright.core.signatures import Default
+from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
+from poolwright.kernels.statistics.results import encode_real
+from poolwright.kernels.statistics.statistic import Composed, Reduction, Statistic, register
+
+# Squares about one of n cells add up to at most n times those about the mean, and so magnify
+# rounding that much. Float64 sums allow this many cells, by the type of the result.
+_MOST_ABOUT_A_CELL = {F32: 1 << 30, F64: 1 << 17}
+
+
+def _checked_ddof(name: str, ddof: object) -> float:
+    number = as_number(ddof)
+    if number is None or not 0 <= number <= MAX_TAPS:
+        raise refusal(name, ddof, "it must be a number of cells, 0 or more")
+    return float(number)
+
+
+class SpreadKeywords(Typed, total=False):
+    ddof: Annotated[float, Default(0, _checked_ddof)]
+
+
+class _Spread(Statistic):
+    takes = SpreadKeywords
+    weighs = "positive"
+    root: bool
+
+    def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
+        return WholeSums if _whole_sum_type(reduction, bounds, target) else PivotedSums
+
+    def define(self, cells: Any, **keywords: Any) -> Any:
+        return cells.spread(self.root, **keywords)
+
+    def derivative(self, own: Mapping[str, Any]) -> Composed:
+        return Composed(functools.partial(_composed, self.root, own["ddof"]))
+
+    def result_type(self, source: DType) -> DType:
+        wide = source.itemsize >= (8 if is_float(source) else 4)
+        return np.dtype("float64") if wide else FLOAT32
+
+    def divides(self, own: Mapping[str, Any]) -> bool:
+        return True
+
+
+@register
+class Variance(_Spread):
+    name, root = "var", False
+
+
+@register
+class Deviation(_Spread):
+    name, root = "std", True
+
+
+def _composed(root: bool, ddof: float, pool: Callable[[str, Any], Any], x: Any) -> Any:
+    """The variance of fixed cells, plus what a change in them adds: that is 0, but has a slope."""
+    fixed = x.detach().double()
+    change = x - fixed
+    shift = pool("avg", change)
+    variance = pool("var", fixed) + pool("avg", change * (2 * fixed + change))
+    variance = variance - shift * (2 * pool("avg", fixed) + shift)
+    if ddof:
+        cells = pool("sum", fixed.new_ones(x.shape))
+        variance = variance * (cells / (cells - ddof).clamp(min=0))
+    flat = variance == 0  # a corner of the root, where the slope is taken to be 0
+    return (variance + flat).sqrt() * ~flat if root else variance
+
+
+class _Sums(Reducer):
+    """Finishes from a count, and the sums of the cells' distances from a point and of squares."""
+
+    def spread(self, count: Value, first: Value, second: Value, whole: bool = False) -> Value:
+        """If the sums are `whole` numbers, they move to the mean without any rounding."""
+        if whole:
+            unit_digit = 1.5 * 2.0**52
+            first, second = _moved(count, first, second, unit_digit - (first / count + unit_digit))
+        excess = multiply_add(count, second, -(first * first))
+        freedom = maximum(count - ddof, 0) if (ddof := float(self.reduction.own["ddof"])) else count
+        variance = maximum(count.k.constant(0, count.type), excess) / (count * freedom)
+        return variance.sqrt() if self.root else variance
+
+    @property
+    def root(self) -> bool:
+        return isinstance(self.reduction.statistic, Deviation)
+
+    def encoded(self, spread: Value) -> State:
+        if (quant := self.reduction.quant) is not None and not self.root:
+            spread = scaled(spread, quant.scale)
+        return (encode_real(spread, self.reduction),)
+
+
+def _moved(count: Value, first: Value, second: Value, step: Value) -> State:
+    """The sums once each distance has grown by `step`."""
+    moved = multiply_add(count, step, first)
+    return moved, multiply_add(step, first + moved, second)
+
+
+def _largest_cell(reduction: Reduction) -> int:
+    return max(map(abs, integer_range(reduction.source)))
+
+
+def _whole_sum_type(reduction: Reduction, bounds: Bounds, target: Target) -> Type | None:
+    """The type that holds the sum of any window's squares exactly, if there is one."""
+    is_narrow = not is_float(reduction.source) and reduction.source.itemsize <= 2
+    if not is_narrow or reduction.weighs or not target.float64:
+        return None
+    squares = _largest_cell(reduction) ** 2 * bounds.taps
+    return I32 if squares <= I32.highest else F64 if squares < 1 << 52 else None
+
+
+class WholeSums(_Sums):
+    """Narrow integers: the sums of the cells and of their squares are exact."""
+
+    invertible = True
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        self.type = _whole_sum_type(self.reduction, self.bounds, self.target) or F64
+        return ((self.type, 0),) * 2
+
+    def widen(self, cells: Cells) -> State:
+        x = cells.value.to(I32).to(self.type)
+        return x, x * x
+
+    def combine(self, a: State, b: State) -> State:
+        return a[0] + b[0], a[1] + b[1]
+
+    def finish(self, state: State, tally: Tally) -> State:
+        first, second = (part.to(F64) for part in state)
+        count = first.k.value(tally.cells(first.k, F64), F64, first.lanes)
+        rounds = (_largest_cell(self.reduction) * self.bounds.taps) ** 2 > 1 << 53
+        return self.encoded(self.spread(count, first, second, whole=rounds))
+
+
+class PivotedSums(_Sums):
+    """The state is a count, a pivot, and the sums of the distances from it and of their squares.
+
+    The pivot is one of the cells, so that `combine` needs no division, unless that would magnify
+    rounding too much: then it follows the mean. Where squares may leave the range, an exact
+    reducer has the sums twice more, scaled down and up.
+    """
+
+    inexact = True
+    hands_over = False
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        self.type = self.float_type(precise=True)
+        most = _MOST_ABOUT_A_CELL[self.float_type()] if self.type == F64 else 0
+        self.follows_mean = self.bounds.taps > most or self.reduction.weighs
+        may_leave_range = self.source == F64 or self.type == F32
+        if may_leave_range and self.fast:
+            self.hazards = Hazard.OVERFLOW | Hazard.UNDERFLOW
+        exponents = (-100, 90, -60) if self.type == F32 else (-560, 600, -900)
+        down, up, self.tiny = (2.0**exponent for exponent in exponents)
+        self.scales = (1.0, down, up) if may_leave_range and not self.fast else (1.0,)
+        self.heavy = len(self.scales) > 1 or self.follows_mean
+        self.hands_over = not may_leave_range
+        self.splits = self.source.bits == 64 and not self.source.is_float and self.type == F64
+        return ((self.type, 0.0),) * (2 + 2 * len(self.scales))
+
+    def widen(self, cells: Cells) -> State:
+        value, k = cells.value, cells.value.k
+        # Adding a negative zero is no operation, which the compiler knows.
+        zero = k.constant(-0.0, self.type, value.lanes)
+        count = k.value(1 if cells.weight is None else cells.weight, self.type, value.lanes)
+        if not self.splits:
+            pivot = to_float(value, self.reduction.source, self.type)
+            return count, pivot, *(zero, zero) * len(self.scales)
+        high, low = (
+            small_to_float(half, 1 << 32, F64) for half in (value >> 32, value & 0xFFFFFFFF)
+        )
+        pivot = high * 2.0**32 + low
+        rest = high * 2.0**32 - pivot + low
+        return count, pivot, count * rest, count * rest * rest
+
+    def combine(self, a: State, b: State) -> State:
+        count, pivot = a[0] + b[0], select(a[0] > 0, a[1], b[1])
+        if not self.follows_mean:
+            sums = zip(a[2:], self._about(pivot, b), strict=True)
+            return count, pivot, *(x + y for x, y in sums)
+        between = multiply_add(b[1] - pivot, b[0] / select(count > 0, count, 1), pivot)
+        pivot = select(abs(between) < math.inf, between, pivot)
+        sums = zip(self._about(pivot, a), self._about(pivot, b), strict=True)
+        return count, pivot, *(x + y for x, y in sums)
+
+    def _about(self, pivot: Value, state: State) -> list[Value]:
+        sums: list[Value] = []
+        for scale, first, second in zip(self.scales, state[2::2], state[3::2], strict=True):
+            step = state[1] * scale - pivot * scale if scale < 1 else (state[1] - pivot) * scale
+            sums += _moved(state[0], first, second, step)
+        return sums
+
+    def finish(self, state: State, tally: Tally) -> State:
+        count, pivot, first, second = state[:4]
+        if len(self.scales) == 1:
+            spread = self.spread(count, first, second, whole=self.splits)
+        else:
+            huge = ~(count * second < math.inf)
+            tiny = (second < self.tiny) & (state[7] < math.inf)
+            first, second = (
+                select(huge, down, select(tiny, up, plain))
+                for plain, down, up in (state[2::2], state[3::2])
+            )
+            spread = self.spread(count, first, second)
+            for _ in range(1 if self.root else 2):
+                down, up = (spread * (1 / scale) for scale in self.scales[1:])
+                spread = select(huge, down, select(tiny, up, spread))
+        # A lone NaN or infinity is no distance from itself.
+        return self.encoded(multiply_add(pivot, pivot.k.constant(0, self.type), spread))
