@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from poolwright.bench.peers.litert_model import pool_model
 from poolwright.core.quant import Quant
+from tests.oracles.runtimes import litert_pool
 
 WINDOWS = [
     ((2, 2), (2, 2), "valid"),
@@ -14,17 +13,6 @@ WINDOWS = [
     ((4, 6), (3, 1), "same"),
     ((12, 13), (1, 1), "valid"),
 ]
-
-
-def litert(op, x, kernel, stride, padding, quant=None):
-    interpreter = Interpreter(
-        model_content=pool_model(op, x.shape, x.dtype, kernel, stride, padding, quant),
-        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
-    )
-    interpreter.allocate_tensors()
-    interpreter.set_tensor(0, x)
-    interpreter.invoke()
-    return interpreter.get_tensor(1)
 
 
 @pytest.mark.parametrize(("kernel", "stride", "padding"), WINDOWS)
@@ -40,7 +28,7 @@ def test_codes(library, dtype, zero_point, op, kernel, stride, padding):
     pool = getattr(library, f"{op}_pool")
     np.testing.assert_array_equal(
         pool(x, kernel, stride=stride, padding=padding, layout="NHWC", quant=quant),
-        litert(op, x, kernel, stride, padding, quant),
+        litert_pool(op, x, kernel, stride, padding, quant),
         strict=True,
     )
 
@@ -50,6 +38,6 @@ def test_l2(library, kernel, stride, padding):
     x = np.random.default_rng(0).standard_normal((2, 12, 13, 5), "float32")
     np.testing.assert_allclose(
         library.lp_pool(x, kernel, stride=stride, padding=padding, layout="NHWC", mean=True),
-        litert("l2", x, kernel, stride, padding),
+        litert_pool("l2", x, kernel, stride, padding),
         rtol=1e-5,
     )

@@ -61,8 +61,10 @@ def test_divisor(library, rng, divisor):
 
 def test_integer_mean_truncates_on_request(library, rng):
     x = rng.integers(-1000, 1000, SHAPES[2])
+    options = {"padding": 1, "ceil_mode": True, "count_include_pad": True}
     np.testing.assert_equal(
-        library.avg_pool(x, 3, layout="NCHW", rounding="trunc"), theirs("avg_pool2d", x, 3)
+        library.avg_pool(x, 3, layout="NCHW", rounding="trunc", **options),
+        theirs("avg_pool2d", x, 3, **options),
     )
 
 

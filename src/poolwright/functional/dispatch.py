@@ -14,6 +14,7 @@ from poolwright.core.spec import TensorSpec
 from poolwright.functional.apply import apply
 from poolwright.functional.cached import write_cached
 from poolwright.functional.hooks import container_for
+from poolwright.kernels.statistics.statistic import RUNTIMES
 from poolwright.ops import binding
 from poolwright.ops.pool import Pool, operations
 
@@ -53,6 +54,9 @@ def _pool(function: Any, x: Any, arguments: dict[str, Any], options: tuple[Any, 
     if skipna is not None and not hasattr(container, "TAKES_SKIPNA") and flag("skipna", skipna):
         raise refusal("skipna", skipna, "it is for xarray; pass nodata=numpy.nan")
     if container:
+        if isinstance(rounding := arguments.get("rounding"), str) and rounding in RUNTIMES:
+            rule = "a runtime's arithmetic depends on the whole image; pass an array in memory"
+            raise refusal("rounding", rounding, rule)
         # A lazy result reads its arguments long after this call.
         kept = snapshot(arguments) | {"out": arguments["out"]}
         return container.pool(function, x, snapshot(kernel), kept)

@@ -30,7 +30,7 @@ from poolwright.kernels.reduce.problem import ReduceProblem, pooling_operands
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.extremes import Indexed
 from poolwright.kernels.statistics.norm import NormKeywords
-from poolwright.kernels.statistics.statistic import Reduction, Statistic
+from poolwright.kernels.statistics.statistic import RUNTIMES, Reduction, Statistic
 from poolwright.kernels.statistics.sums import Rounded
 from poolwright.kernels.statistics.variance import SpreadKeywords
 from poolwright.kernels.windows.axis import Axis, axes_of
@@ -38,6 +38,7 @@ from poolwright.ops import indices
 from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.placing import Placed, host_array, layout_of, placed
 from poolwright.ops.reduction import checked_reduction, refusals
+from poolwright.ops.runtimes import matching
 from poolwright.ops.weights import area_strides, cell_weights_spec, with_padding_counted
 
 Operations = dict[str, tuple[Statistic, dict[str, Keyword]]]
@@ -147,6 +148,9 @@ class Pool(KeywordOperator):
         kind = indices.checked_kind(self.return_indices, adaptive="stride" not in keywords)
         index = indices.checked_dtype(self.index_dtype, kind, placing.windows, placing.layout)
         reduction = checked_reduction(statistic, self, spec, placing, index, masked)
+        if self.rounding in RUNTIMES:
+            is_global = "stride" not in keywords or is_default(self.kernel, "global")
+            reduction = matching(self.rounding, reduction, placing, is_global)
         (windows, layout, weights), reduction = with_padding_counted(placing, reduction)
         steps = indices.index_weights(kind, shape, layout)
         return Resolved(windows, reduction, kind, steps, layout, weights)

@@ -15,7 +15,7 @@ from poolwright.core.quant import Quant, checked_quant
 from poolwright.core.spec import TensorSpec
 from poolwright.core.window import AxisWindow
 from poolwright.kernels.statistics.reducer import MET_MARKER, OVERFLOWED, WAS_EMPTY
-from poolwright.kernels.statistics.statistic import Reduction, Statistic
+from poolwright.kernels.statistics.statistic import RUNTIMES, Reduction, Statistic
 from poolwright.ops.placing import Placed
 from poolwright.ops.weights import cell_weights_spec, check_weights, may_be_empty, total_dtype
 
@@ -68,6 +68,7 @@ def checked_reduction(
     if min_count > 1 and nodata is None and not masked:
         rule = "a window with too few cells gives the no-data value; pass nodata= or a masked array"
         raise refusal("min_count", min_count, rule)
+    rounding: Any = choice("rounding", given.rounding, (*_ROUNDINGS, *RUNTIMES))
     reduction = Reduction(
         statistic,
         spec.dtype,
@@ -76,7 +77,7 @@ def checked_reduction(
         settings=tuple(own),
         count_include_pad=flag("count_include_pad", given.count_include_pad),
         divisor=None if given.divisor is None else integer("divisor", given.divisor, 1, 2**31 - 1),
-        rounding=choice("rounding", given.rounding, _ROUNDINGS),
+        rounding="half_away" if rounding in RUNTIMES else rounding,
         nodata=nodata,
         masked=masked,
         min_count=min_count,

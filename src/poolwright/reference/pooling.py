@@ -11,6 +11,7 @@ from poolwright.core.errors import ValidationError
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.reference.numbers import Array
 from poolwright.reference.reductions import Cells, indexed_axes
+from poolwright.reference.runtimes import RUNTIMES, runtime_mean
 from poolwright.reference.windows import (
     adaptive_windows,
     listed_axes,
@@ -37,7 +38,7 @@ def pool(
     def taken(names: tuple[str, ...]) -> dict[str, Any]:
         return {name: keywords.pop(name) for name in names if name in keywords}
 
-    statistic = STATISTICS[op.removeprefix("adaptive_")]
+    statistic, padding = STATISTICS[op.removeprefix("adaptive_")], keywords.get("padding", 0)
     if op == statistic.name:
         windows = sliding_windows(np.shape(x), kernel, layout=layout, axes=axes, **taken(_PLACING))
     else:
@@ -46,6 +47,9 @@ def pool(
         pooled = listed_axes(axes, None, np.ndim(x))
         layout = "".join("SX"[axis in pooled] for axis in range(np.ndim(x)))
     cells = Cells(statistic, x, windows, layout, **taken(_ABOUT_CELLS))
+    if keywords.get("rounding") in RUNTIMES:
+        may_be_global = op != statistic.name or isinstance(kernel, str)
+        return runtime_mean(cells, may_be_global, padding, **keywords)
     return statistic.define(cells, **keywords)
 
 

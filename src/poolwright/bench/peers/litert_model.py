@@ -39,19 +39,7 @@ def pool_model(
         (size - (1 if padding == "same" else k)) // s + 1
         for size, k, s in zip(sizes, kernel, stride, strict=True)
     ]
-    quantization = quant and _table(
-        schema.QuantizationParametersT, scale=[quant.scale], zeroPoint=[quant.zero_point]
-    )
-    tensors = [
-        _table(
-            schema.TensorT,
-            name=name,
-            shape=list(extents),
-            type=getattr(schema.TensorType, np.dtype(dtype).name.upper()),
-            quantization=quantization,
-        )
-        for name, extents in (("x", shape), ("y", (batch, *counts, channels)))
-    ]
+    tensors = [_tensor(extents, dtype, quant) for extents in (shape, (batch, *counts, channels))]
     options = _table(
         schema.Pool2DOptionsT,
         padding=getattr(schema.Padding, padding.upper()),
@@ -60,21 +48,43 @@ def pool_model(
         strideH=stride[0],
         strideW=stride[1],
     )
+    return _model(_OPERATORS[op], schema.BuiltinOptions.Pool2DOptions, options, tensors)
+
+
+def mean_model(shape: tuple[int, ...], dtype: Any, quant: Quant, out_quant: Quant) -> bytes:
+    """The `model_content` for MEAN over the height and width of an NHWC tensor."""
+    result = _tensor((shape[0], 1, 1, shape[3]), dtype, out_quant)
+    axes = _table(schema.TensorT, shape=[2], type=schema.TensorType.INT32, buffer=1)
+    constant = _table(schema.BufferT, data=np.array([1, 2], "<i4").view("uint8"))
+    options = schema.BuiltinOptions.ReducerOptions, _table(schema.ReducerOptionsT, keepDims=True)
+    tensors = [_tensor(shape, dtype, quant), result, axes]
+    return _model(schema.BuiltinOperator.MEAN, *options, tensors, constant)
+
+
+def _tensor(shape: tuple[int, ...], dtype: Any, quant: Quant | None) -> Any:
+    quantization = quant and _table(
+        schema.QuantizationParametersT, scale=[quant.scale], zeroPoint=[quant.zero_point]
+    )
+    type = getattr(schema.TensorType, np.dtype(dtype).name.upper())
+    return _table(schema.TensorT, name="", shape=list(shape), type=type, quantization=quantization)
+
+
+def _model(code: int, options_type: int, options: Any, tensors: list[Any], *buffers: Any) -> bytes:
+    """Of one operator. The tensors are the input, the result, and then any constants."""
     operator = _table(
         schema.OperatorT,
-        inputs=[0],
+        inputs=[0, *range(2, len(tensors))],
         outputs=[1],
-        builtinOptionsType=schema.BuiltinOptions.Pool2DOptions,
+        builtinOptionsType=options_type,
         builtinOptions=options,
     )
-    code = _OPERATORS[op]
     graph = _table(schema.SubGraphT, tensors=tensors, inputs=[0], outputs=[1], operators=[operator])
     model = _table(
         schema.ModelT,
         version=3,
         operatorCodes=[_table(schema.OperatorCodeT, builtinCode=code, deprecatedBuiltinCode=code)],
         subgraphs=[graph],
-        buffers=[schema.BufferT()],
+        buffers=[schema.BufferT(), *buffers],
     )
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")

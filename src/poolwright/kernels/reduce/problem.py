@@ -44,6 +44,10 @@ class ReduceProblem(Problem):
     weights: tuple["np.ndarray[Any, Any]", ...] = field(default=(), compare=False)
 
     def kernels(self, target: Target) -> Sequence[Kernel]:
+        if self.reduction.in_order:
+            from poolwright.kernels.reduce import taps_in_order
+
+            return [Kernel(taps_in_order)]
         if target.is_gpu:
             from poolwright.kernels.reduce.gpu import KERNELS
         else:
@@ -51,6 +55,8 @@ class ReduceProblem(Problem):
         return KERNELS
 
     def arranged(self, target: Target) -> "ReduceProblem":
+        if self.reduction.in_order:
+            return self
         weights = self.weights if target.float64 else tuple(w.astype("f4") for w in self.weights)
         return replace(self, axes=arrange(self.axes), weights=weights)
 

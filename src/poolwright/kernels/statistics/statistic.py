@@ -9,7 +9,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypedDict, get_args
 
 from poolwright.codegen.rounding import Rounding
 from poolwright.codegen.target import Target
@@ -22,6 +22,10 @@ from poolwright.core.signatures import Keyword, declared
 if TYPE_CHECKING:
     from poolwright.kernels.statistics.reducer import Bounds, Reducer
 
+
+# Inference runtimes, whose quantised arithmetic `rounding=` may name.
+Runtime = Literal["litert", "xnnpack", "onnxruntime"]
+RUNTIMES: tuple[Runtime, ...] = get_args(Runtime)
 
 STATISTICS: dict[str, Statistic] = {}
 # Taps that a reducer can be given at once, in registers.
@@ -158,6 +162,8 @@ class Reduction:
     count_include_pad: bool = False
     divisor: int | None = None  # replaces the count of cells in a mean
     rounding: Rounding = "half_away"
+    runtime: Runtime | None = None  # set only where its arithmetic differs from `rounding`
+    in_order: bool = False  # the taps must be combined one by one, in row-major order
     nodata: int | float | None = None
     masked: bool = False
     min_count: int = 1

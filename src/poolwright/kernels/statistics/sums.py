@@ -18,11 +18,11 @@ from poolwright.core.signatures import Default
 from poolwright.kernels.statistics.integers import IntegerSum, TwoWordSum, needs_two_words
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_real
-from poolwright.kernels.statistics.statistic import Linear, Reduction, Statistic, register
+from poolwright.kernels.statistics.statistic import Linear, Reduction, Runtime, Statistic, register
 
 
 class Rounded(Typed, total=False):
-    rounding: Annotated[Rounding, Default("half_away")]
+    rounding: Annotated[Rounding | Runtime, Default("half_away")]
 
 
 class MeanKeywords(Divided, Rounded): ...
@@ -60,6 +60,13 @@ class Mean(_Linear):
     name = "avg"
     takes = MeanKeywords
     adaptive = keeps_range = True
+
+    def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
+        if reduction.runtime is None:
+            return super().reducer(reduction, bounds, target)
+        from poolwright.kernels.statistics.runtimes import GLOBAL_MEANS, OnnxRuntimeWindow
+
+        return OnnxRuntimeWindow if reduction.in_order else GLOBAL_MEANS[reduction.runtime]
 
     def define(self, cells: Any, **keywords: Any) -> Any:
         return cells.mean(**keywords)
