@@ -87,3 +87,18 @@ def test_without_a_derivative_it_is_refused_a_gradient(range_pool):
         ):
             with pytest.raises(pw.ValidationError, match="none with range_pool"):
                 differentiate()
+
+
+def test_it_works_through_dasks_tree_xarray_and_pyramid(range_pool, rng):
+    da, xr = pytest.importorskip("dask.array"), pytest.importorskip("xarray")
+    x = rng.integers(0, 200, (8, 64)).astype("float32")
+    lazy = da.from_array(x, (3, 16))
+    assert range_pool(lazy, "global").compute().item() == np.ptp(x)
+    labelled = xr.DataArray(lazy, dims=("y", "x"), attrs={"valid_min": 0})
+    result = range_pool(labelled, {"y": 8})
+    assert (result.values.tolist(), result.attrs) == ([np.ptp(x, 0).tolist()], {})
+    expected = [np.ptp(x.reshape(8, -1, 2**n), 2).tolist() for n in range(1, 7)]
+    with pytest.importorskip("dask").config.set({"array.chunk-size": "1B"}):
+        for array in x, lazy, labelled:
+            levels = pw.pyramid(array, (1, 2), op="range")
+            assert [np.asarray(level).tolist() for level in levels] == expected

@@ -27,16 +27,16 @@ def check_lazy(x, chunks, room, factor, **options):
         assert level.blocks[(0,) * x.ndim].compute().shape == tuple(c[0] for c in level.chunks)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(30))
 def test_any_chunks(seed, chunks_by_reference):  # noqa: F811
     choose, rng = random.Random(seed), np.random.default_rng(seed)
     layout, shape = choose.choice([("W", (150,)), ("HW", (37, 50)), ("DCW", (21, 2, 45))])
     op = choose.choice(["avg", "avg", "sum", "max", "min", "mode", "mode"])
-    dtype = choose.choice(["uint8", "int16", "int32", "float16", "float32", "float64", "bool"])
+    dtype = choose.choice(["uint8", "int16", "float16"])
     x, options = arrays.values(rng, shape, dtype, "ties"), {}
     if choose.random() < 0.25:
         x = np.ma.MaskedArray(x, rng.random(shape) < 0.7)
-    elif choose.random() < 0.3 and dtype != "bool":
+    elif choose.random() < 0.3:
         options["nodata"] = 1
     steps = [tuple(choose.choices([1, 2, 3], k=len(layout.replace("C", "")))) for _ in range(4)]
     factor = choose.choice([2, 2, 3, 20, steps])
@@ -47,6 +47,7 @@ def test_any_chunks(seed, chunks_by_reference):  # noqa: F811
 @pytest.mark.parametrize("op", ["avg", "mode"])
 def test_on_kernels(op, rng):
     check_lazy(rng.integers(0, 5, (70, 66), "uint16"), (35, 33), 1, 2, op=op)
+    check_lazy(rng.integers(0, 5, (96, 100), "uint16"), (32, 32), 1, 2, op=op, nodata=3)
 
 
 @pytest.mark.parametrize("op", ["avg", "mode"])

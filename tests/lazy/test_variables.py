@@ -182,3 +182,11 @@ def test_other_descriptions_of_the_grid():
     assert result.y.attrs == {"resolution": 2}
     assert [(point.row, point.col) for point in result.rio.get_gcps()] == [(2, 1)]
     assert attrs.items() <= pw.avg_pool(x, {"x": 3}, stride=1, padding=1).attrs.items()
+
+
+@pytest.mark.parametrize("min_count", [1, 2])
+@pytest.mark.parametrize("function", [pw.avg_pool, pw.max_pool])
+def test_skipna(function, min_count):
+    x = xr.Dataset({"a": line([1, np.nan, 2, 2]), "b": line([1, -9, 5, 5], _FillValue=-9)})
+    result = function(x, {"x": 2}, skipna=False, min_count=min_count)
+    np.testing.assert_array_equal(result.to_array(), [[np.nan, 2], [-9, 5]])

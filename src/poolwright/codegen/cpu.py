@@ -4,7 +4,7 @@ from poolwright.codegen.builder import Builder
 from poolwright.codegen.llvm import LlvmPrinter, typed
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import ADDRESS, I64, U8, Type
-from poolwright.codegen.values import Pointer, Value
+from poolwright.codegen.values import Int, Pointer, Value
 
 
 class CpuKernel(Builder):
@@ -18,7 +18,7 @@ class CpuKernel(Builder):
         self.first = Value(self, "%first", I64)
         self.last = Value(self, "%last", I64)
 
-    def buffer(self, number: int, type: Type) -> Pointer:
+    def buffer(self, number: Int, type: Type) -> Pointer:
         return Pointer(self, self._argument("%buffers", ADDRESS, number).ref, type)
 
     source = buffer  # only a GPU gains by knowing that a buffer is only read
@@ -30,7 +30,7 @@ class CpuKernel(Builder):
         """Constants that lie as many bytes after the parameters as this one of them says."""
         return (Pointer(self, "%parameters", U8) + self.parameter(number)).cast(type)
 
-    def _argument(self, table: str, type: Type, number: int) -> Value:
+    def _argument(self, table: str, type: Type, number: Int) -> Value:
         # LLVM would not move a load out of a branch, and so out of the loops around that.
         with self.printer.at_entry():
             return (Pointer(self, table, type) + number).load()

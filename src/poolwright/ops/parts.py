@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -37,12 +38,25 @@ class PoolPart(Operator):
 
     input_names = tuple(f"part{number}" for number in range(9))
 
-    def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return PoolPart, repr(self)
+
+    @property
+    def empty_state(self) -> list[Any]:
+        """That of a window without cells, as NumPy scalars."""
         reduction = replace(self.whole.reduction, parted=True)
+        identity = make_reducer(reduction, self._bounds, Target("sse2")).identity
+        return [np.dtype(f"{type.kind}{type.size}").type(number) for type, number in identity]
+
+    @property
+    def _bounds(self) -> Bounds:
         taps = math.prod(window.most_cells for window in self.whole.windows)
-        bounds = Bounds(tap_class(taps), position=I64, long_chains=True)
-        identity = make_reducer(reduction, bounds, Target("sse2")).identity
-        states = [np.dtype(f"{type.kind}{type.size}") for type, _ in identity]
+        return Bounds(tap_class(taps), position=I64, long_chains=True)
+
+    def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
+        reduction, bounds = replace(self.whole.reduction, parted=True), self._bounds
+        states = [number.dtype for number in self.empty_state]
         results = [reduction.result, reduction.index, np.dtype(bool) if reduction.masked else None]
         dtypes = [dtype for dtype in results if dtype is not None] if self.finishes else states
         shape = tuple(window.count for window in self.windows)

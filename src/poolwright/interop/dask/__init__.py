@@ -6,7 +6,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from dask.base import tokenize
 
 from poolwright.core.arguments import refusal
@@ -49,14 +48,16 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
 
 def pyramid(pooling: Pyramid, x: Any, factor: Any, levels: int | None) -> list[Any]:
     wanted = resolve_levels(known_shape(x), pooling.layout(x.ndim), factor, levels)
-    pooling = pooling.marking(x.dtype, np.ma.isMaskedArray(x._meta), wanted)
+    pooling = pooling.marking(x._meta, wanted)
     return lazy_levels(pooling, x, wanted) if wanted else []
 
 
 def _long_axes(call: Call, x: Any) -> list[int]:
     """The axes along which windows are reduced chunk by chunk, in place of being gathered."""
     windows = call.resolved.windows
-    if not x.size or any(w.before or w.after or w.dilation > 1 for w in windows):
+    if not x.size or not tree.has_parts(call.resolved.reduction.statistic):
+        return []
+    if any(w.before or w.after or w.dilation > 1 for w in windows):
         return []
     if any(window.has_empty_windows for window in windows):
         return []

@@ -9,10 +9,11 @@ import numpy as np
 from dask.array.core import concatenate3
 
 from poolwright.core.layout import pooled_axes
-from poolwright.functional import pooling
+from poolwright.functional.dispatch import function_of
 from poolwright.interop.dask.cuts import Cut
 from poolwright.ops.indices import index_weights, indexed_axes
 from poolwright.ops.pool import Resolved
+from poolwright.ops.tally import groups_by_length
 from poolwright.runtime.threads import thread_limit
 
 
@@ -29,22 +30,6 @@ class Call:
     def shape(self) -> tuple[int, ...]:
         return tuple(window.size for window in self.resolved.windows)
 
-    @property
-    def sliding_function(self) -> Callable[..., Any]:
-        function: Callable[..., Any] = getattr(
-            pooling, f"{self.resolved.reduction.statistic.name}_pool"
-        )
-        return function
-
-
-def pool_block(call: Call, block: Sequence[Cut], pieces: list[Any]) -> Any:
-    options = call.options | {"return_indices": call.resolved.index_kind}
-    if not call.resolved.index_kind:
-        del options["return_indices"]
-    cells = joined(pieces)
-    with thread_limit(1):  # Dask has a thread on every core already
-        return pool_cells(call, block, cells, call.sliding_function, options)
-
 
 def joined(pieces: Any) -> Any:
     only = pieces
@@ -53,16 +38,15 @@ def joined(pieces: Any) -> Any:
     return concatenate3(pieces) if isinstance(only, list) else only
 
 
-def pool_cells(
-    call: Call,
-    block: Sequence[Cut],
-    cells: Any,
-    function: Callable[..., Any],
-    options: dict[str, Any],
-) -> Any:
-    """The windows of `block` through a sliding-window `function`, with indices into all of x."""
+def pool_block(call: Call, block: Sequence[Cut], pieces: list[Any]) -> Any:
+    with thread_limit(1):  # Dask has a thread on every core already
+        return _pool_cells(call, block, joined(pieces))
+
+
+def _pool_cells(call: Call, block: Sequence[Cut], cells: Any) -> Any:
+    """The windows of `block`, with indices into all of x."""
     pooled = pooled_axes(call.layout, len(block))
-    options = options | {"layout": call.layout, "device": call.options["device"]}
+    function, options = function_of(call.resolved.reduction.statistic.name), dict(call.options)
     adaptive = [cut for cut in block if cut.axis.adaptive]
     if not adaptive:
         axes = [block[axis].axis for axis in pooled]
@@ -75,15 +59,12 @@ def pool_cells(
         result = function(cells, [axis.kernel for axis in axes], **options)
         wanted = tuple(slice(cut.count) for cut in block)
         result = tuple(r[wanted] for r in result) if isinstance(result, tuple) else result[wanted]
-    elif (
-        all(cut.count == cut.axis.count for cut in adaptive)
-        and options.keys() == call.options.keys()
-    ):
+    elif all(cut.count == cut.axis.count for cut in adaptive):
         result = call.function(cells, [block[axis].count for axis in pooled], **options)
     else:
         return _pool_irregular(call, block, cells, function, options)
     origins = [np.arange(cut.start, cut.stop) for cut in block]
-    return _with_global_indices(call, result, origins, options)
+    return _with_global_indices(call, result, origins)
 
 
 def _pool_irregular(
@@ -96,14 +77,14 @@ def _pool_irregular(
     """Adaptive windows have a few lengths. Those of each are laid side by side, and so slide."""
     pooled = pooled_axes(call.layout, len(block))
     outputs: list[Any] = []
-    for groups in itertools.product(*map(groups_by_length, block)):
+    for groups in itertools.product(*[groups_by_length(cut.bounds) for cut in block]):
         lengths, places, taps = zip(*groups, strict=True)
         gathered = cells
         for axis in pooled:
             gathered = gathered.take(taps[axis], axis)
         result = function(gathered, [lengths[axis] for axis in pooled], **options)
         origins = [along + cut.start for along, cut in zip(taps, block, strict=True)]
-        result = _with_global_indices(call, result, origins, options)
+        result = _with_global_indices(call, result, origins)
         parts = result if isinstance(result, tuple) else (result,)
         outputs = outputs or [_empty_like(part, [cut.count for cut in block]) for part in parts]
         for output, part in zip(outputs, parts, strict=True):
@@ -117,21 +98,9 @@ def _empty_like(array: Any, shape: list[int]) -> Any:
     return np.empty_like(array, shape=shape)
 
 
-def groups_by_length(cut: Cut) -> list[tuple[int, Any, Any]]:
-    """For each length of window: it, the windows that have it, and their cells in a row."""
-    starts, stops = np.array(cut.bounds, np.int64).reshape(-1, 2).T
-    groups = []
-    for length in np.unique(stops - starts).tolist() or [1]:
-        places = np.flatnonzero(stops - starts == length)
-        groups.append((length, places, (starts[places, None] + np.arange(length)).ravel()))
-    return groups
-
-
-def _with_global_indices(
-    call: Call, result: Any, origins: Sequence[Any], options: dict[str, Any]
-) -> Any:
+def _with_global_indices(call: Call, result: Any, origins: Sequence[Any]) -> Any:
     """`origins` has, for each axis, where in x each of the pooled cells came from."""
-    kind = options.get("return_indices")
+    kind = call.resolved.index_kind
     if not kind or kind == "window" or not result[1].size:
         return result
     values, local = result

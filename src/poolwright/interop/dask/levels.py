@@ -7,7 +7,7 @@ parts of one level merge into those of the next.
 import bisect
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -25,11 +25,12 @@ from poolwright.interop.dask.tiles import AxisTiles, tiling
 from poolwright.runtime.threads import thread_limit
 
 Place = tuple[int, ...]
+Lengths = tuple[tuple[int, ...], ...]  # of a block of each level, along each axis
 _TILES_IN_A_CHUNK = 4  # of Dask's `array.chunk-size`: each thread holds a tile a few times over
 
 
 def lazy_levels(pooling: Pyramid, x: Any, levels: Sequence[Level]) -> list[Any]:
-    call = described(pooling.function, x, pooling.kernel(levels[0]), pooling.options)
+    call = described(pooling.function, x, pooling.kernel(levels[-1]), pooling.options)
     if not x.size:
         shapes = ([window.count for window in level] for level in levels)
         return [da.zeros_like(x, call.resolved.reduction.result, shape=s) for s in shapes]
@@ -43,10 +44,15 @@ def lazy_levels(pooling: Pyramid, x: Any, levels: Sequence[Level]) -> list[Any]:
         for place, block in each_place(cuts)
     }
     results = _within_tiles(graph, pooling, levels[:depth], tiles, cells)
+    if not tree.has_parts(call.resolved.reduction.statistic):
+        deep = [
+            pooling.function(x, pooling.kernel(each), **pooling.options) for each in levels[depth:]
+        ]
+        return graph.arrays(call, results) + deep
     if depth < len(levels):
-        call = replace(call, resolved=call.resolved._replace(windows=levels[-1]))
+        reduce = partial(_reduce_tile, call, pooling, _lengths(levels[:depth]))
         parts = {
-            place: graph.add("pyramid_part", place, _reduce_tile, call, block, cells[place])
+            place: graph.add("pyramid_part", place, reduce, block, cells[place])
             for place, block in each_place(cuts)
         }
         edges = [along.result_edges for along in tiles]
@@ -69,7 +75,7 @@ def _within_tiles(
     """The step that makes each of `levels`, and its chunks: one for each group of tiles."""
     if not levels:
         return []
-    lengths = tuple(tuple(window.kernel for window in level) for level in levels)
+    lengths = _lengths(levels)
     pooled = {
         place: graph.add("pyramid_levels", place, _pool_tile, pooling, lengths, tile)
         for place, tile in cells.items()
@@ -93,18 +99,34 @@ def _within_tiles(
     return results
 
 
-def _pool_tile(pooling: Pyramid, lengths: Sequence[Sequence[int]], cells: Any) -> tuple[Any, ...]:
+def _lengths(levels: Sequence[Level]) -> Lengths:
+    return tuple(tuple(window.kernel for window in level) for level in levels)
+
+
+def _levels_of(cells: Any, lengths: Lengths) -> list[Level]:
+    return [tuple(map(blocks, cells.shape, block)) for block in lengths]
+
+
+def _pool_tile(pooling: Pyramid, lengths: Lengths, cells: Any) -> tuple[Any, ...]:
     with thread_limit(1):
-        return tuple(pooling(cells, [tuple(map(blocks, cells.shape, block)) for block in lengths]))
+        return tuple(pooling(cells, _levels_of(cells, lengths)))
 
 
-def _reduce_tile(call: Call, block: Sequence[Cut], cells: Any) -> tree.Part:
-    # A block may be far larger than its tile, and than a kernel's limits.
-    own = [
-        Cut(blocks(size, size), 0, 1, 0, size) if cut.count == 1 else cut
-        for cut, size in zip(block, cells.shape, strict=True)
+def _reduce_tile(
+    call: Call, pooling: Pyramid, lengths: Lengths, block: Sequence[Cut], cells: Any
+) -> tree.Part:
+    """Labels are quickest to count in the small blocks that the tile holds whole."""
+    with thread_limit(1):
+        votes = call.resolved.reduction.statistic.votes
+        found = pooling.tally(cells, _levels_of(cells, lengths)) if votes else None
+    if found is None:
+        return tree.reduce_part(call, block, cells)
+    tally, level = found
+    origin = [
+        Cut(w, cut.start // w.kernel, w.count, cut.start, cut.stop)
+        for w, cut in zip(level, block, strict=True)
     ]
-    return tree.reduce_part(call, own, cells)
+    return tree.regroup(call, block, [origin], tally)
 
 
 def _level_of(index: int, tiles: Any) -> Any:

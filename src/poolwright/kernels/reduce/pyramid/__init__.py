@@ -1,0 +1,1 @@
+"""CPU kernels that make many levels of a pyramid in one pass over its input."""
