@@ -26,11 +26,14 @@ POOLING = {
     "var_pool": 1,
     "std_pool": 2,
     "mode_pool": 2,
+    "median_pool": 2,
+    "quantile_pool": 2,
     "adaptive_avg_pool": 1,
     "adaptive_max_pool": 1,
 }
-TYPED = ("avg", "sum", "lp", "var", "std")
+TYPED = ("median", "quantile", "avg", "sum", "lp", "var", "std")
 OPERATIONS = POOLING | {"im2col": 2, "col2im": 2, "max_unpool": 1, "gradient": 2}
+BLENDING = ("avg", "median", "quantile")
 LAYOUTS = ["NCHW", "NHWC"] * 3 + ["HW", "HWC", "CHW", "W", "NCW", "NWC", "DHW", "NCDHW", "NDHWC"]
 EDGES = sorted({max(1, 2**power + step) for power in range(9) for step in (-1, 0, 1)})
 MOST_TAPS = 100_000  # in all windows of a case, so that the reference stays quick
@@ -133,7 +136,7 @@ def _pooling_options(draw, name, dtype):
         same_scale = [options["quant"][0], _quant(draw, dtype)[1]]
         maybe(0.5, "out_quant", _quant(draw, dtype), _quant(draw, dtype), same_scale)
         if op in TYPED and "out_quant" not in options:
-            maybe(0.3 if op == "avg" else 1, "dtype", *FLOATS)
+            maybe(0.3 if op in BLENDING else 1, "dtype", *FLOATS)
     elif op in TYPED:
         maybe(0.2, "dtype", *FLOATS, *FLOATS, *INTEGERS)
     result = options.get("dtype") or (sum_type(np.dtype(dtype)).name if op == "sum" else dtype)
@@ -143,7 +146,10 @@ def _pooling_options(draw, name, dtype):
         if "return_indices" in options:
             maybe(0.4, "index_dtype", "int32", "uint32")
     maybe(0.1, "empty", 0, 1)
-    if op == "avg" and result in INTEGERS:
+    if op == "quantile":
+        options["q"] = draw.choice([0, 0.1, 0.25, 0.5, 0.9, 1, draw.random()])
+        maybe(0.6, "method", "lower", "higher", "nearest", "midpoint")
+    if op in BLENDING and result in INTEGERS:
         maybe(0.5, "rounding", "half_even", "trunc", "floor")
     if op in ("var", "std"):
         maybe(0.4, "ddof", 1, 1, 2.5)
@@ -158,7 +164,7 @@ def _pooling_options(draw, name, dtype):
     nodata = [0, 1]
     if dtype in FLOATS and result in FLOATS:
         nodata += [math.nan] * 4 + [-math.inf, -96.0]
-    elif dtype == result and op not in ("lp", "var", "std", "avg" if dtype == "bool" else ""):
+    elif dtype == result and op not in ("lp", "var", "std", *BLENDING * (dtype == "bool")):
         nodata += [int(limit) for limit in limits(np.dtype(dtype))]
     maybe(0.2, "nodata", *nodata)
     return options

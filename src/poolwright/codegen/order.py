@@ -52,7 +52,7 @@ class Order:
                 return select(bits < 0, (int(self.type.lowest) + turn) - bits, bits + turn)
             if target.isa == "avx2":
                 return with_sign(bits & self._magnitude, bits) + turn
-            return self._fold(bits) + self._turn
+            return self.fold(bits) + self._turn
         magnitude = bits & self._magnitude
         return select(magnitude > self._infinity, self.nan, select(bits < 0, -magnitude, magnitude))
 
@@ -62,11 +62,11 @@ class Order:
         if not self.merge:
             key -= self._turn
             if key.k.target.isa not in ("avx2", "avx512"):
-                return self._fold(key).bitcast(storage(self.dtype))
+                return self.fold(key).bitcast(storage(self.dtype))
             key += int(self.nan_last)
         return (abs(key) | key & ~self._magnitude).bitcast(storage(self.dtype))
 
-    def _fold(self, bits: Value) -> Value:
+    def fold(self, bits: Value) -> Value:
         """Reverses the negative numbers. It is its own inverse."""
         return bits ^ (bits >> self.type.bits - 1) & self._magnitude
 

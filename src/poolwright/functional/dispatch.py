@@ -9,7 +9,7 @@ from poolwright.arrays import adapter_for, is_instance
 from poolwright.core.arguments import choice, flag, refusal, snapshot
 from poolwright.core.errors import ValidationError
 from poolwright.core.keywords import Kernel, PooledArrays, Size
-from poolwright.core.signatures import Function, declared, parted
+from poolwright.core.signatures import Function, declared, parameters, parted
 from poolwright.core.spec import TensorSpec
 from poolwright.functional.apply import apply
 from poolwright.functional.cached import write_cached
@@ -27,6 +27,7 @@ def pooling_function(declaration: Function) -> Function:
     statistic, keywords = operations()[op]
     # The statistic's `repr` changes with its source, as when a notebook defines it again.
     name = op if repr(statistic) == statistic.name else f"{op} {statistic!r}"
+    keywords = {key: one for key, one in keywords.items() if key not in parameters(declaration)}
     function = write_cached(declaration, keywords | declared(PooledArrays), _pool, name)
     function.statistic, _functions[op] = statistic, function
     return cast(Function, function)

@@ -17,6 +17,7 @@ from poolwright.core.keywords import (
 from poolwright.functional.dispatch import pooling_function
 from poolwright.kernels.statistics.extremes import Indexed
 from poolwright.kernels.statistics.norm import NormKeywords
+from poolwright.kernels.statistics.quantile import Interpolated
 from poolwright.kernels.statistics.sums import Rounded
 from poolwright.kernels.statistics.variance import SpreadKeywords
 
@@ -40,6 +41,12 @@ class Norm(Sliding, NormKeywords): ...
 
 
 class Spread(Sliding, Weighted, SpreadKeywords): ...
+
+
+class Median(Sliding, Rounded): ...
+
+
+class Quantile(Sliding, Interpolated): ...
 
 
 class AdaptiveExtreme(Axes, Cells, PooledArrays, Indexed): ...
@@ -120,6 +127,27 @@ def std_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Spread]) -
 
     >>> std_pool([1.0, 3.0, 5.0, 9.0], 3, stride=1, ddof=1).round(2)
     array([2.  , 3.06])
+    """
+
+
+@pooling_function
+def median_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Median]) -> Any:
+    """The median of each window, as `numpy.median`. An integer result is rounded as a mean is.
+
+    >>> median_pool([1, 90, 3, 4, 8], 3, stride=1, padding="same")
+    array([46,  3,  4,  4,  6])
+    """
+
+
+@pooling_function
+def quantile_pool(x: Any, kernel: Kernel | None = None, q: float | None = None, **keywords: Unpack[Quantile]) -> Any:
+    """The quantile `q`, from 0 to 1, of each window, as `numpy.quantile`.
+
+    >>> quantile_pool([1.0, 90.0, 3.0, 5.0], 4, 0.25)
+    array([2.5])
+
+    `method` is "linear", "lower", "higher", "nearest" or "midpoint". Rank r of n cells is
+    `q=r / (n - 1)` with "nearest".
     """
 
 

@@ -61,6 +61,11 @@ lp_pool = partial(pool, "lp")
 var_pool = partial(pool, "var")
 std_pool = partial(pool, "std")
 mode_pool = partial(pool, "mode")
+median_pool = partial(pool, "median")
+
+
+def quantile_pool(x: Any, kernel: Any = None, q: Any = None, **keywords: Any) -> Any:
+    return pool("quantile", x, kernel, q=q, **keywords)
 
 
 def adaptive_avg_pool(x: Any, size: Any, **keywords: Any) -> Any:
@@ -82,7 +87,7 @@ def pyramid_calls(
     x: Any, factor: Any = 2, *, levels: int | None = None, op: str = "avg", **options: Any
 ) -> Iterator[tuple[str, list[int], dict[str, Any]]]:
     """The function, kernel and keywords of each level: `levels`, or until none is smaller."""
-    options |= {"ceil_mode": True} | ({"rounding": "half_even"} if op == "avg" else {})
+    options |= {"ceil_mode": True} | ({"rounding": "half_even"} if op in ("avg", "median") else {})
     sizes = np.take(np.shape(x), pooled_axes(options.get("layout"), np.ndim(x)))
     dtype, nodata = np.asarray(x).dtype, options.get("nodata")
     if op == "sum" and dtype.kind in "biu" and nodata is not None and options.get("empty") is None:

@@ -1,6 +1,7 @@
 """What becomes of the cells of each window."""
 
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -181,6 +182,46 @@ class Cells:
         if is_float(self.dtype):
             values = np.where(np.isnan(ordered[..., -1]), np.nan, values)
         return self._finish(self._picked(values), self.count == 0)
+
+    def quantile(
+        self, q: float = 0.5, method: str = "linear", rounding: str = "half_away", dtype: Any = None
+    ) -> Any:
+        """Sorts the present cells to the front, and goes part of the way from one to the next."""
+        ordered = np.sort(self._taps_or(numbers.limits(self.dtype)[1]), -1)
+        place = (self.count.clip(1) - 1) * float(q)
+        place = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}.get(method, abs)(place)
+        ranks = np.stack([np.floor(place), np.ceil(place)], -1).astype(int)
+        a, b = np.moveaxis(np.take_along_axis(ordered, ranks, -1), -1, 0)
+        halves = method != "linear" or q in (0, 0.5, 1)
+        share = np.full(place.shape, 0.5) if halves else place % 1
+        result = self._type(dtype, numbers.mean_type(self.dtype))
+        zero_point = self.quant.zero_point if self.quant else 0
+        if not is_float(self.dtype) and (
+            halves or (self.dtype.itemsize == 8 and not is_float(result))
+        ):
+            a, b = a.astype(object) - zero_point, b.astype(object) - zero_point
+            fraction = np.frompyfunc(Fraction, 1, 1)
+            step = fraction(b - a) / 2 if halves else fraction((b - a).astype(float) * share)
+            return self._finish(self._quotient(a + step, 1, result, rounding), self.count == 0)
+        with np.errstate(all="ignore"):
+            a, b = a.astype(float) - zero_point, b.astype(float) - zero_point
+            rise = (a + b) / 2 if halves else b - a
+            near = (
+                rise if halves else np.where(share < 0.5, a + rise * share, b - rise * (1 - share))
+            )
+            real = np.where(np.isfinite(rise), near, a * (1 - share) + b * share)
+            real = np.where(np.isnan(ordered[..., -1]), np.nan, np.where(a == b, a, real))
+        return self._finish(self._rounded(real, result, rounding), self.count == 0)
+
+    def _rounded(self, real: Array, result: DType, rounding: str) -> Array:
+        """`real` counts the input's steps from its zero point."""
+        if is_float(result):
+            return self._encoded(real * self._scale, result)
+        zero_point = self.out_quant.zero_point if self.out_quant else 0
+        real = real * (self._scale / self.out_quant.scale) if self.out_quant else real
+        whole = {"trunc": np.trunc, "floor": np.floor}.get(rounding, np.positive)(real + zero_point)
+        whole = np.rint(real) + zero_point if rounding == "half_even" else whole
+        return self._off_marker(numbers.from_float(whole, result), real + zero_point)
 
     def _taps_or(self, absent: Any) -> Array:
         return np.where(self.present, self.taps, np.array(absent, self.taps.dtype))

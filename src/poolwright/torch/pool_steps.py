@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from poolwright.ops.gradient import PoolGradient, TrainingPool, narrowest_index
 from poolwright.ops.indices import checked_kind
 from poolwright.ops.pool import Pool
 from poolwright.ops.unpool import Take, Unpool
+from poolwright.torch.ranks import by_ranks
 from poolwright.torch.slopes import Slopes
 from poolwright.torch.step import (
     Composition,
@@ -86,6 +88,8 @@ def _derivatives(
         return Refused(f"{operator.op}_pool")
     if not result.dtype.is_floating_point:
         return Refused(f"dtype={dtype_name(result.dtype)}")
+    if isinstance(rule, statistics.Ranked):
+        return Composition(partial(by_ranks, given | rule._asdict(), layout, order))
     is_picked = isinstance(rule, statistics.AtIndex)
     if unknown := given.keys() - own.keys() - _KNOWN - (_KNOWN_IF_PICKED if is_picked else set()):
         return Refused(f"{min(unknown)}=")

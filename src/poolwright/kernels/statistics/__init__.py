@@ -4,12 +4,12 @@ import functools
 from dataclasses import replace
 
 from poolwright.codegen.target import Target
-from poolwright.kernels.statistics import extremes, mode, norm, sums, variance
+from poolwright.kernels.statistics import extremes, mode, norm, quantile, sums, variance
 from poolwright.kernels.statistics.absent import FillEmpty, SkipAbsent
 from poolwright.kernels.statistics.reducer import Bounds, Reducer
 from poolwright.kernels.statistics.statistic import STATISTICS, Reduction
 
-__all__ = ["STATISTICS", "extremes", "make_reducer", "mode", "norm", "sums", "variance"]
+__all__ = ["STATISTICS", "extremes", "make_reducer", "mode", "norm", "quantile", "sums", "variance"]
 
 
 @functools.lru_cache(maxsize=64)

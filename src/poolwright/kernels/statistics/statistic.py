@@ -61,7 +61,14 @@ class Composed(NamedTuple):
     rule: Callable[[Callable[[str, Any], Any], Any], Any]
 
 
-Derivative = Linear | AtIndex | Sloped | Composed
+class Ranked(NamedTuple):
+    """The derivative of the one or two cells that make this quantile."""
+
+    q: float
+    method: str
+
+
+Derivative = Linear | AtIndex | Sloped | Composed | Ranked
 
 
 class Statistic(ABC):
@@ -76,6 +83,7 @@ class Statistic(ABC):
     keeps_range: ClassVar[bool] = False  # the result lies between the least and greatest cell
     picks: ClassVar[bool] = False  # the result is one of the cells
     votes: ClassVar[bool] = False  # cells are labels, and their counts decide
+    ranks: ClassVar[bool] = False  # the result is a quantile
     additive: ClassVar[bool] = False  # the result is the cells' total, and exact for integers
     # Pooling its results again gives what one pooling of all their cells would.
     nests: ClassVar[bool] = False
