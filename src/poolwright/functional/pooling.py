@@ -140,7 +140,9 @@ def median_pool(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Median]
 
 
 @pooling_function
-def quantile_pool(x: Any, kernel: Kernel | None = None, q: float | None = None, **keywords: Unpack[Quantile]) -> Any:
+def quantile_pool(
+    x: Any, kernel: Kernel | None = None, q: float | None = None, **keywords: Unpack[Quantile]
+) -> Any:
     """The quantile `q`, from 0 to 1, of each window, as `numpy.quantile`.
 
     >>> quantile_pool([1.0, 90.0, 3.0, 5.0], 4, 0.25)

@@ -1,4 +1,4 @@
-"""A quantile in differentiable steps. Pooling the ranks of the cells shows which of them make it."""
+"""A quantile in differentiable steps. Pooling the cells' ranks shows which of them make it."""
 
 import math
 from collections.abc import Sequence
