@@ -12,6 +12,7 @@ SUITES = {
     "layers": "poolwright.bench.layers",
     "networks": "benchmarks.networks",
     "arrays": "benchmarks.arrays",
+    "filters": "benchmarks.filters",
     "random": "benchmarks.draws",
     "photos": "benchmarks.photos",
     "dask": "benchmarks.chunked",

@@ -37,7 +37,9 @@ def test_rank_filters_are_those_of_scipy(device, rng, dtype, size, rank, mode, t
     ndimage = pytest.importorskip("scipy.ndimage")
     x, options = rng.integers(0, 250, (40, 70)).astype(dtype), SAME | {"device": device}
     disk = np.hypot(*np.ogrid[-3:4, -3:4]) <= 3
-    got = pw.quantile_pool(x, size, rank / (size**2 - 1), method="nearest", pad_mode=mode, **options)
+    got = pw.quantile_pool(
+        x, size, rank / (size**2 - 1), method="nearest", pad_mode=mode, **options
+    )
     np.testing.assert_array_equal(got, ndimage.rank_filter(x, rank, size, mode=theirs), strict=True)
     got = pw.median_pool(x, footprint=disk, pad_mode=mode, **options)
     np.testing.assert_array_equal(got, ndimage.median_filter(x, footprint=disk, mode=theirs))

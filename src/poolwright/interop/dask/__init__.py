@@ -59,7 +59,7 @@ def _long_axes(call: Call, x: Any) -> list[int]:
         return []
     if any(w.before or w.after or w.dilation > 1 for w in windows):
         return []
-    if any(window.has_empty_windows for window in windows):
+    if any(w.has_empty_windows for w in windows) or call.resolved.reduction.statistic.ranks:
         return []
     axes = [
         axis
