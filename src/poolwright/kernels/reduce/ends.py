@@ -126,7 +126,13 @@ class Output:
             origin = steps + k.value(at.origin, bounds.position)
         return self.reducer.finish(
             state,
-            Tally(at.real, at.declared, origin, located=self._located if self.indexed else None),
+            Tally(
+                at.real,
+                at.declared,
+                origin,
+                weight=at.weight,
+                located=self._located if self.indexed else None,
+            ),
         )
 
     def _located(self, position: Value) -> Value:

@@ -17,7 +17,7 @@ def make_reducer(
     reduction: Reduction, bounds: Bounds, target: Target, fast: bool = False
 ) -> Reducer:
     """A `fast` reducer is right only while its `hazards` stay unraised."""
-    statistic, counts = reduction.statistic, reduction.counts
+    statistic, counts = reduction.statistic, reduction.counts and not bounds.complete
     bounds = replace(bounds, has_empty=True) if counts else bounds
     reducer = statistic.reducer(reduction, bounds, target)(reduction, bounds, target, fast)
     if counts:

@@ -24,7 +24,7 @@ class Wrapper(Reducer):
     def __init__(self, inner: Reducer) -> None:
         self.inner = inner
         self.idempotent, self.paired, self.heavy = inner.idempotent, inner.paired, inner.heavy
-        self.inexact, self.hazards = inner.inexact, inner.hazards
+        self.inexact, self.hazards, self.linear = inner.inexact, inner.hazards, inner.linear
         self.hands_over, self.invertible = inner.hands_over, inner.invertible
         super().__init__(inner.reduction, inner.bounds, inner.target, inner.fast)
 
@@ -73,6 +73,9 @@ class SkipAbsent(Wrapper):
 
     def combine(self, a: State, b: State) -> State:
         return (*self.inner.combine(a[:-1], b[:-1]), a[-1] + b[-1])
+
+    def add_weighted(self, total: State, state: State, weight: Value) -> State:
+        return (*self.inner.add_weighted(total[:-1], state[:-1], weight), total[-1] + state[-1])
 
     def reduce(self, states: Sequence[State]) -> State:
         count = sum((state[-1] for state in states[1:]), states[0][-1])

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from poolwright.codegen.builder import Builder
+from poolwright.codegen.idioms import multiply_add
 from poolwright.codegen.program import Hazard
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, F64, I32, Type, storage
@@ -36,6 +37,7 @@ class Bounds:
     position: Type = I32  # holds the position of any cell
     long_chains: bool = False  # sums may pass through more than LONGEST_CHAIN additions
     position_unit: int = 0  # if set, an index is (position - origin) / this
+    complete: bool = False  # the tally tells of all the taps that take part, weights included
     short_positions: bool = False  # all are below SHORT_POSITION
 
 
@@ -56,6 +58,7 @@ class Tally:
     declared: Sequence[Factor]  # those, and taps in declared padding
     origin: Value | None = None  # the position of the first tap
     present: Value | None = None  # the real cells that are not no-data
+    weight: Value | None = None  # of all those cells, for `complete` bounds
     located: Callable[[Value], Value] | None = None  # turns a position into an index
 
     @property
@@ -106,6 +109,8 @@ class Reducer(ABC):
     group = 1
     # Whether one instruction of a GPU combines two neighbouring lanes.
     paired = False
+    # Whether `add_weighted` applies.
+    linear = False
     # Whether `combine` takes tens of instructions.
     heavy = False
 
@@ -140,6 +145,12 @@ class Reducer(ABC):
     def widen_groups(self, cells: Cells, group: int) -> State:
         """One lane for each `group` neighbouring cells: a power of two, up to `self.group`."""
         return self.widen(cells)
+
+    def add_weighted(self, total: State, state: State, weight: Value) -> State:
+        """`combine`, with the weights of all the cells in `state` multiplied by one more."""
+        return tuple(
+            multiply_add(x, weight.to(x.type), y) for x, y in zip(state, total, strict=True)
+        )
 
     def without(self, a: State, b: State) -> State:
         return tuple(x - y for x, y in zip(a, b, strict=True))

@@ -33,7 +33,7 @@ class _Linear(Statistic):
 
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
         if reduction.weighs:
-            return WeightedSum
+            return FloatSum if bounds.complete else WeightedSum
         if is_float(reduction.source):
             return FloatSum
         return TwoWordSum if needs_two_words(reduction, bounds) else IntegerSum
@@ -106,6 +106,10 @@ class FloatReducer(Reducer):
         return tuple(x + y for x, y in zip(a, b, strict=True))
 
     def averaged(self, total: Value, tally: Tally) -> Value:
+        if self.reduction.divides and tally.weight is not None and not self.reduction.divisor:
+            weight = tally.weight.to(self.type)
+            # Only a true quotient finds the ties of an integer's rounding.
+            return total * (1 / weight) if is_float(self.reduction.result) else total / weight
         if self.reduction.divides:
             return divided(total, self.divisor(total.k, tally, self.type), not tally.varies)
         return total
@@ -114,6 +118,7 @@ class FloatReducer(Reducer):
 class FloatSum(FloatReducer):
     """A sum or mean. A second sum, scaled down, stands in on overflow."""
 
+    linear = True
     _ROOM = 2.0**41  # more than the cells of any window
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
@@ -142,6 +147,8 @@ class FloatSum(FloatReducer):
 
 class WeightedSum(FloatReducer):
     """The sum of cells times their weights and, for a mean, the sum of the weights."""
+
+    linear = True
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.type = self.float_type(precise=self.reduction.weighs)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from poolwright.codegen.builder import Builder, Variable
-from poolwright.codegen.values import Int, is_number, minimum
+from poolwright.codegen.values import Int, Value, is_number, minimum
 from poolwright.kernels.statistics.reducer import LONGEST_CHAIN, Reducer, State
 
 # An inexact sum starts afresh after this many terms, and the subtotals are summed in turn.
@@ -51,8 +51,13 @@ class Accumulator:
         for part, value in zip(self._parts, state, strict=True):
             part.set(value)
 
-    def add(self, state: State) -> None:
-        self.set(self._reducer.combine(self.get(), state))
+    def add(self, state: State, weight: Value | None = None) -> None:
+        reducer, total = self._reducer, self.get()
+        self.set(
+            reducer.combine(total, state)
+            if weight is None
+            else reducer.add_weighted(total, state, weight)
+        )
 
 
 def fold(

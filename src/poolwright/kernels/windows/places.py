@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from poolwright.codegen.values import Int, times
+from poolwright.codegen.values import Int, Value, times
 from poolwright.kernels.statistics.reducer import Factor
 from poolwright.kernels.windows.axis import Axis, nearest
 
@@ -67,6 +67,7 @@ class Slot:
     origin: Int = 0
     real: tuple[Factor, ...] = ()
     declared: tuple[Factor, ...] = ()
+    weight: Value | None = None
 
     def along(self, axis: Axis[Int], window: Int) -> Slot:
         return self.shifted(axis, window).counting(axis.cells(window)[1], axis.declared(window))

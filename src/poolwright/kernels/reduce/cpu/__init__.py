@@ -14,6 +14,7 @@ from poolwright.kernels.reduce.cpu import (
     shared,
     small_planes,
     small_window_rows,
+    stencil_columns,
     window_lanes,
     window_vectors,
 )
@@ -47,6 +48,7 @@ _tiles_misfit = _all(_separable, separable_tiles.misfit)
 _narrow_misfit = _all(narrow_channels.misfit, _unless(_tiles_misfit, blocks.drawback))
 
 KERNELS: Sequence[Kernel] = (
+    Kernel(stencil_columns, stencil_columns.misfit),
     Kernel(mode_rounds, mode_rounds.misfit),
     Kernel(mode_table, mode_table.misfit),
     Kernel(global_chunks, _all(_separable, global_chunks.misfit)),

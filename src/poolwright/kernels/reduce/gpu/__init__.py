@@ -8,6 +8,7 @@ from poolwright.kernels.reduce.gpu import (
     mode_table,
     shared,
     staged_tiles,
+    stencil_columns,
     team_loops,
     thread_scans,
     thread_tiles,
@@ -36,6 +37,7 @@ def _staged_misfit(problem: ReduceProblem, target: Target) -> str | None:
 
 
 KERNELS: Sequence[Kernel] = (
+    Kernel(stencil_columns, stencil_columns.misfit),
     Kernel(axis_passes, axis_passes.misfit),
     Kernel(staged_tiles, _staged_misfit),
     Kernel(thread_tiles, _tiles_misfit),

@@ -91,7 +91,8 @@ def _describe(problem: SpreadProblem, target: Target) -> Pattern:
     steps = -(-(row.size + lead) // stride)
     # No window that holds a cell between the head and the tail is missing or clipped.
     ends = span - 1 + lead, span + max(0, -row.window.overhang) + stride - 2
-    head, tail = (-(-end // (stride * unit)) * unit for end in ends)
+    whole = 1 if grouping == "strides" else unit
+    head, tail = (-(-end // (stride * whole)) * whole for end in ends)
     if row.adaptive or steps < head + tail + 2 * period:
         head, period, tail = steps, 0, 0
     cut = steps - head - period - tail
