@@ -76,6 +76,7 @@ def last(**options):
 
 STEM = {"stride": 2, "padding": 1}
 SAME = {"stride": 1, "padding": "same"}
+MIRRORED = {"stride": 1, "padding": "same", "pad_mode": "reflect"}
 TAPS = {"stride": [1] * 3, "return_indices": "window"}
 CALLS = {
     "max rows": Case("max_pool", [2, 3, 9, 32], "float16", 3, first(**STEM), flavour="special"),
@@ -101,6 +102,9 @@ CALLS = {
     "mode sorted": Case("mode_pool", [9, 12], "int64", 2, flavour="ties"),
     "mode local": Case("mode_pool", [20, 27], "uint8", 9, flavour="ties"),
     "mode global": Case("mode_pool", [40, 80], "int32", 40, flavour="ties"),
+    "footprint": Case("max_pool", [20, 70], "uint8", 5, SAME | {"footprint": "drawn"}),
+    "weights": Case("sum_pool", [1, 9, 40, 3], "float32", 3, last(**MIRRORED, weights="drawn")),
+    "factors": Case("avg_pool", [9, 8, 20], "float32", [5] * 3, MIRRORED | {"weights": "drawn"}),
     "im2col columns": Case("im2col", [2, 3, 8, 16], "float16", 3, first(padding=1)),
     "im2col odd": Case("im2col", [2, 3, 7, 7], "float32", 3, first(padding=1)),
     "im2col rows": Case("im2col", [2, 6, 7, 8], "int8", 3, last(**STEM, bias=True)),

@@ -43,6 +43,7 @@ LAYERS = [
     ("W", [600_000], "global", {}),
     ("HW", [20, 70], 17, {}),
     ("CW", [2, 900], 80, {"stride": 3}),
+    ("HW", [12, 70], 5, {**SAME, "footprint": "drawn", "pad_mode": "reflect"}),
 ]
 PATCHES = [
     ("CHW", [2, 9, 70], 3, {"padding": 1}),
