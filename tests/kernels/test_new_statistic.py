@@ -46,7 +46,8 @@ def test_range_is_the_maximum_less_the_minimum(
 
 
 def test_it_has_the_keywords_of_a_public_function(range_pool):
-    assert inspect.signature(range_pool) == inspect.signature(pw.sum_pool)
+    own, usual = (inspect.signature(f).parameters.keys() for f in (range_pool, pw.max_pool))
+    assert own ^ usual == {"dtype", "return_indices", "index_dtype"}
     x = np.ma.masked_equal(np.float32([1, 9, 4, 2, 9, 9]), 9)
     assert range_pool(x, 3, dtype="float64", ceil_mode=True).tolist() == [3, 0]
 

@@ -36,8 +36,9 @@ def test_editors_and_inspect_show_the_keywords_that_a_function_takes(name):
     found = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
     assert {k: v for k, v in found.items() if v is not inspect._empty} == shown_by_editors(function)
     assert pickle.loads(pickle.dumps(function)) is function
+    positional = sum(p.kind is not p.KEYWORD_ONLY for p in parameters)
     with pytest.raises(TypeError, match=f"{name}.*strides"):
-        function(None, None, strides=2)
+        function(*[None] * positional, strides=2, layout="W")
 
 
 def test_every_function_with_windows_has_the_keywords_that_place_them():
@@ -68,3 +69,14 @@ def test_only_xarray_skips_nan_on_request():
     for array in (x, pytest.importorskip("dask.array").from_array(x)):
         with pytest.raises(pw.ValidationError, match="pass nodata="):
             pw.avg_pool(array, 2, skipna=True)
+
+
+def test_arguments_bind_as_in_any_python_function():
+    x = np.float32([1, 5, 2, 3])
+    for _ in range(2):
+        assert pw.max_pool(x=x, kernel=2).tolist() == pw.max_pool(x, kernel=2).tolist() == [5, 3]
+    for args, keywords in [((), {}), ((x, 2, 2), {}), ((x, 2), {"kernel": 2}), ((x, 2), {"x": x})]:
+        with pytest.raises(TypeError, match="max_pool"):
+            pw.max_pool(*args, **keywords)
+    with pytest.raises(TypeError, match="layout"):
+        pw.conv(x, x)

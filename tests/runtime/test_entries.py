@@ -139,6 +139,7 @@ def distinct_options():
             np.int64([[1]]),
             np.array(1),
         ),
+        *({}, {"a": 1}, {"a": 1.0}, {"b": 1}, ("a", 1), {"a": 1, "b": 1}, {"a": {"b": 1}}),
         *(pw.Quant(0.1, 1), pw.Quant(0.1, 2), pw.Quant(0.1, 1.0), pw.Quant(np.float32(0.1), 1)),
     ]
 
@@ -172,7 +173,7 @@ def test_options_that_cannot_be_keys_are_never_remembered(keys):
     endless = []
     endless.append(endless)
     calls = CallCache()
-    for option in (object(), {}, np.array([[], None], object), endless):
+    for option in (object(), set(), np.array([[], None], object), endless):
         calls.keep("plan", (), option)
         assert calls.find((), option) is None
     assert len(calls) == 0

@@ -29,7 +29,8 @@ from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import byte_bounds
 from poolwright.devices import cpu, cuda
 from poolwright.runtime.calls import FLATTENERS
-from poolwright.runtime.threads import get_num_threads, use_openmp
+from poolwright.runtime.records import STATE
+from poolwright.runtime.threads import use_openmp
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _LARGE_BYTES = 1 << 20
@@ -83,9 +84,7 @@ def has_plain_memory(tensor: torch.Tensor) -> bool:
 
 def is_watched(tensor: torch.Tensor) -> bool:
     """Whether a tracer or a mode may be watching operators, and would miss a bare kernel."""
-    return bool(
-        may_have_modes() or is_jit_tracing() or (_has_function_mode(tensor) and _is_traced())
-    )
+    return may_have_modes() or is_jit_tracing() or (_has_function_mode(tensor) and _is_traced())
 
 
 def _is_traced() -> bool:
@@ -133,7 +132,7 @@ def host_allocator(spec: TensorSpec) -> Callable[[], torch.Tensor]:
 
 def _team() -> int:
     """For a launch: PyTorch's threads if it has as many as we are to use, and otherwise ours."""
-    threads = get_num_threads()
+    threads: int = STATE.threads
     return -threads if threads <= torch.get_num_threads() else 0
 
 

@@ -1,11 +1,13 @@
 """From keywords that are declared once, in a `TypedDict`, to functions that have them all.
 
-Editors and type checkers expand `**keywords: Unpack[...]` by themselves. For `help`, `inspect`
-and speed, the function is written out when it is declared, as `dataclasses` writes `__init__`.
+Editors and type checkers expand `**keywords: Unpack[...]` by themselves. For `help` and
+`inspect`, a `Binder` gives the function a signature that lists them.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
+from inspect import Parameter
 from typing import Any, NamedTuple, TypeVar, cast, get_args, get_type_hints
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -60,34 +62,41 @@ def parameters(declaration: Callable[..., Any]) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
-def write_out(
-    declaration: Callable[..., Any],
-    keywords: Mapping[str, Keyword],
-    body: str,
-    names: dict[str, Any],
-) -> Any:
-    """`declaration` with `keywords` as parameters, and with a `body` that can see `names`.
+class Binder:
+    """The parameters of a `declaration` whose `**keywords` are these."""
 
-    The body knows the function itself as `_function`.
-    """
-    own, positional = parameters(declaration), declaration.__code__.co_argcount
-    listed = [*own[:positional], "*", *own[positional:], *keywords]
-    scope: dict[str, Any] = names | {"__name__": declaration.__module__}
-    source = f"def _function({', '.join(listed)}):\n    {body}"
-    exec(compile(source, f"<{declaration.__qualname__}>", "exec"), scope)
-    function = scope["_function"]
-    function.__code__ = function.__code__.replace(co_name=declaration.__name__)
-    for attribute in ("__name__", "__qualname__", "__doc__", "__defaults__"):
-        setattr(function, attribute, getattr(declaration, attribute))
-    function.__kwdefaults__ = {name: keyword.default for name, keyword in keywords.items()}
-    types = {name: hint for name, hint in declaration.__annotations__.items() if name != "keywords"}
-    function.__annotations__ = types | {name: keyword.type for name, keyword in keywords.items()}
-    return function
+    def __init__(self, declaration: Callable[..., Any], keywords: Mapping[str, Keyword]) -> None:
+        self._declaration, signature = declaration, inspect.signature(declaration)
+        listed = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        self._positional = [p.name for p in listed if p.kind is not p.KEYWORD_ONLY]
+        for name, type, default, _ in keywords.values():
+            listed.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=type))
+        self._signature = signature.replace(parameters=listed)
+        self._keywords = {name: keyword.default for name, keyword in keywords.items()}
+        self._defaults = {p.name: p.default for p in listed}
+        self._required = [p.name for p in listed if p.default is p.empty]
+
+    def __call__(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        """Every parameter's value, in their order: `Signature.bind`, many times as quick."""
+        given = dict(zip(self._positional, args, strict=False)) | keywords
+        arguments = self._defaults | given
+        is_surplus = len(given) < len(args) + len(keywords) or len(arguments) > len(self._defaults)
+        if is_surplus or not all(map(given.__contains__, self._required)):
+            try:
+                self._signature.bind(*args, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{self._declaration.__qualname__}() {error}") from None
+        return arguments
+
+    def label(self, function: Any) -> Any:
+        """Gives the declared name and signature to a function that takes any arguments."""
+        functools.update_wrapper(function, self._declaration)
+        function.__signature__ = self._signature
+        function.__kwdefaults__ = self._keywords | (function.__kwdefaults__ or {})
+        return function
 
 
 def with_defaults(declaration: Function) -> Function:
     """Decorates a function so that its `keywords` hold each declared one, and no other."""
-    keywords = unpacked(declaration)
-    passed = [f"{name}={name}" for name in (*parameters(declaration), *keywords)]
-    body = f"return _declared({', '.join(passed)})"
-    return cast(Function, write_out(declaration, keywords, body, {"_declared": declaration}))
+    bind = Binder(declaration, unpacked(declaration))
+    return cast(Function, bind.label(lambda *args, **keywords: declaration(**bind(args, keywords))))

@@ -1,16 +1,15 @@
 """Public functions whose repeated calls go through the call cache."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from poolwright.arrays import adapter_for
-from poolwright.core.signatures import Function, Keyword, parameters, unpacked, write_out
+from poolwright.core.signatures import Binder, Function, Keyword, parameters, unpacked
 from poolwright.runtime.calls import calls
 
 # `run(function, x, arguments, options)` does a call that the cache does not know. `arguments` are
-# all but `x`, by name, and `options` are for `apply` to keep the call under.
-Run: TypeAlias = Callable[[Callable[..., Any], Any, dict[str, Any], tuple[Any, ...]], Any]
+# all but `x`, by name, and `options` are for `apply` to keep the call under, if it can be kept.
+Run: TypeAlias = Callable[[Callable[..., Any], Any, dict[str, Any], tuple[Any, ...] | None], Any]
 
 
 def cached(run: Run) -> Callable[[Function], Function]:
@@ -27,36 +26,23 @@ def write_cached(
 ) -> Any:
     """`name` tells this function's calls from all others in the cache.
 
-    Plain parameters, handed straight to native code, are the only form cheap enough for a call
-    that takes half a microsecond in all.
+    A key holds the arguments as they were given, so a keyword that is left out costs nothing.
     """
-    x, *others = parameters(declaration)
-    names = (*others, *[keyword for keyword in keywords if keyword != "out"])
-    options = ", ".join(["_name", *names])
-    body = (
-        f"_result = _calls.call({x}, out, {options}); "
-        f"return _missed(_function, {x}, out, ({options})) if _result is None else _result"
-    )
-    if "cell_weights" in keywords:  # they may be as large as `x`, so they make no part of a key
-        unkeyed = f"_missed(_function, {x}, out, ({options}), False)"
-        body = f"if cell_weights is not None: return {unkeyed}\n    {body}"
-    missed = functools.partial(_missed, run, names)
-    return write_out(
-        declaration, keywords, body, {"_calls": calls, "_missed": missed, "_name": name}
-    )
+    bind, array = Binder(declaration, keywords), parameters(declaration)[0]
 
+    def function(x: Any = ..., /, *args: Any, out: Any = None, **given: Any) -> Any:
+        # Cell weights may be as large as `x`, so they make no part of a key.
+        if keyed := given.get("cell_weights") is None:
+            result = calls.call(x, out, name, args, given)
+            if result is not None:
+                return result
+            # What that is to NumPy's arrays, an adapter's shortcut is to other kinds.
+            signature = out is None and adapter_for(x).signature(x)
+            if signature and (shortcut := calls.find(signature, name, args, given)):
+                return shortcut(x)
+        by_place = x is not ...
+        arguments = bind((x, *args) if by_place else args, given | {"out": out})
+        options = (name, args, given) if keyed and by_place else None
+        return run(function, arguments.pop(array), arguments, options)
 
-def _missed(
-    run: Run,
-    names: tuple[str, ...],
-    function: Any,
-    x: Any,
-    out: Any,
-    options: tuple[Any, ...],
-    keyed: bool = True,
-) -> Any:
-    """What `calls.call` is to NumPy's arrays, an adapter's shortcut is to other kinds."""
-    signature = adapter_for(x).signature(x) if out is None and keyed else None
-    if signature and (shortcut := calls.find(signature, *options)):
-        return shortcut(x)
-    return run(function, x, dict(zip(names, options[1:], strict=True), out=out), options)
+    return bind.label(function)

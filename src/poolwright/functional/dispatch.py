@@ -49,7 +49,7 @@ def function_of(op: str) -> Callable[..., Any]:
     return cast(Callable[..., Any], _functions[op])
 
 
-def _pool(function: Any, x: Any, arguments: dict[str, Any], options: tuple[Any, ...]) -> Any:
+def _pool(function: Any, x: Any, arguments: dict[str, Any], options: Any) -> Any:
     kernel = arguments.pop("kernel" if "kernel" in arguments else "size")
     container, skipna = container_for(x), arguments["skipna"]
     if skipna is not None and not hasattr(container, "TAKES_SKIPNA") and flag("skipna", skipna):
@@ -76,7 +76,7 @@ def _pool(function: Any, x: Any, arguments: dict[str, Any], options: tuple[Any, 
     operator = Pool(function.__name__.removesuffix("_pool"), kernel, **others)
     if is_instance(x, "numpy.ma", "MaskedArray"):
         return _pool_masked(operator, x, more, **about_arrays)
-    return apply(operator, x, *more, **about_arrays, options=options if areas is None else None)
+    return apply(operator, x, *more, **about_arrays, options=options)
 
 
 def masked_out_cells(out: Any) -> "np.ndarray[Any, Any]":

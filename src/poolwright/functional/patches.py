@@ -22,12 +22,12 @@ class Blending(Col2ImKeywords, Destination): ...
 class Convolving(ConvKeywords, Destination): ...
 
 
-def _extract(_: Any, x: Any, arguments: dict[str, Any], options: tuple[Any, ...]) -> Any:
+def _extract(_: Any, x: Any, arguments: dict[str, Any], options: Any) -> Any:
     about_arrays, others = parted(Arrays, arguments)
     return apply(Im2Col(**others), x, **about_arrays, options=options)
 
 
-def _blend(_: Any, cols: Any, arguments: dict[str, Any], options: tuple[Any, ...]) -> Any:
+def _blend(_: Any, cols: Any, arguments: dict[str, Any], options: Any) -> Any:
     destination, others = parted(Destination, arguments)
     if others["weights"] is not None:
         others["weights"] = host_constant("weights", others["weights"])

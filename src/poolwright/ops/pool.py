@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,20 +26,21 @@ from poolwright.core.signatures import Keyword, declared
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
-from poolwright.kernels.reduce.problem import ReduceProblem, pooling_operands
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.extremes import Indexed
 from poolwright.kernels.statistics.norm import NormKeywords
 from poolwright.kernels.statistics.statistic import RUNTIMES, Reduction, Statistic
 from poolwright.kernels.statistics.sums import Rounded
 from poolwright.kernels.statistics.variance import SpreadKeywords
-from poolwright.kernels.windows.axis import Axis, axes_of
 from poolwright.ops import indices
 from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.placing import Placed, host_array, layout_of, placed
 from poolwright.ops.reduction import checked_reduction, refusals
 from poolwright.ops.runtimes import matching
 from poolwright.ops.weights import area_strides, cell_weights_spec, with_padding_counted
+
+if TYPE_CHECKING:
+    from poolwright.kernels.reduce.problem import ReduceProblem
 
 Operations = dict[str, tuple[Statistic, dict[str, Keyword]]]
 
@@ -71,6 +72,14 @@ def _operations(*statistics: Statistic) -> tuple[Operations, dict[str, Keyword]]
                 declared(Axes, *[CellWeighted] * weighs) | unpadded,
             )
     return sliding | adaptive, every
+
+
+@functools.lru_cache(maxsize=64)
+def _defaults(op: str, *statistics: Statistic) -> dict[str, Any]:
+    """Of every keyword. Where two statistics share a name, the default is that of `op`."""
+    known, every = _operations(*statistics)
+    own = known[op][1] if op in known else {}
+    return {name: keyword.default for name, keyword in (every | own).items()}
 
 
 class Resolved(NamedTuple):
@@ -108,12 +117,12 @@ class Pool(KeywordOperator):
     def __init__(
         self, op: str, kernel: Kernel | Size | None = None, **keywords: Unpack[PoolKeywords]
     ) -> None:
-        known, every = _operations(*STATISTICS.values())
-        if unknown := keywords.keys() - every.keys():
-            raise TypeError(f"Pool got an unexpected keyword argument {min(unknown)!r}")
-        own = known[op][1] if isinstance(op, str) and op in known else {}
-        defaults = {name: keyword.default for name, keyword in (every | own).items()}
-        vars(self).update({"op": op, "kernel": kernel}, **defaults | keywords)
+        defaults = _defaults(op if isinstance(op, str) else "", *STATISTICS.values())
+        arguments = defaults | keywords
+        if len(arguments) > len(defaults):
+            unknown = min(keywords.keys() - defaults.keys())
+            raise TypeError(f"Pool got an unexpected keyword argument {unknown!r}")
+        vars(self).update({"op": op, "kernel": kernel} | arguments)
 
     @classmethod
     def for_function(cls, name: str, kernel: Any, options: Mapping[str, Any]) -> "Pool":
@@ -169,7 +178,7 @@ class Pool(KeywordOperator):
         if mask:
             outputs.append(dense_spec(shape, BOOL, spec.layout, None, order))
 
-        def problem(reads: Specs, writes: Specs) -> ReduceProblem:
+        def problem(reads: Specs, writes: Specs) -> "ReduceProblem":
             return _problem(resolved, reads[0], writes[0], reads[-1] if is_input else areas)
 
         job = Job((spec, *mask), tuple(outputs), problem, True, refusals(reduction))
@@ -184,7 +193,11 @@ class Pool(KeywordOperator):
 
 def _problem(
     call: Resolved, source: TensorSpec, result: TensorSpec, areas: TensorSpec | None
-) -> ReduceProblem:
+) -> "ReduceProblem":
+    # The kernels load at the first call, and not with `import poolwright`.
+    from poolwright.kernels.reduce.problem import ReduceProblem, pooling_operands
+    from poolwright.kernels.windows.axis import Axis, axes_of
+
     windows, kind = call.windows, call.index_kind
     # A copy is in native byte order.
     reduction = dataclasses.replace(

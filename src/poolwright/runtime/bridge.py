@@ -108,9 +108,10 @@ def _bind_functions() -> None:
 
 
 def _bind_objects(address_of: Callable[[str], int]) -> None:
-    for kind in (int, float, str, tuple, bool, type):
+    for kind in (int, float, str, tuple, list, dict, bool, type):
         setattr(STATE, f"{kind.__name__}_type", id(kind))
     STATE.none, STATE.array_type = id(None), id(np.ndarray)
+    STATE.id_function = id(immortal(id))
     STATE.exception, STATE.type_error = id(Exception), id(TypeError)
     STATE.out_name = id(immortal(sys.intern("out")))
     STATE.work, STATE.give_block = address_of("work"), address_of("give_block")

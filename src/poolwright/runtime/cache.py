@@ -14,7 +14,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import llvmlite
-import platformdirs
 
 DISK_LIMIT_BYTES = 128 << 20
 _TRIM_EVERY = 32  # writes, on average: listing a full cache costs as much as a compile
@@ -54,7 +53,10 @@ def cache_folder() -> Path | None:
     if not _SOURCE_FILES:
         return None
     with suppress(RuntimeError):
-        root = os.environ.get("POOLWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("poolwright")
+        if not (root := os.environ.get("POOLWRIGHT_CACHE_DIR")):
+            import platformdirs  # it is slow to import
+
+            root = platformdirs.user_cache_dir("poolwright")
         return Path(root, "kernels").expanduser()
     return None
 

@@ -22,6 +22,7 @@ from poolwright.runtime.layouts import layouts_hold
 from poolwright.runtime.records import STATE
 
 # Quick functions that turn other types into numbers, strings and tuples. Adapters add their own.
+# `tuple` is only for lists and for subclasses of tuple.
 FLATTENERS: dict[type, Callable[[Any], object]] = {
     list: tuple,
     abc.ABCMeta: id,
@@ -123,6 +124,8 @@ def _plain_key(*call: Any) -> Hashable | None:
         kind = type(value)
         if kind is tuple:
             return kind, *map(spell, value)
+        if kind is dict:
+            return kind, *map(spell, value.items())
         if kind in (type(None), bool, int, str, type):
             return kind, value
         return kind, spell(FLATTENERS.get(kind, _flatten)(value))

@@ -130,12 +130,13 @@ def _patch_options(operator: Im2Col | Col2Im, handled: Collection[str] = ()) -> 
 def _given(operator: Operator, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords that were not left alone."""
     values = vars(operator)
-    return {name: values[name] for name, usual in defaults.items() if not _is(values[name], usual)}
+    changed = [name for name, default in defaults.items() if values[name] is not default]
+    return {name: values[name] for name in changed if not _equals(values[name], defaults[name])}
 
 
-def _is(value: Any, default: Any) -> bool:
+def _equals(value: Any, default: Any) -> bool:
     """Of the same type too, so that 1.0 for an integer still reaches its check."""
-    return value is default or (type(value) is type(default) and value == default)
+    return type(value) is type(default) and bool(value == default)
 
 
 def _order(x: Tensor) -> tuple[int, ...]:

@@ -82,6 +82,17 @@ def _spell_all(k: NativeBuilder, things: Value, count: Value, start: Value, limi
     return cursor.get()
 
 
+def _spell_dict(k: NativeBuilder, thing: Value, start: Value, limit: Value) -> Value:
+    place, item, cursor = Words(k.local(WORD)), Words(k.local(2 * WORD)), k.variable(start + WORD)
+    place[0] = Words(start)[0] = 0
+    following = (thing, place.address, item.address, item.address + WORD)
+    with k.while_(lambda: is_true(k.api("PyDict_Next", *following))):
+        Words(start)[0] += 1
+        cursor.set(k.call(_spell_all, item.address, 2, cursor.get(), limit))
+        k.leave_unless(cursor.get().differs(0))
+    return cursor.get()
+
+
 def _spell(k: NativeBuilder, thing: Value, cursor: Value, limit: Value) -> Value:
     """Writes one value at `cursor`. Returns where it ends, or 0 if it cannot be spelled."""
     state, kind, words, rest = k.state, type_of(thing), Words(cursor), cursor + 2 * WORD
@@ -106,10 +117,19 @@ def _spell(k: NativeBuilder, thing: Value, cursor: Value, limit: Value) -> Value
         k.return_if(text.equals(0) | (rest + words[1] > limit), 0)
         k.api("memmove", rest, text, words[1])
         k.return_(rest + words[1])
-    with k.when(kind.equals(state.tuple_type)):
+    with k.when(kind.equals(state.dict_type)):
+        k.return_(k.call(_spell_dict, thing, cursor + WORD, limit))
+    flattener = k.variable(state.tuple_type)
+    with k.when(kind.differs(state.tuple_type)):
+        flattener.set(k.api("PyDict_GetItem", state.flatteners, kind))
+    known = flattener.get()
+    # The two usual flatteners need not be called.
+    with k.when(known.equals(state.id_function)):
+        words[1] = thing
+        k.return_(rest)
+    with k.when(known.equals(state.tuple_type) & kind.differs(state.list_type)):
         words[1] = View(Tuple, thing).length
         k.return_(k.call(_spell_all, tuple_items(thing).address, words[1], rest, limit))
-    known = k.api("PyDict_GetItem", state.flatteners, kind)
     plain = k.api("PyObject_CallOneArg", select(known.equals(0), state.flatten, known), thing)
     k.return_if(plain.equals(0), 0)
     end = k.call(_spell, plain, cursor + WORD, limit)
