@@ -1,5 +1,7 @@
 """Layouts: one letter per axis, which says whether it is pooled or carried."""
 
+from collections.abc import Sequence
+
 from poolwright.core.arguments import refusal
 
 POOLED = "DHWZYX"
@@ -39,6 +41,13 @@ def pooled_axes(layout: str | None, rank: int) -> tuple[int, ...]:
     if layout is None:
         return tuple(range(rank))
     return tuple([axis for axis, letter in enumerate(layout) if letter in POOLED])
+
+
+def lettered(is_pooled: Sequence[bool]) -> str | None:
+    """None if there are too few letters. N comes last, as "image" indices leave it out."""
+    letters = {True: iter(POOLED), False: iter(reversed(CARRIED))}
+    layout = "".join(next(letters[each], "") for each in is_pooled)
+    return layout if len(layout) == len(is_pooled) else None
 
 
 def mend(rank: int) -> str:

@@ -1,6 +1,7 @@
 """Where the windows lie along one axis."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,17 @@ class AxisWindow:
             return self
         size = self.before + self.size + self.after
         return AxisWindow(size, self.count, self.kernel, self.stride, self.dilation)
+
+    def source(self, cells: Any) -> Any:
+        """The real cell that each in this array repeats, or for a constant the nearest."""
+        size = self.size
+        if self.mode == "wrap":
+            return cells % size
+        if self.mode == "symmetric":
+            return size - 1 - abs(2 * (cells % (2 * size)) - (2 * size - 1)) // 2
+        if self.mode == "reflect" and size > 1:
+            return size - 1 - abs(cells % (2 * size - 2) - (size - 1))
+        return cells.clip(0, size - 1)
 
     @property
     def span(self) -> int:

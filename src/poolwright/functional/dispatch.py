@@ -16,6 +16,7 @@ from poolwright.functional.cached import write_cached
 from poolwright.functional.hooks import container_for
 from poolwright.kernels.statistics.statistic import RUNTIMES
 from poolwright.ops import binding
+from poolwright.ops.placing import host_array
 from poolwright.ops.pool import Pool, operations
 
 _functions: dict[str, Any] = {}
@@ -58,13 +59,15 @@ def _pool(function: Any, x: Any, arguments: dict[str, Any], options: Any) -> Any
         if isinstance(rounding := arguments.get("rounding"), str) and rounding in RUNTIMES:
             rule = "a runtime's arithmetic depends on the whole image; pass an array in memory"
             raise refusal("rounding", rounding, rule)
+        if isinstance(weights := arguments.get("weights"), list):  # as a tuple it would be factors
+            arguments["weights"] = host_array("weights", weights)
         # A lazy result reads its arguments long after this call.
         kept = snapshot(arguments) | {"out": arguments["out"]}
         return container.pool(function, x, snapshot(kernel), kept)
     about_arrays, others = parted(PooledArrays, arguments)
     del about_arrays["skipna"]
     more: tuple[Any, ...] = ()
-    if (areas := others.get("cell_weights")) is not None:
+    if (areas := others.get("cell_weights")) is not None and not adapter_for(x).tracks(x):
         view = adapter_for(areas).view(areas, "cell_weights")
         on_host = isinstance(x, np.ndarray)
         # Those on another device than `x` are kept by the plan, and sent along.

@@ -28,7 +28,9 @@ def narrowest_index(cells: Any, holds: Callable[[Any], bool] = bool) -> str:
 class TrainingPool(Pool):
     """A max or min whose indices have a type that is for gradients alone."""
 
-    def __init__(self, op: str, kernel: Any, narrow: str | None = None, **keywords: Any) -> None:
+    def __init__(
+        self, op: str, kernel: Any = None, narrow: str | None = None, **keywords: Any
+    ) -> None:
         super().__init__(op, kernel, **keywords)
         self.narrow = narrow
 

@@ -74,6 +74,29 @@ def placed(
     return Placed(windows, layout, () if name == "footprint" and arrays[0].all() else arrays)
 
 
+def spelt_out(
+    windows: Sequence[AxisWindow], weights: Sequence[NDArray[Any]], axes: Sequence[int]
+) -> dict[str, Any]:
+    """The reverse of `placed`: the kernel and keywords for these rising `axes`, but `ceil_mode`."""
+    along = [windows[axis] for axis in axes]
+    kernel = [w.kernel for w in along]
+    keywords: dict[str, Any] = {
+        "kernel": None if weights else kernel,
+        "stride": [w.stride for w in along],
+        "padding": [(w.before, w.after) for w in along],
+        "dilation": [w.dilation for w in along],
+        "pad_mode": [w.mode for w in along] if any(w.mode for w in along) else None,
+        "footprint": None,
+    }
+    if len(weights) > 1:
+        keywords["weights"] = tuple(weights[axis] for axis in axes)
+    elif weights:
+        keywords["footprint" if weights[0].dtype == bool else "weights"] = weights[0].reshape(
+            kernel
+        )
+    return keywords
+
+
 def _arrays(name: str, value: Any, rank: int) -> tuple[NDArray[Any], ...]:
     is_separable = name == "weights" and type(value) is tuple and len(value) == rank
     is_separable = is_separable and all(np.ndim(part) == 1 for part in value)

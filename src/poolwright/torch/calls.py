@@ -73,10 +73,11 @@ def _record(apply: Callable[..., Any], request: Request, step: Step, tensors: Te
         return _record(apply, request, build(request, tensors), tensors)[:1]
     if isinstance(derivatives, Composition):
         bare = replace(step, derivatives=Refused("a detached input"))
-        (value,) = apply(_Below(bare, request), x.detach())
+        (value,) = apply(_Below(bare, request), x.detach(), *tensors[1:])
         if not x.is_floating_point():
             return (value,)
-        composed = derivatives.rule(run, x.to(torch.promote_types(x.dtype, value.dtype)))
+        wide = x.to(torch.promote_types(x.dtype, value.dtype))
+        composed = derivatives.rule(run, wide, *tensors[1:])
         return (_Valued.apply(composed.to(value.dtype), value),)  # type: ignore[no-untyped-call]
     # Under `torch.func` it shows only later whether any are wanted.
     if isinstance(derivatives, Refused) and not is_transforming():

@@ -1,29 +1,37 @@
 """poolwright's own functions as requests, for a tensor that PyTorch must keep track of."""
 
-from collections.abc import Callable, Collection, Mapping
+import copy
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from poolwright.arrays.tensors import wants_derivatives
 from poolwright.arrays.torch_internals import is_transformed
 from poolwright.core.arguments import choice
-from poolwright.core.dtypes import as_dtype
-from poolwright.core.layout import checked_layout
+from poolwright.core.dtypes import as_dtype, native
+from poolwright.core.errors import ValidationError
+from poolwright.core.layout import checked_layout, lettered, pooled_axes
 from poolwright.core.spec import TensorSpec, checked_shape
 from poolwright.core.strides import memory_order
+from poolwright.core.window import AxisWindow
 from poolwright.devices import find_device
 from poolwright.ops.indices import checked_kind
 from poolwright.ops.operator import Operator
 from poolwright.ops.patches.col2im import Col2Im
 from poolwright.ops.patches.im2col import Im2Col
+from poolwright.ops.placing import host_array, spelt_out
 from poolwright.ops.pool import Pool
 from poolwright.ops.unpool import Unpool
+from poolwright.torch.borders import padded
 from poolwright.torch.calls import run
+from poolwright.torch.stencils import STENCILS, as_names
 from poolwright.torch.step import Options, Refused, Tensors
 
 _PLAIN_PATCHES = ("stride", "padding", "dilation", "ceil_mode", "patches")
+_SHAPING = {"axes", "pad_mode", "pad_value", "cell_weights", *STENCILS}
 
 
 def apply(
@@ -73,14 +81,70 @@ def _pool(operator: Pool, x: Tensor, layout: str | None) -> Any:
         raise _NoRequest("out_quant=")
     for name in {"dtype", "index_dtype"} & options.keys():
         options[name] = as_dtype(options[name], name).name
-
-    def pooled(x: Tensor, **changes: Any) -> Tensors:
-        return run(("pool", tuple((options | changes).items()), layout, _order(x)), x)
-
     kind = checked_kind(operator.return_indices, adaptive=False)
+    if options.keys() & _SHAPING:
+        return _pool_shaped(operator, options, x, layout, kind)
     if kind in (None, "spatial"):
-        return tuple(pooled(x)) if kind else pooled(x)[0]
-    return pooled(x, return_indices=False)[0], pooled(x.detach())[1]
+        return tuple(_pooled(options, layout, x)) if kind else _pooled(options, layout, x)[0]
+    values = _pooled(options | {"return_indices": False}, layout, x)[0]
+    return values, _pooled(options, layout, x.detach())[1]
+
+
+def _pooled(options: dict[str, Any], layout: str | None, x: Tensor, *areas: Tensor) -> Tensors:
+    return run(("pool", tuple(options.items()), layout, _order(x)), x, *areas)
+
+
+def _pool_shaped(
+    operator: Pool, options: dict[str, Any], x: Tensor, layout: str | None, kind: str | None
+) -> Any:
+    """Derivatives know footprints and weights. Axes become a layout, and a pad mode a copy."""
+    areas, checked = _areas(options.pop("cell_weights", None), x), copy.copy(operator)
+    vars(checked)["cell_weights"] = _spec(areas[0]) if areas else None
+    call = checked.resolve(_spec(x, layout))
+    axes = pooled_axes(call.layout, x.ndim)
+    plain = layout if operator.axes is None else lettered([a in axes for a in range(x.ndim)])
+    options = {key: value for key, value in options.items() if key not in _SHAPING}
+    if "count_include_pad" in options and not call.reduction.count_include_pad:
+        del options["count_include_pad"]
+    if isinstance(operator.padding, str):
+        options.pop("ceil_mode", None)
+
+    def spelt(windows: Sequence[AxisWindow], axes: Sequence[int]) -> dict[str, Any]:
+        if "stride" not in operator.operation[1]:
+            return options | {"kernel": [windows[axis].count for axis in axes]}
+        return _named(options | spelt_out(windows, call.weights, axes))
+
+    unpadded = spelt([w.padded for w in call.windows], pooled_axes(plain, x.ndim))
+    unpadded.pop("return_indices", None)
+    cells = padded(x, call.windows, call.reduction.pad_value)
+    values = _pooled(unpadded, plain, cells, *[padded(a, call.windows, None) for a in areas])[0]
+    if kind is None:
+        return values
+    indexed = spelt(call.windows, axes) | ({} if operator.axes is None else {"axes": axes})
+    if any(w.mode for w in call.windows):
+        indexed["pad_value"] = call.reduction.pad_value
+    return values, _pooled(indexed, layout, x.detach())[1]
+
+
+def _areas(cell_weights: Any, x: Tensor) -> Tensors:
+    if cell_weights is None:
+        return ()
+    if not isinstance(cell_weights, Tensor):
+        cells = host_array("cell_weights", cell_weights)
+        dtype = native(as_dtype(cells.dtype, "cell_weights.dtype"))
+        cell_weights = torch.from_numpy(np.array(cells, dtype, order="C"))
+    if wants_derivatives(cell_weights):
+        raise ValidationError("cell_weights requires gradients, and gets none; detach it")
+    return (cell_weights.to(x.device)[(None,) * (x.ndim - cell_weights.ndim)],)
+
+
+def _spec(x: Tensor, layout: str | None = None) -> TensorSpec:
+    return TensorSpec(tuple(map(int, x.shape)), as_dtype(x.dtype, "input.dtype"), layout)
+
+
+def _named(options: dict[str, Any]) -> dict[str, Any]:
+    given = {key: value for key, value in options.items() if value is not None}
+    return given | {key: as_names(given[key]) for key in STENCILS if key in given}
 
 
 def _unpool(operator: Unpool, values: Tensor, indices: Any, layout: str | None) -> Tensor:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,17 +12,20 @@ from torch import Tensor
 from poolwright.arrays.tensors import torch_dtype
 from poolwright.core.arguments import as_integer, as_sequence
 from poolwright.core.dtypes import as_dtype
-from poolwright.core.geometry import resolve_adaptive, resolve_windows
+from poolwright.core.geometry import resolve_adaptive
 from poolwright.core.layout import CARRIED, pooled_axes
-from poolwright.core.spec import dense_spec
+from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.window import AxisWindow
 from poolwright.kernels.statistics import statistic as statistics
 from poolwright.ops.gradient import PoolGradient, TrainingPool, narrowest_index
 from poolwright.ops.indices import checked_kind
+from poolwright.ops.operator import Job
+from poolwright.ops.placing import layout_of, placed
 from poolwright.ops.pool import Pool
 from poolwright.ops.unpool import Take, Unpool
 from poolwright.torch.ranks import by_ranks
 from poolwright.torch.slopes import Slopes
+from poolwright.torch.stencils import STENCILS, Taps, Weighed, with_arrays
 from poolwright.torch.step import (
     Composition,
     Derivatives,
@@ -40,19 +43,19 @@ from poolwright.torch.symbolic import always_holds, without_symbols
 
 # The options that derivatives allow for. With any other, such as a new one, they are refused.
 _KNOWN = {"op", "kernel", "stride", "padding", "dilation", "ceil_mode", "empty", "dtype"}
-_KNOWN |= {"count_include_pad", "divisor", "rounding"}
+_KNOWN |= {"count_include_pad", "divisor", "rounding", *STENCILS}
 _KNOWN_IF_PICKED = {"nodata", "min_count", "return_indices", "index_dtype", "narrow"}
 
 
-def pool(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) -> Step:
-    given = dict(options)
-    operator = TrainingPool(**given)
+def pool(x: Tensor, *arguments: Any) -> Step:
+    """The cells' weights may come before the options, the layout and the order."""
+    *areas, options, layout, order = arguments
+    operator = (_WeighingPool if areas else TrainingPool)(**with_arrays(options))
     statistic, keywords = operator.operation
     if "stride" in keywords:
-        placing = operator.stride, operator.padding, operator.dilation, operator.ceil_mode
-        windows = resolve_windows(x.shape, layout, operator.kernel, *placing)
+        windows, _, weights = placed(operator, x.shape, layout)
     else:
-        windows = _adaptive_windows(x.shape, layout, operator.kernel)
+        windows, weights = _adaptive_windows(x.shape, layout, operator), ()
     shape, dtype = tuple([window.count for window in windows]), x.dtype
     if operator.dtype is not None:
         dtype = torch_dtype(as_dtype(operator.dtype))
@@ -66,10 +69,20 @@ def pool(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) 
         tuple(results),
         lambda: operator,
         layout,
-        _derivatives(x, operator, given, layout, results[0], windows),
+        _derivatives(
+            x, operator, dict(options), layout, dtype, Taps(windows, weights, order), bool(areas)
+        ),
         needs_zero_point=not statistic.picks,
-        stacks=_starts_carried(layout),
+        stacks=_starts_carried(layout) and not areas,
     )
+
+
+class _WeighingPool(TrainingPool):
+    """Its second input is the cells' weights."""
+
+    def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
+        (self.cell_weights,) = more
+        return super().describe(spec, *more)
 
 
 def _derivatives(
@@ -77,24 +90,29 @@ def _derivatives(
     operator: Pool,
     given: dict[str, Any],
     layout: str | None,
-    result: Form,
-    windows: tuple[AxisWindow, ...],
+    result: torch.dtype,
+    taps: Taps,
+    has_areas: bool,
 ) -> Derivatives:
     """The statistic's derivative, in requests."""
-    (statistic, keywords), order = operator.operation, result.order
+    (statistic, keywords), order = operator.operation, taps.order
     own = _own_values(operator)
     rule = statistic.derivative(own)
     if rule is None:
         return Refused(f"{operator.op}_pool")
-    if not result.dtype.is_floating_point:
-        return Refused(f"dtype={dtype_name(result.dtype)}")
+    if not result.is_floating_point:
+        return Refused(f"dtype={dtype_name(result)}")
     if isinstance(rule, statistics.Ranked):
         return Composition(partial(by_ranks, given | rule._asdict(), layout, order))
     is_picked = isinstance(rule, statistics.AtIndex)
     if unknown := given.keys() - own.keys() - _KNOWN - (_KNOWN_IF_PICKED if is_picked else set()):
         return Refused(f"{min(unknown)}=")
-    options = tuple(given.items())
-    adjoint = ("pool_gradient", options, layout, order, tuple(x.shape), dtype_name(x.dtype))
+    options, shape, pooled = tuple(given.items()), tuple(x.shape), pooled_axes(layout, x.ndim)
+    boxed = options
+    if taps.weights:  # an index names its cell, whichever taps took part
+        others = [option for option in options if option[0] not in (*STENCILS, "kernel")]
+        boxed = (*others, ("kernel", [taps.windows[axis].kernel for axis in pooled]))
+    adjoint = ("pool_gradient", boxed, layout, order, shape, dtype_name(x.dtype))
 
     def alike(name: str) -> Options:
         """Another statistic of the same windows. One without cells is a constant, whichever."""
@@ -103,18 +121,41 @@ def _derivatives(
         shared = {key: value for key, value in given.items() if key in taken or key == "kernel"}
         return tuple((shared | {"op": op, "empty": 0}).items())
 
+    def weighed(forward: Options) -> Weighed:
+        total = alike("sum" if "stride" in keywords else "avg")
+
+        def transposed(run: Runner, gradient: Tensor) -> Tensor:
+            dtype = dtype_name(gradient.dtype)
+            return run(("pool_gradient", total, layout, order, shape, dtype), gradient)[0]
+
+        return Weighed(
+            ("pool", forward, layout, order),
+            ("pool", total, layout, order),
+            taps.spread_weighted if taps.weights else transposed,
+            operator.divisor if statistic.divides(own) else 1,
+            tuple(size if axis in pooled else 1 for axis, size in enumerate(shape)),
+        )
+
     if isinstance(rule, statistics.Linear):
+        if taps.weights or has_areas:
+            return weighed(_without_constant(options))
         return Linear(("pool", _without_constant(options), layout, order), adjoint)
     if isinstance(rule, statistics.Sloped):
         linear = alike("avg" if statistic.divides(own) else "sum")
-        return Slopes(rule, adjoint, alike("sum"), linear, layout, order, windows)
+        over_taps = weighed(linear) if taps.weights else None
+        return Slopes(rule, adjoint, alike("sum"), linear, layout, taps, over_taps)
     if isinstance(rule, statistics.Composed):
         compose = rule.rule
-        return Composition(
-            lambda run, x: compose(lambda op, y: run(("pool", alike(op), layout, order), y)[0], x)
-        )
+
+        def composed(run: Runner, x: Tensor, *areas: Tensor) -> Tensor:
+            def pooling(op: str, y: Tensor) -> Tensor:
+                return run(("pool", alike(op), layout, order), y, *areas)[0]
+
+            return cast(Tensor, compose(pooling, x))
+
+        return Composition(composed)
     if not operator.return_indices:
-        cells = math.prod([x.shape[axis] for axis in pooled_axes(layout, x.ndim)])
+        cells = math.prod([shape[axis] for axis in pooled])
         indexed = given | {"return_indices": True, "narrow": narrowest_index(cells, always_holds)}
         return Recording(("pool", tuple(indexed.items()), layout, order))
     if checked_kind(operator.return_indices, adaptive=False) != "spatial":
@@ -200,11 +241,11 @@ class _AnyTake(Linear):
 
 
 def _adaptive_windows(
-    shape: Sequence[int], layout: str | None, size: Any
+    shape: Sequence[int], layout: str | None, operator: Pool
 ) -> tuple[AxisWindow, ...]:
     """Only their counts, since asking whether a symbolic length divides would fix the answer."""
-    resolve_adaptive(without_symbols(shape), layout, without_symbols(size))  # checks them
-    axes = pooled_axes(layout, len(shape))
+    size, (layout, axes) = operator.kernel, layout_of(operator.axes, layout, len(shape))
+    resolve_adaptive(without_symbols(shape), layout, without_symbols(size), axes)  # checks them
     counts = dict(zip(axes, as_sequence(size) or [size] * len(axes), strict=True))
     given = {axis: _size(count) for axis, count in counts.items() if count is not None}
     return tuple([AxisWindow(n, given.get(axis, n), adaptive=True) for axis, n in enumerate(shape)])

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from poolwright.kernels.statistics.quantile import Point
@@ -16,23 +15,19 @@ _ABSENT = -(2**52)
 def by_ranks(
     options: dict[str, Any], layout: str | None, order: Sequence[int], run: Runner, x: Tensor
 ) -> Tensor:
-    """Of equal cells, the earlier has the lower rank. `pad_value` ranks as one more cell."""
-    ordered, places = torch.cat([x.flatten(), x.new_full([1], options.get("pad_value", 0))]).sort(
-        stable=True
-    )
-    ranks = places.argsort()
-    zero = ranks[-1:]
-    ranks = (ranks[:-1] - zero).view(x.shape)
+    """Of equal cells, the earlier has the lower rank."""
+    ordered, places = x.flatten().sort(stable=True)
+    ranks = places.argsort().view(x.shape)
     if (nodata := options.get("nodata")) is not None:
         ranks = ranks.masked_fill(x.isnan() if math.isnan(nodata) else x == nodata, _ABSENT)
-    options = options | {"op": "quantile", "pad_value": 0, "empty": _ABSENT, "dtype": "float64"}
+    options = options | {"op": "quantile", "empty": _ABSENT, "dtype": "float64"}
     options["nodata"] = None if nodata is None else _ABSENT
 
     def pooled(method: str) -> Tensor:
         return run(("pool", tuple((options | {"method": method}).items()), layout, order), ranks)[0]
 
     def cells(rank: Tensor) -> Tensor:
-        return ordered[(rank.long() + zero).clamp(min=0)].masked_fill(rank == _ABSENT, 0)
+        return ordered[rank.long().clamp(min=0)].masked_fill(rank == _ABSENT, 0)
 
     place = pooled(options["method"])
     if not Point(options["q"], options["method"]).blends:

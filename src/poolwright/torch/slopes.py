@@ -1,16 +1,14 @@
 """The derivatives of a statistic that gives each cell's slope, as Lp does."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from poolwright.arrays.torch_internals import dual_level
-from poolwright.core.window import AxisWindow
 from poolwright.kernels.statistics.statistic import Sloped
+from poolwright.torch.stencils import Taps, Weighed
 from poolwright.torch.step import Derivatives, Options, Request, Runner, Tensors
-from poolwright.torch.symbolic import holds
 
 # float64 holds any float32 to one more than this power, as a second derivative needs.
 _MOST_WIDENED_POWER = 5
@@ -29,23 +27,21 @@ class Slopes(Derivatives):
     total: Options  # the sum over the same windows
     linear: Options  # that, or the mean if the statistic divides
     layout: str | None
-    order: Sequence[int]
-    windows: tuple[AxisWindow, ...]
+    taps: Taps
+    weighed: Weighed | None  # the derivatives of `linear` over a footprint, which has no `adjoint`
 
     def saved(self, inputs: Tensors, results: Tensors) -> Tensors:
         return inputs + results
 
     def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
-        if not torch.is_grad_enabled() and dual_level() < 0:
+        if not self.weighed and not torch.is_grad_enabled() and dual_level() < 0:
             return run(self.adjoint, gradient, *saved)[0]
         x, y = map(Tensor.double, saved)
         if self._factors_fit(*saved):
             one = x.new_ones(())
-            request = ("pool_gradient", self.linear, self.layout, self.order, x.shape, "float64")
-            spread = run(request, gradient * self._slope(one, y))[0] * self._slope(x, one)
+            spread = self._spread(run, gradient * self._slope(one, y), x) * self._slope(x, one)
         else:
-            shares = self._tap_slopes(run, x, y) * gradient.reshape(-1, 1)
-            spread = run(("col2im", self._patches(), None, self.order, x.shape), shares)[0]
+            spread = self.taps.spread(run, self._tap_slopes(run, x, y) * gradient.reshape(-1, 1))
         return spread.to(saved[0].dtype)
 
     def tangent(self, run: Runner, tangent: Tensor, *saved: Tensor) -> Tensor:
@@ -56,7 +52,7 @@ class Slopes(Derivatives):
                 one, y
             )
         else:
-            total = (self._tap_slopes(run, x, y) * self._taps(run, tangent)).sum(1).view(y.shape)
+            total = (self._tap_slopes(run, x, y) * self.taps.of(run, tangent)).sum(1).view(y.shape)
         return total.to(saved[1].dtype)
 
     def _factors_fit(self, x: Tensor, y: Tensor) -> bool:
@@ -72,20 +68,13 @@ class Slopes(Derivatives):
         ones = torch.ones_like(x)
         cells = self._pooled(run, self.total, ones).clamp(min=1)
         over_divisor = (self._pooled(run, self.linear, ones) / cells).reshape(-1, 1)
-        return self._slope(self._taps(run, x), y.reshape(-1, 1)) * over_divisor
+        return self._slope(self.taps.of(run, x), y.reshape(-1, 1)) * over_divisor
 
     def _pooled(self, run: Runner, options: Options, x: Tensor) -> Tensor:
-        return run(("pool", options, self.layout, self.order), x)[0]
+        return run(("pool", options, self.layout, self.taps.order), x)[0]
 
-    def _taps(self, run: Runner, x: Tensor) -> Tensor:
-        return run(("im2col", self._patches(), None, self.order), x)[0]
-
-    def _patches(self) -> Options:
-        """The same windows, with every axis pooled."""
-        ends = [w.overhang if holds(w.overhang > 0) else 0 for w in self.windows]
-        return (
-            ("kernel", [w.kernel for w in self.windows]),
-            ("stride", [w.stride for w in self.windows]),
-            ("padding", [(w.before, end) for w, end in zip(self.windows, ends, strict=True)]),
-            ("dilation", [w.dilation for w in self.windows]),
-        )
+    def _spread(self, run: Runner, gradient: Tensor, x: Tensor) -> Tensor:
+        if self.weighed:
+            return self.weighed.backward(run, gradient)
+        request = ("pool_gradient", self.linear, self.layout, self.taps.order, x.shape, "float64")
+        return run(request, gradient)[0]

@@ -75,9 +75,9 @@ class Recording(Derivatives):
 
 @dataclass(frozen=True)
 class Composition(Derivatives):
-    """They are those of `rule(run, x)`, which works the result out in differentiable steps."""
+    """They are those of `rule(run, *inputs)`, which works the result out in plain steps."""
 
-    rule: Callable[[Runner, Tensor], Tensor]
+    rule: Callable[..., Tensor]
 
 
 @dataclass(frozen=True)
