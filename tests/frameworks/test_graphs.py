@@ -49,6 +49,7 @@ RECORDED = {
     "indices": lambda x: pw.max_pool(x, 2, return_indices="window", **FIRST)[1],
     "labels": lambda x: pw.mode_pool((x > 0).byte(), 3, nodata=0, **FIRST),
     "counts": lambda x: pw.sum_pool(x > 0, 3, **FIRST),
+    "pyramid": lambda x: pw.pyramid(x, **FIRST)[1],
     "drop-in": lambda x: ours.avg_pool2d(x, 2),
 }
 PLAN = pw.Pool("max", 2).configure(pw.TensorSpec((2, 3, 6, 6), "float64", "NCHW"))

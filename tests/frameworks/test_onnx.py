@@ -124,3 +124,12 @@ def test_a_bad_attribute_is_refused(attributes, message):
     node = make_node("MaxPool", ["x"], ["y"], kernel_shape=[2], **attributes)
     with pytest.raises(pw.ValidationError, match=message):
         backend.run_node(node, [np.ones((1, 1, 4), "float32")])
+
+
+def test_an_integer_col2im_never_wraps():
+    node = make_node("Col2Im", ["columns", "image", "block"], ["y"])
+    shapes = np.int64([1, 3]), np.int64([1, 2])
+    columns = np.uint8([[[1, 100], [100, 1]]])
+    assert backend.run_node(node, [columns, *shapes])[0].ravel().tolist() == [1, 200, 1]
+    with pytest.raises(pw.ValidationError, match="wider"):
+        backend.run_node(node, [columns * 2, *shapes])

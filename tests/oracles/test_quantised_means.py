@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 import poolwright as pw
+from poolwright import reference
 from poolwright.runtime.targets import host_target
 from tests.oracles.runtimes import litert_mean, litert_pool, onnx_runtime
 from tests.support.compare import assert_same
+from tests.support.memory import SIDES
+from tests.support.probes import forget_plans, launches_repeated
 
 FIRST, LAST = {"layout": "NCHW"}, {"layout": "NHWC"}
 SEEDS = range(3)
@@ -87,6 +90,17 @@ def test_a_mean_of_windows_is_onnx_runtimes_in_any_memory_order(pool, seed):
     last = np.moveaxis(np.ascontiguousarray(np.moveaxis(x, 1, -1)), -1, 1)
     for view in (x, (last, np.asfortranarray(x))[seed % 2]):
         assert_same(pool(view, kernel, rounding="onnxruntime", **options), wanted)
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_adding_in_order_stays_inside_its_buffers(layout, side):
+    x, scales = drawn(1, "uint8", (2, 7, 9, 24))
+    options = {"padding": 1, "ceil_mode": True, "layout": layout, "rounding": "onnxruntime"}
+    forget_plans()
+    with launches_repeated(side):
+        found = pw.avg_pool(x, 4, **options, **scales)
+    assert_same(found, reference.avg_pool(x, 4, **options, **scales))
 
 
 @pytest.mark.parametrize("zero_point", [0, 7])

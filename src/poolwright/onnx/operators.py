@@ -108,7 +108,11 @@ def _col2im(given: Attributes, device: str | None) -> Kernel:
             layout=_layout(shape),
             device=device,
         )
-        return (summed.astype(columns.dtype, copy=False),)
+        narrow = summed.astype(columns.dtype, copy=False)
+        if narrow.dtype.kind in "iu" and narrow is not summed and (narrow != summed).any():
+            rule = "a sum passes its range; cast the input to a wider type"
+            raise refusal("input.dtype", columns.dtype.name, rule)
+        return (narrow,)
 
     return run
 

@@ -125,10 +125,10 @@ def _on_cuda(plan: Plan, like: Tensor) -> Launch:
     launch = cuda_tensors.launcher(executable.executable, [*forms, form_of(FLAG)], like)  # type: ignore[arg-type]
 
     def checked(*tensors: Tensor) -> Tensors:
-        result, flag = launch(*tensors)
+        *results, flag = launch(*tensors)
         if not torch.cuda.is_current_stream_capturing():  # a graph cannot wait for the flag
             executable.require_clear(flag.item())
-        return (result,)
+        return tuple(results)
 
     return checked
 
