@@ -1,12 +1,14 @@
 """Calls that between them reach every registered CPU kernel, on every target.
 
 Which call reaches which kernel is found out, not written down, so that tuning may move a call
-from one kernel to another. A new kernel needs a call here that it is the first to fit.
+from one kernel to another. A new kernel needs a call here for which it is the cheapest.
 """
 
 import dataclasses
 import functools
 from unittest import mock
+
+import numpy as np
 
 import poolwright as pw
 from poolwright.core.spec import dense_spec
@@ -20,7 +22,7 @@ from tests.support.cases import Case
 
 KERNELS = list(
     dict.fromkeys(
-        kernel.name
+        registry.name_of(kernel)
         for kernel in (*reduce.KERNELS, *expand.KERNELS, *spread.KERNELS, *spread.INDEXED)
     )
 )
@@ -40,7 +42,7 @@ LAYERS = [
     ("HW", [20, 70], 9, {}),
     ("CW", [70, 9], 40, {"stride": 7, "padding": 90, "dilation": 2}),
     ("HWC", [6, 70, 2], 2, {}),
-    ("W", [600_000], "global", {}),
+    ("W", [1_000_000], "global", {}),
     ("HW", [20, 70], 17, {}),
     ("CW", [2, 900], 80, {"stride": 3}),
     ("HW", [12, 70], 5, {**SAME, "footprint": "drawn", "pad_mode": "reflect"}),
@@ -73,12 +75,13 @@ def calls(dtype):
     turn = DTYPES.index(dtype) % (len(REDUCTIONS) - 1)
     for name, options in [*REDUCTIONS[turn:-1], *REDUCTIONS[:turn], REDUCTIONS[-1]]:
         yield from each(LAYERS, name, **options)
+    yield from each(LAYERS[-1:], "median_pool")
     yield from each(PATCHES, "im2col")
     yield from each(PATCHES, "col2im")
     yield from each(LAYERS[:1], "max_unpool", return_indices=True)
     if dtype in FLOATS:
         for op in ("avg", "max", "lp"):
-            yield from each(LAYERS, "gradient", op=op)
+            yield from each(LAYERS[:-1], "gradient", op=op)
 
 
 def example(name, dtype, target):
@@ -123,6 +126,7 @@ def program_of(case, target):
 
 def _operator(case):
     options = dict(case.options)
+    case = dataclasses.replace(case, window=case._drawn(np.random.default_rng(0), options))
     layout = options.pop("layout")
     spec = pw.TensorSpec(case.shape, case.dtype, layout)
     if case.name == "gradient":

@@ -9,12 +9,19 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
-from poolwright.kernels.expand.cpu import KERNELS, streaming
+from poolwright.kernels import registry, tuning
+from poolwright.kernels.expand.cpu import KERNELS
 from poolwright.runtime.targets import host_target
 from tests.support.arrays import values
 from tests.support.compare import assert_same, check
 from tests.support.memory import SIDES, Guarded, guarded
-from tests.support.probes import forget_plans, kernels_selected, launches_repeated, run_guarded
+from tests.support.probes import (
+    favouring,
+    forget_plans,
+    kernels_selected,
+    launches_repeated,
+    run_guarded,
+)
 
 ROWS, COLUMNS = {"patches": "rows"}, {"patches": "columns"}
 # The kernel, type, layout, channels, height, window and keywords. Then the first width.
@@ -42,7 +49,7 @@ def test_rows_of_consecutive_lengths(rng, form):
     name, dtype, layout, channels, height, kernel, options, first = form
     options = {**options, "layout": layout}
     forget_plans()
-    with kernels_selected() as kernels:
+    with favouring(name), kernels_selected() as kernels:
         for width in range(first, first + 10):
             shape = (channels, height, width) if layout == "CHW" else (height, width, channels)
             x, side = values(rng, shape, dtype), SIDES[width % 2]
@@ -59,7 +66,7 @@ def test_rows_of_consecutive_lengths(rng, form):
 @pytest.mark.parametrize("layout", ["CHW", "HWC"])
 @pytest.mark.parametrize(("dtype", "skew"), [("uint8", 0), ("float32", 0), ("float32", 1)])
 def test_stores_that_bypass_the_cache_at_any_alignment(rng, monkeypatch, layout, dtype, skew):
-    monkeypatch.setattr(streaming, "_LEAST_MATRIX_BYTES", 0)
+    monkeypatch.setattr(tuning, "streamed_bytes", lambda target: 0)
     x = values(rng, (3, 70, 301) if layout == "CHW" else (5, 2501, 3), dtype)
     expected = reference.im2col(x, 3, padding=1, layout=layout)
     plan = pw.Im2Col(3, padding=1).configure(pw.TensorSpec(x.shape, dtype, layout))
@@ -72,7 +79,7 @@ def test_stores_that_bypass_the_cache_at_any_alignment(rng, monkeypatch, layout,
 
 
 def test_every_kernel_has_a_form():
-    assert {kernel.name for kernel in KERNELS} <= {form[0] for form in FORMS}
+    assert set(map(registry.name_of, KERNELS)) <= {form[0] for form in FORMS}
 
 
 @pytest.mark.parametrize("overlap", ["sum", "mean"])

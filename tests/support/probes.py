@@ -51,6 +51,18 @@ def kernels_selected():
         yield kernels
 
 
+def favouring(name):
+    """Meanwhile the kernel of this name is chosen wherever it is able, whatever it costs."""
+    choose = registry.choose
+
+    def choosing(problem, kernels, target):
+        named = [kernel for kernel in kernels if registry.name_of(kernel) == name]
+        able = [kernel for kernel in named if not registry.misfit(kernel, problem, target)]
+        return choose(problem, able or kernels, target)
+
+    return mock.patch.object(registry, "choose", choosing)
+
+
 @contextlib.contextmanager
 def launches_repeated(side):
     """Repeats each CPU launch that Python makes meanwhile, with `run_guarded`."""

@@ -1,10 +1,17 @@
 """The frame of a CPU kernel: its arguments, and the text of the finished function."""
 
+import re
+
 from poolwright.codegen.builder import Builder
 from poolwright.codegen.llvm import LlvmPrinter, typed
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import ADDRESS, I64, U8, Type
 from poolwright.codegen.values import Int, Pointer, Value
+
+_VECTOR = re.compile(r"<(\d+) x (\w+)>")
+_MOVES = re.compile("bitcast|shufflevector|insertelement")
+_FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+_SLOW = {"fdiv": 5, "sqrt": 5, "select": 2}
 
 
 class CpuKernel(Builder):
@@ -54,6 +61,16 @@ class CpuKernel(Builder):
 
     def address(self, pointer: Pointer) -> Value:
         return Value(self, self.printer.assign(f"ptrtoint ptr {pointer.ref} to i64"), I64)
+
+    def operations(self) -> float:
+        """About how many operations on a register the vector arithmetic so far comes to."""
+        total = 0.0
+        for line in self.text().splitlines():
+            if " = " in line and (types := _VECTOR.findall(line)) and not _MOVES.search(line):
+                bits = max(int(n) * (_FLOAT_BITS.get(type) or int(type[1:])) for n, type in types)
+                effort = next((effort for word, effort in _SLOW.items() if word in line), 1)
+                total += effort * max(1, bits / (8 * self.target.vector_bytes))
+        return total
 
     def text(self) -> str:
         # Without "no-builtins" LLVM turns loops into calls to memset, which nothing would link.

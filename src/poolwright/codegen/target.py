@@ -1,7 +1,8 @@
 """What a kernel may assume about the machine that it is generated for."""
 
+import functools
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Isa = Literal["sse2", "avx2", "avx512", "neon", "ptx", "opencl"]
 
@@ -14,6 +15,35 @@ _REGISTER_FILES: dict[Isa, tuple[int, int]] = {
     "ptx": (16, 16),
     "opencl": (16, 16),
 }
+
+
+class Caches(NamedTuple):
+    """Bytes of data that one core can count on."""
+
+    first: int = 32 << 10
+    second: int = 1 << 20
+    last: int = 32 << 20
+
+
+# KiB, by how LLVM's name for the CPU starts. Asking the system would not do: on a chip with two
+# kinds of core the answer changes from run to run, and the order of a sum would with it.
+_CACHES = {
+    ("znver5", "znver6"): (48, 1024, 32768),
+    ("znver1", "znver2", "znver3"): (32, 512, 32768),
+    ("haswell", "broadwell"): (32, 256, 16384),
+    ("icelake", "tigerlake", "alderlake", "raptorlake", "meteorlake"): (48, 1280, 24576),
+    ("sapphirerapids", "emeraldrapids", "graniterapids"): (48, 2048, 32768),
+    ("cortex-a3", "cortex-a5"): (32, 256, 1024),
+    ("cortex-a7",): (32, 512, 2048),
+    ("neoverse", "cortex-x"): (64, 1024, 32768),
+    ("apple",): (64, 3072, 12288),
+}
+
+
+@functools.cache
+def _caches(cpu: str) -> Caches:
+    known = (sizes for names, sizes in _CACHES.items() if cpu.startswith(names))
+    return Caches(*(size << 10 for size in next(known, ())))
 
 
 @dataclass(frozen=True)
@@ -40,6 +70,15 @@ class Target:
     @property
     def registers(self) -> int:
         return _REGISTER_FILES[self.isa][1]
+
+    @property
+    def caches(self) -> Caches:
+        return _caches(self.cpu)
+
+    @property
+    def shuffled_bytes(self) -> int:
+        """The narrowest lanes that one instruction moves to anywhere in a register."""
+        return {"neon": 1, "avx512": 2}.get(self.isa, 4)
 
     def shortest_tail(self, lanes: int) -> int:
         """A row ends in a vector that overlaps the one before, and is never masked. If it is to be

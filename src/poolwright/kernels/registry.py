@@ -1,33 +1,32 @@
-"""Chooses a kernel for a problem: the first of its family's that fits."""
+"""Chooses a kernel for a problem: the one of its family's that is estimated to be cheapest.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+A kernel is a module, which gives it its name. It has these functions of `(problem, target)`:
+
+- `misfit`, if it cannot do every problem: why not, or None. Too much code is such a reason.
+- `cost`, unless it is alone in its table: about how many cycles it takes, of one core or of a
+  whole GPU. It counts its steps at `tuning.PRICES`, and leaves out moving each operand once.
+- `plan`, which gives the program.
+
+Its `HANDLES` lists which of a problem's `needs` it can meet.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from types import ModuleType
-from typing import Any
+from typing import TypeAlias
 
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
+from poolwright.kernels import tuning
 from poolwright.kernels.windows.operands import FLAG
 from poolwright.kernels.windows.problem import Problem
 
+Kernel: TypeAlias = ModuleType
 
-@dataclass(frozen=True)
-class Kernel:
-    """A module with `plan(problem, target)`, which gives a program. Its name is the kernel's.
 
-    `misfit` says why the kernel does not suit a problem, or nothing if it does.
-    """
-
-    module: ModuleType
-    misfit: Callable[[Any, Target], str | None] = lambda problem, target: None
-
-    @property
-    def name(self) -> str:
-        return self.module.__name__.rpartition(".")[2]
-
-    @property
-    def summary(self) -> str:
-        return (self.module.__doc__ or "").partition("\n")[0]
+def name_of(kernel: Kernel) -> str:
+    return kernel.__name__.rpartition(".")[2]
 
 
 def select(problem: Problem, target: Target) -> Program:
@@ -42,16 +41,31 @@ def select(problem: Problem, target: Target) -> Program:
     return replace(program, problem=problem, checked=checked)
 
 
+def misfit(kernel: Kernel, problem: Problem, target: Target) -> str | None:
+    if lacking := problem.needs - getattr(kernel, "HANDLES", set()):
+        return f"it cannot do {', '.join(sorted(lacking))}"
+    return kernel.misfit(problem, target) if hasattr(kernel, "misfit") else None
+
+
+def costs(problem: Problem, kernels: Sequence[Kernel], target: Target) -> dict[Kernel, float]:
+    """Of those that can do an arranged problem. All have a `cost`."""
+    able = [kernel for kernel in kernels if misfit(kernel, problem, target) is None]
+    return {kernel: kernel.cost(problem, target) for kernel in able}
+
+
 def choose(problem: Problem, kernels: Sequence[Kernel], target: Target) -> Program:
-    """For a problem that is arranged."""
-    passed_over = []
-    for kernel in kernels:
-        lacking = ", ".join(sorted(problem.needs - getattr(kernel.module, "HANDLES", set())))
-        if (
-            reason := f"it cannot do {lacking}" if lacking else kernel.misfit(problem, target)
-        ) is None:
-            break
-        passed_over.append(f"  not {kernel.name}: {reason}")
-    program: Program = kernel.module.plan(problem, target)
-    lines = [f"{kernel.name}: {kernel.summary}", *filter(None, [program.explanation]), *passed_over]
-    return replace(program, name=kernel.name, explanation="\n".join(lines))
+    """For a problem that is arranged. Of kernels that are level, the table's first is taken."""
+    # Memory and arithmetic overlap, but not wholly.
+    moving = problem.traffic / tuning.bytes_per_cycle(target)
+    reasons = {kernel: misfit(kernel, problem, target) for kernel in kernels}
+    able = [kernel for kernel in kernels if reasons[kernel] is None]
+    cycles = {k: math.hypot(k.cost(problem, target) if kernels[1:] else 0, moving) for k in able}
+    level = tuning.LEVEL * min(cycles.values())
+    best = next(k for k in able if cycles[k] <= level)
+    program: Program = best.plan(problem, target)
+    summary = (best.__doc__ or "").partition("\n")[0]
+    lines = [f"{name_of(best)}: {summary}", *filter(None, [program.explanation])]
+    for k in sorted(kernels, key=lambda k: cycles.get(k, math.inf)) if kernels[1:] else ():
+        verdict = f"about {cycles[k]:,.0f} cycles" if k in cycles else reasons[k]
+        lines.append(f"  {'' if k in cycles else 'not '}{name_of(k)}: {verdict}")
+    return replace(program, name=name_of(best), explanation="\n".join(lines))

@@ -13,6 +13,7 @@ from poolwright.codegen.lanes import gather, scatter, vector_of
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import BOOL, U8
 from poolwright.codegen.values import Int, Pointer, Value, is_number, maximum, select
+from poolwright.kernels import tuning
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import cell
@@ -31,8 +32,6 @@ from poolwright.kernels.windows.operands import (
 )
 from poolwright.kernels.windows.places import Place, Slot
 from poolwright.kernels.windows.taps import Source
-
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -191,7 +190,7 @@ class Pooling:
         """Asks for the memory that lies some cells `ahead` of those that are being read."""
         if self.prefetches:
             (source,) = opened(k, self.operands[:1]).values()
-            for offset in range(0, cells, _CACHE_LINE // source.type.size):
+            for offset in range(0, cells, tuning.CACHE_LINE // source.type.size):
                 k.prefetch(source + (at.offset + ahead + offset))
 
     def sink(self, reducer: Reducer, arrays: Pointers) -> Sink:

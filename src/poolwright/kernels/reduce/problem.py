@@ -47,7 +47,7 @@ class ReduceProblem(Problem):
         if self.reduction.in_order:
             from poolwright.kernels.reduce import taps_in_order
 
-            return [Kernel(taps_in_order)]
+            return [taps_in_order]
         if target.is_gpu:
             from poolwright.kernels.reduce.gpu import KERNELS
         else:
@@ -104,6 +104,11 @@ class ReduceProblem(Problem):
     @property
     def source_bytes(self) -> int:
         return self.cells * self.reduction.source.itemsize
+
+    @property
+    def inseparable(self) -> str | None:
+        """The misfit of a kernel that reduces a window in parts."""
+        return None if self.reduction.statistic.separable else "the statistic is not separable"
 
     @property
     def reads_cells(self) -> bool:

@@ -8,14 +8,13 @@ import numpy as np
 
 from poolwright.codegen.target import Target
 from poolwright.core.dtypes import DType
+from poolwright.kernels import tuning
 from poolwright.kernels.registry import Kernel
 from poolwright.kernels.statistics.statistic import Reduction, Sloped
 from poolwright.kernels.windows.arrange import arrange, plain
 from poolwright.kernels.windows.axis import UNIT, Axis
 from poolwright.kernels.windows.operands import operands
 from poolwright.kernels.windows.problem import Problem
-
-_LONG_RUN = 32  # cells; so many channels gain nothing by joining the width
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class SpreadProblem(Problem):
 
     def arranged(self, target: Target) -> "SpreadProblem":
         def joins(inner: Axis[int]) -> bool:
-            return not inner.tap or (inner.size < _LONG_RUN and not target.is_gpu)
+            return not inner.tap or (inner.size < tuning.LONG_RUN and not target.is_gpu)
 
         return replace(self, axes=tuple(map(plain, arrange(map(plain, self.axes), joins))))
 

@@ -7,9 +7,8 @@ from typing import Any, Generic, TypeVar
 from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.values import Int, ceil_div, maximum, minimum, select, times
 from poolwright.core.window import AxisWindow
+from poolwright.kernels import tuning
 
-# Global windows longer than this get their length at run time.
-_LONGEST_BAKED = 4096
 # Run-time window sizes round up to one of these, at which integer sums need a wider type.
 _TAP_CLASSES = (2**7 - 1, 2**14 - 1, 2**23 - 1, 2**31 - 1, 2**40 - 1)
 STRIDES = ("source", "result", "tap", "weight", "index", "saved", "area")
@@ -86,7 +85,7 @@ class Axis(Generic[Number]):
     ) -> "Axis[Int]":
         """For a kernel's description. The numbers that are not asked for wait until run time,
         but for those that make a loop or a term vanish."""
-        varies = not size and (self.adaptive or (self.whole and self.size > _LONGEST_BAKED))
+        varies = not size and (self.adaptive or (self.whole and self.size > tuning.BAKED_RUN))
         fixed = {"size": size, "count": size or self.count == 1}
         fixed["kernel"] = not varies and (taps or self.kernel == 1)
         fixed |= {name: strides or not getattr(self, name) for name in STRIDES}
@@ -126,9 +125,14 @@ class Axis(Generic[Number]):
         return plain and self.count == self.dilation == 1 and self.kernel == self.size
 
     @property
+    def most_cells(self: "Axis[int]") -> int:
+        """No window has more real cells."""
+        return self.kernel if self.adaptive else min(self.kernel, -(-self.size // self.dilation))
+
+    @property
     def overlap(self: "Axis[int]") -> float:
         """How many windows a cell lies in, on average."""
-        return self.window.most_cells * self.count / self.size
+        return self.most_cells * self.count / self.size
 
     @property
     def clipped(self) -> bool:
@@ -148,6 +152,12 @@ class Axis(Generic[Number]):
     def trailing(self) -> int:
         """How many windows end past the last cell."""
         return -(-(self.border or self).overhang // self.stride)
+
+    def spanned(self: "Axis[int]", windows: int) -> int:
+        """The most cells, padding included, that so many consecutive windows cover."""
+        if self.adaptive:
+            return min(self.size, -(-windows * self.size // self.count) + 1)
+        return (windows - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     def start(self, window: Int, tap: Int = 0) -> Int:
         """The cell under the window's first tap, or another, real or not."""

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 from poolwright.codegen.groups import widest_run
 from poolwright.codegen.values import Int
+from poolwright.kernels import tuning
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.problem import Problem
-
-# Dividing by a number that is baked in is cheap. Longer axes share a kernel whatever their size.
-LONGEST_BAKED = 512
 
 
 def source_run(axes: Sequence[Axis[int]], itemsize: int, *numbers: int) -> int:
@@ -27,7 +25,7 @@ def result_run(axes: Sequence[Axis[int]], itemsize: int, *numbers: int) -> int:
 def described(axes: Sequence[Axis[int]]) -> tuple[Axis[Int], ...]:
     """The batch is left to run time, as are long axes and the strides that step over them."""
     batch = axes[0].carried
-    short = [(a.count if a.tap else a.size) <= LONGEST_BAKED for a in axes]
+    short = [(a.count if a.tap else a.size) <= tuning.GPU_BAKED for a in axes]
     # Any stride of a patch matrix may step over any axis.
     varies = any(axis.tap for axis in axes) and not all(short[batch:])
     return tuple(

@@ -78,6 +78,12 @@ class Problem(ABC):
         return math.prod(axis.count for axis in self.axes)
 
     @property
+    def traffic(self) -> int:
+        """About how many bytes any kernel must move."""
+        entries = math.prod([axis.count * (axis.kernel if axis.tap else 1) for axis in self.axes])
+        return (self.cells + entries) * self.operands[0].type.size
+
+    @property
     def position(self) -> Type:
         """The type that holds the index of any tap."""
         farthest = sum((a.size + a.before + a.window.span) * a.index for a in self.axes if a.index)

@@ -4,13 +4,16 @@ import math
 from dataclasses import dataclass
 
 from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.lanes import floor_power
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import stage
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.expand.cpu import streaming
-from poolwright.kernels.expand.cpu.nest import UNIT_BYTES, Loop, Nest, Tiled, pieces, starts
+from poolwright.kernels.expand.cpu.nest import Loop, Nest, Tiled, nest_of, pieces, starts
 from poolwright.kernels.expand.cpu.writer import Boxes, Writer
 from poolwright.kernels.expand.problem import ExpandProblem
+from poolwright.kernels.tuning import PRICES
 
 
 @dataclass(frozen=True)
@@ -20,26 +23,55 @@ class Lines:
     streamed: bool
 
 
+def cost(problem: ExpandProblem, target: Target) -> float:
+    nest = nest_of(problem, target)
+    (*outer, line), size = nest.loops, problem.itemsize
+    length, step, widest = nest.turns(line), nest.image_step(line), target.vector_bytes // size
+    rows = nest.turns(outer[-1]) if outer and outer[-1].axis != line.axis else 1
+    most = (
+        widest
+        if abs(step) <= tuning.NEAR and nest.matrix_step(line) == 1
+        else tuning.SCATTERED_LANES
+    )
+    lanes = min(most, floor_power(max(nest.fewest_real(line), length // 4, 1)))
+    vectors: float = math.ceil(length / lanes)
+    if (
+        rows > 1
+        and step == 1
+        and nest.image_step(outer[-1]) == nest.matrix_step(outer[-1]) == length
+    ):
+        vectors = length / min(widest, floor_power(length * rows))
+    each = vectors * (PRICES.move + costs.gather(target, lanes, step, size))
+    each += (nest.axes[line.axis].clipped + 1 / rows) * PRICES.loop
+    if abs(step) * size >= tuning.CACHE_LINE:  # each cell has a line of memory to itself
+        each += (
+            length
+            * (1 + 2 * (length * tuning.CACHE_LINE > tuning.near_bytes(target)))
+            * PRICES.near_line
+        )
+    return nest.matrix_bytes / size / length * each
+
+
 def plan(problem: ExpandProblem, target: Target) -> Program:
-    nest = Nest(problem)
+    nest = nest_of(problem, target)
     (*outer, line), itemsize = nest.loops, problem.itemsize
     rows = outer[-1] if outer and outer[-1].axis != line.axis else None
-    line_bytes = min(nest.bytes([line]), UNIT_BYTES)
+    line_bytes = min(nest.bytes([line]), nest.unit_bytes)
     plane_bytes = line_bytes * (1 if rows is None else nest.turns(rows))
     # A strided line reads more than it writes, and both should stay in the cache.
-    room = UNIT_BYTES if nest.image_step(line) == 1 else UNIT_BYTES // 2
-    most = {line: UNIT_BYTES // itemsize, rows: room // line_bytes}
+    room = nest.unit_bytes if nest.image_step(line) == 1 else nest.unit_bytes // 2
+    most = {line: nest.unit_bytes // itemsize, rows: room // line_bytes}
     own = [line] if rows is None else [rows, line]
     piece_bytes = itemsize * math.prod(int(nest.tiled(loop, most[loop]).length) for loop in own)
     streamed = nest.dense_loops[-len(own) :] == own and streaming.pays(nest, target, piece_bytes)
-    layers = _layers(nest, own) if plane_bytes < UNIT_BYTES // 4 and not streamed else None
+    layers = _layers(nest, own) if plane_bytes < nest.unit_bytes // 4 and not streamed else None
     if layers is not None:
-        most[layers] = max(4, 2 * UNIT_BYTES // (abs(nest.matrix_step(layers)) * itemsize))
+        most[layers] = max(4, 2 * nest.unit_bytes // (abs(nest.matrix_step(layers)) * itemsize))
     tiles = [nest.tiled(loop, most.get(loop, 1)) for loop in nest.loops]
     boxes = Boxes.of(nest, target, {}, rows, layers, whole_lines=tiles[-1].pieces == 1)
     lines = Lines(boxes, nest.in_cache_order(tiles, plane_bytes), streamed)
     units = math.prod(int(tile.pieces) for tile in lines.tiles)
-    return Program((stage(emit, lines, target, units, nest.cost, piece_bytes * streamed),))
+    return Program((stage(emit, lines, target, units, nest.matrix_bytes, piece_bytes * streamed),))
 
 
 def _layers(nest: Nest, taken: list[Loop]) -> Loop | None:

@@ -13,16 +13,17 @@ from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.lanes import floor_power
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.codegen.transposition import LEAST_SIDE, SHUFFLE_BYTES, transpose
+from poolwright.codegen.transposition import SHUFFLE_BYTES, transpose
 from poolwright.codegen.types import I64
 from poolwright.codegen.units import overlapping, stage
 from poolwright.codegen.values import Int, minimum
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.expand.cpu.nest import (
-    UNIT_BYTES,
     Loop,
     Nest,
     Point,
     Tiled,
+    nest_of,
     nested,
     pieces,
     starts,
@@ -30,11 +31,8 @@ from poolwright.kernels.expand.cpu.nest import (
 )
 from poolwright.kernels.expand.cpu.writer import Boxes, Writer
 from poolwright.kernels.expand.problem import ExpandProblem
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.borders import margins
-
-_MOST_STREAMS = 16  # rows of the matrix that are written at once
-_MOST_JOINED = 2048
-_SHORT_VECTORS = 4
 
 
 @dataclass(frozen=True)
@@ -59,59 +57,86 @@ def _inner_turns(nest: Nest) -> int:
 def _joined(nest: Nest, target: Target) -> list[Loop]:
     loops, is_short = (
         nest.dense_loops,
-        nest.bytes(nest.loops[-1:]) <= _SHORT_VECTORS * target.vector_bytes,
+        nest.bytes(nest.loops[-1:]) <= tuning.TURN_VECTORS * target.vector_bytes,
     )
-    while nest.across in loops or math.prod(map(nest.turns, loops)) > _MOST_JOINED:
+    while nest.across in loops or math.prod(map(nest.turns, loops)) > tuning.MOST_JOINED:
         del loops[0]
     return loops if is_short and loops[1:] and not any(a.clipped for a in nest.axes) else []
 
 
 def misfit(problem: ExpandProblem, target: Target) -> str | None:
-    nest = Nest(problem)
+    nest = nest_of(problem, target)
     line, across = nest.loops[-1], nest.across
-    if abs(nest.image_step(line)) < LEAST_SIDE:
-        return "neighbours in the matrix are near each other in the image"
     if across is None or nest.matrix_step(line) != 1:
         return "the image or the matrix has no run of neighbours"
-    if nest.turns(across) < LEAST_SIDE or not (
-        _inner_turns(nest) >= LEAST_SIDE or _joined(nest, target)
-    ):
-        return f"a tile would have a side under {LEAST_SIDE}"
-    return None
+    return "a tile would be one cell wide" if min(_tile(nest, target)) < 2 else None
+
+
+def _tile(nest: Nest, target: Target) -> tuple[int, int, int]:
+    """Its height and width, and the columns that tiles cover."""
+    assert nest.across is not None
+    size, joined = nest.problem.itemsize, _joined(nest, target)
+    columns = math.prod(map(nest.turns, joined)) if joined else max(1, _inner_turns(nest))
+    most = SHUFFLE_BYTES // size if joined else min(tuning.MOST_STREAMS, tuning.CACHE_LINE // size)
+    height = min(most, floor_power(nest.turns(nest.across)))
+    return height, min(target.vector_bytes // size, floor_power(columns)), columns
+
+
+def cost(problem: ExpandProblem, target: Target) -> float:
+    nest, size = nest_of(problem, target), problem.itemsize
+    (*outer, line), across, (height, width, columns) = nest.loops, nest.across, _tile(nest, target)
+    assert across is not None
+    lanes, length = min(height, SHUFFLE_BYTES // size), max(columns, nest.turns(line))
+    shuffles = max(1, lanes * width * size / target.vector_bytes) * math.log2(
+        min(width, SHUFFLE_BYTES // size)
+    )
+    tile = width * PRICES.load + lanes * 2 * PRICES.store + shuffles * PRICES.shuffle
+    each = math.ceil(columns / width) * tile / lanes  # for a line of the matrix
+    if _joined(nest, target):
+        each += (columns * PRICES.lane + PRICES.loop) / height
+    else:
+        free = outer[-1] != across and outer[-1].axis not in (line.axis, across.axis)
+        boxes = PRICES.window * (1 / height + 1.5 * nest.axes[line.axis].clipped)
+        each += boxes / (nest.turns(outer[-1]) if free else 1) + 2 * PRICES.loop / height
+        each += (length - columns) * PRICES.move + (
+            1 - costs.interior(*nest.axes)
+        ) * length * PRICES.lane
+    each *= math.ceil(nest.turns(across) / height) * height / nest.turns(across)
+    far = (nest.matrix_bytes > target.caches.second) * PRICES.far_line * 0.7 / tuning.CACHE_LINE
+    return nest.matrix_bytes * (each / size / length + far)
 
 
 def plan(problem: ExpandProblem, target: Target) -> Program:
-    nest = Nest(problem)
+    nest = nest_of(problem, target)
     (*outer, line), across, itemsize = nest.loops, nest.across, problem.itemsize
     assert across is not None
     if joined := _joined(nest, target):
         return _plan_joined(nest, target, across, joined)
-    height = min(_MOST_STREAMS, 64 // itemsize, floor_power(nest.turns(across)))
-    width = min(target.vector_bytes // itemsize, floor_power(_inner_turns(nest)))
+    height, width, _ = _tile(nest, target)
     free = outer[-1] != across and outer[-1].axis not in (line.axis, across.axis)
     boxes = Boxes.of(nest, target, {}, outer[-1] if free else None)
 
-    line_bytes = min(nest.bytes([line]), UNIT_BYTES)
-    line_tile = nest.tiled(line, UNIT_BYTES // itemsize)
-    most = {boxes.rows: UNIT_BYTES // line_bytes}
+    line_bytes = min(nest.bytes([line]), nest.unit_bytes)
+    line_tile = nest.tiled(line, nest.unit_bytes // itemsize)
+    most = {boxes.rows: nest.unit_bytes // line_bytes}
     tiles = [nest.tiled(loop, most.get(loop, 1)) for loop in outer]
     tiles[outer.index(across)] = Tiled(across, Dynamic(-(-nest.turns(across) // height)), height)
     piece_bytes = line_bytes * (nest.turns(outer[-1]) if free else 1)
     ordered = nest.in_cache_order([*tiles, line_tile], piece_bytes)
     description = Transposed(boxes, ordered, across, height, width)
     units = math.prod(int(tile.pieces) for tile in ordered)
-    return Program((stage(emit, description, target, units, 2 * nest.cost),))
+    return Program((stage(emit, description, target, units, 2 * nest.matrix_bytes),))
 
 
 def _plan_joined(nest: Nest, target: Target, across: Loop, joined: list[Loop]) -> Program:
-    columns, itemsize = math.prod(map(nest.turns, joined)), nest.problem.itemsize
-    height = min(SHUFFLE_BYTES // itemsize, floor_power(nest.turns(across)))
-    width = min(target.vector_bytes // itemsize, floor_power(columns))
-    most = {across: max(4 * height, UNIT_BYTES // nest.bytes(joined))}
+    height, width, columns = _tile(nest, target)
+    most = {across: max(4 * height, nest.unit_bytes // nest.bytes(joined))}
     tiles = tuple([nest.tiled(loop, most.get(loop, 1)) for loop in nest.loops[: -len(joined)]])
     d = Transposed(Boxes.of(nest, target, {}, None), tiles, across, height, width, tuple(joined))
     count = math.prod(int(tile.pieces) for tile in tiles)
-    return Program((stage(emit_joined, d, target, count, 2 * nest.cost, I64.size * columns),))
+    return Program(
+        (stage(emit_joined, d, target, count, 2 * nest.matrix_bytes, I64.size * columns),)
+    )
 
 
 def emit_joined(k: CpuKernel, d: Transposed) -> None:

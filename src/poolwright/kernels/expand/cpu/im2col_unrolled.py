@@ -11,13 +11,14 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import stage
 from poolwright.codegen.values import Int, Pointer, Value, select
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.expand.cpu import streaming
 from poolwright.kernels.expand.cpu.nest import (
-    UNIT_BYTES,
     Loop,
     Nest,
     Point,
     Tiled,
+    nest_of,
     nested,
     pieces,
     starts,
@@ -25,12 +26,8 @@ from poolwright.kernels.expand.cpu.nest import (
 )
 from poolwright.kernels.expand.cpu.writer import Boxes, Writer
 from poolwright.kernels.expand.problem import ExpandProblem
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.borders import Span, margins, unclipped, within
-
-_LONGEST_RUN = 32  # vectors
-_MOST_MOVES = 48
-_STREAMED_BYTES = 8 << 10  # of a piece, so that filling one overlaps with writing the last out
-_LOADS_AHEAD = 4  # of their stores, for cores that run in order
 
 
 @dataclass(frozen=True)
@@ -45,15 +42,34 @@ class Unrolled:
 
 
 def misfit(problem: ExpandProblem, target: Target) -> str | None:
-    nest = Nest(problem)
+    nest = nest_of(problem, target)
     run, taps = nest.loops[-1], _taps(nest)
     if not taps or len(taps) == len(nest.loops) or nest.matrix_step(run) != 1:
         return "patches are not rows of the matrix"
-    if nest.bytes([run]) > _LONGEST_RUN * target.vector_bytes or nest.bytes(taps) > 16 * UNIT_BYTES:
-        return "its runs of cells are long enough for loops"
-    if nest.image_step(run) != 1 and nest.turns(run) > _LONGEST_RUN // 2:
-        return "the cells of a long run are not neighbours"
+    moves = (
+        nest.bytes([run]) / target.vector_bytes
+        if nest.image_step(run) == 1
+        else 2 * nest.turns(run)
+    )
+    if moves > tuning.LONGEST_RUN or nest.bytes(taps) > 16 * nest.unit_bytes:
+        return "a run would be too much code, or a patch too much for one unit of work"
     return None
+
+
+def cost(problem: ExpandProblem, target: Target) -> float:
+    nest = nest_of(problem, target)
+    *looped, run = taps = _taps(nest)
+    row, length, step = nest.loops[-len(taps) - 1], nest.turns(run), nest.image_step(run)
+    lanes = target.vector_bytes // problem.itemsize
+    spills = step == 1 and run == row.partner and length < lanes
+    each = (1 if spills else len(cover(length, lanes))) * PRICES.move * 0.7
+    each += (step != 1) * length * PRICES.load
+    axes = (nest.axes[loop.axis] for loop in taps)
+    share = costs.interior(*(axis for axis in axes if axis.count > 1)) * (
+        1 - spills / nest.turns(row)
+    )
+    each += (1 - share) * (PRICES.store + PRICES.window / max(map(nest.turns, looped), default=1))
+    return nest.matrix_bytes / problem.itemsize / length * each
 
 
 def _taps(nest: Nest) -> list[Loop]:
@@ -62,7 +78,7 @@ def _taps(nest: Nest) -> list[Loop]:
 
 
 def plan(problem: ExpandProblem, target: Target) -> Program:
-    nest = Nest(problem)
+    nest = nest_of(problem, target)
     *looped, run = taps = _taps(nest)
     *outer, row = nest.loops[: -len(taps)]
     lanes, length = target.vector_bytes // problem.itemsize, nest.turns(run)
@@ -73,7 +89,7 @@ def plan(problem: ExpandProblem, target: Target) -> Program:
 
     unrolled: list[Loop] = []
     moves = len(cover(length, lanes)) if neighbours else length
-    while looped and moves * nest.turns(looped[-1]) <= _MOST_MOVES:
+    while looped and moves * nest.turns(looped[-1]) <= tuning.MOST_MOVES:
         unrolled.insert(0, looped.pop())
         moves *= nest.turns(unrolled[0])
     dense = nest.dense_loops[-len(taps) - 1 :] == [row, *taps]
@@ -82,14 +98,19 @@ def plan(problem: ExpandProblem, target: Target) -> Program:
 
     baked = {loop.axis: ["kernel", "tap"] for loop in (*unrolled, run)}
     boxes = Boxes.of(nest, target, baked, max(taps[:-1], key=nest.turns, default=None))
-    short = nest.tiled(row, max(2, _STREAMED_BYTES // nest.bytes(taps)))
+    # Pieces are short, so that filling one overlaps with writing the last out.
+    short = nest.tiled(row, max(2, tuning.near_bytes(target, 1 / 4) // nest.bytes(taps)))
     piece_bytes = int(short.length) * nest.bytes(taps)
     streamed = dense and streaming.pays(nest, target, piece_bytes)
-    windows = short if streamed else nest.tiled(row, max(16, 4 * UNIT_BYTES // nest.bytes(taps)))
+    windows = (
+        short if streamed else nest.tiled(row, max(16, 4 * nest.unit_bytes // nest.bytes(taps)))
+    )
     tiles = (*map(nest.tiled, outer), windows)
     description = Unrolled(boxes, tiles, tuple(looped), tuple(unrolled), real, spill, streamed)
     units = math.prod(int(tile.pieces) for tile in tiles)
-    return Program((stage(emit, description, target, units, nest.cost, piece_bytes * streamed),))
+    return Program(
+        (stage(emit, description, target, units, nest.matrix_bytes, piece_bytes * streamed),)
+    )
 
 
 def emit(k: CpuKernel, d: Unrolled) -> None:
@@ -138,8 +159,9 @@ def _inner_windows(writer: Writer, d: Unrolled, point: Point, whole: Span) -> Sp
 
 
 def _move(writer: Writer, d: Unrolled, point: Point) -> None:
+    """A few loads come ahead of their stores, for cores that run in order."""
     moves = _moves(writer, d, point)
-    while batch := list(itertools.islice(moves, _LOADS_AHEAD)):
+    while batch := list(itertools.islice(moves, tuning.TURN_VECTORS)):
         for place, vector in batch:
             place.store(vector)
 

@@ -8,16 +8,15 @@ from typing import TypeAlias
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.target import Target
 from poolwright.codegen.units import units
 from poolwright.codegen.values import Int, is_number, minimum
+from poolwright.core.lazy import cached_property
+from poolwright.kernels import tuning
 from poolwright.kernels.expand.problem import ExpandProblem
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.borders import Span
-
-# Of the matrix in one unit of work. Borders are filled in while the unit is in the nearest cache.
-UNIT_BYTES = 16 << 10
-# Pieces of the matrix this long are written as fast in any order as in turn.
-_STREAM_BYTES = 4 << 10
+from poolwright.kernels.windows.problem import once
 
 
 @dataclass(frozen=True)
@@ -48,10 +47,12 @@ class Tiled:
 class Nest:
     """An arranged problem as loops, for planning."""
 
-    def __init__(self, problem: ExpandProblem) -> None:
+    def __init__(self, problem: ExpandProblem, target: Target) -> None:
         self.problem, self.axes = problem, problem.axes
+        # Of the matrix. Borders are filled in while the unit is in the nearest cache.
+        self.unit_bytes = tuning.near_bytes(target, 1 / 2)
 
-    @property
+    @cached_property
     def loops(self) -> list[Loop]:
         """At least one, outermost in the matrix first."""
         every = [Loop(axis, taps) for axis in range(len(self.axes)) for taps in (False, True)]
@@ -66,16 +67,16 @@ class Nest:
             if self.matrix_step(loops[number]) != size:
                 return loops[number + 1 :]
             size *= self.turns(loops[number])
-        return loops
+        return loops[:]
 
-    @property
+    @cached_property
     def across(self) -> Loop | None:
         """The longest loop over neighbours in the image, apart from the innermost."""
         neighbours = [loop for loop in self.loops[:-1] if self.image_step(loop) == 1]
         return max(neighbours, key=self.turns, default=None)
 
-    @property
-    def cost(self) -> int:
+    @cached_property
+    def matrix_bytes(self) -> int:
         return self.bytes(self.loops)
 
     def turns(self, loop: Loop) -> int:
@@ -111,11 +112,14 @@ class Nest:
         def rereads(tile: Tiled) -> bool:
             return tile.loop.taps and self.turns(tile.loop.partner) > 1
 
-        return tuple(sorted(tiles, key=rereads) if piece_bytes >= _STREAM_BYTES else tiles)
+        return tuple(sorted(tiles, key=rereads) if piece_bytes >= tuning.PAGE_BYTES else tiles)
 
     def windows(self, baked: Mapping[int, Sequence[str]]) -> tuple[Axis[Int], ...]:
         """The axes for a description, with the numbers that are named baked in."""
         return tuple([a.baked(*baked.get(i, ()), taps=False) for i, a in enumerate(self.axes)])
+
+
+nest_of = once(Nest)
 
 
 def turns(axes: Sequence[Axis[Int]], loop: Loop) -> Int:

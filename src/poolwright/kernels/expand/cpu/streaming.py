@@ -11,18 +11,15 @@ from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64, U8
 from poolwright.codegen.values import Int, Pointer, Value, minimum
+from poolwright.kernels import tuning
 from poolwright.kernels.expand.cpu.nest import Nest, Point
 from poolwright.kernels.expand.cpu.writer import Writer
-
-_CACHE_LINE = 64
-_LEAST_MATRIX_BYTES = 24 << 20
-_LEAST_PIECE_BYTES, _MOST_PIECE_BYTES = 1 << 10, 256 << 10
 
 
 def pays(nest: Nest, target: Target, piece_bytes: int) -> bool:
     """For units that each write so many neighbouring bytes, and nothing else."""
-    suits = _LEAST_PIECE_BYTES <= piece_bytes <= _MOST_PIECE_BYTES
-    return target.is_x86 and suits and nest.cost >= _LEAST_MATRIX_BYTES
+    suits = tuning.PAGE_BYTES // 4 <= piece_bytes <= tuning.near_bytes(target, 8)
+    return target.is_x86 and suits and nest.matrix_bytes >= tuning.streamed_bytes(target)
 
 
 @contextmanager
@@ -39,10 +36,10 @@ def piece(writer: Writer, streamed: bool, corner: Point, cells: Int) -> Iterator
 
 
 def _copy(k: CpuKernel, source: Pointer, target: Pointer, size: Value) -> None:
-    head = minimum(-k.address(target) & _CACHE_LINE - 1, size)
-    tail, lanes = head + (size - head & -_CACHE_LINE), k.target.vector_bytes
-    with k.loop(head, tail, _CACHE_LINE) as line:
-        for part in range(0, _CACHE_LINE, lanes):
+    head = minimum(-k.address(target) & tuning.CACHE_LINE - 1, size)
+    tail, lanes = head + (size - head & -tuning.CACHE_LINE), k.target.vector_bytes
+    with k.loop(head, tail, tuning.CACHE_LINE) as line:
+        for part in range(0, tuning.CACHE_LINE, lanes):
             k.stream(target + line + part, (source + line + part).load(lanes))
     for start, stop in ((0, head), (tail, size)):
         middle = start + (stop - start & -8)

@@ -9,16 +9,11 @@ from poolwright.codegen.lanes import floor_power, gather, scatter
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import U64
 from poolwright.codegen.values import Int, Truth, Value, dot, minimum, select
+from poolwright.kernels import tuning
 from poolwright.kernels.expand.cpu.nest import Loop, Nest, Point, image_step, matrix_step
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.borders import Span, margins, within
 from poolwright.kernels.windows.operands import Operand, opened
-
-_WIDEST_SHUFFLED_STEP = 4
-_SCATTERED_LANES = 4
-_MOST_UNROLLED = 8  # vectors in a line
-_TALL = 16
-_GROUP = 4  # vectors in a turn of the loop over a long line
 
 
 @dataclass(frozen=True)
@@ -32,9 +27,11 @@ class Sweep:
     @classmethod
     def of(cls, shortest: int, longest: int, widest: int) -> "Sweep":
         lanes = min(widest, floor_power(shortest))
-        if (vectors := -(-longest // lanes)) <= _MOST_UNROLLED:
+        if (vectors := -(-longest // lanes)) <= tuning.LIVE_VECTORS:
             return cls(lanes, vectors)
-        return cls(lanes, 0, _GROUP if shortest >= 4 * _GROUP * lanes else 1)
+        return cls(
+            lanes, 0, tuning.TURN_VECTORS if shortest >= 4 * tuning.TURN_VECTORS * lanes else 1
+        )
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ class Boxes:
         """Lines run along the innermost loop. `baked` names more numbers to bake in, by axis."""
         problem, line = nest.problem, nest.loops[-1]
         length, step = nest.turns(line), nest.image_step(line)
-        shuffled, dense = abs(step) <= _WIDEST_SHUFFLED_STEP, nest.matrix_step(line) == 1
+        shuffled, dense = abs(step) <= tuning.NEAR, nest.matrix_step(line) == 1
         names = ["source"] * shuffled + ["tap" if line.taps else "result"] * dense
         axes = nest.windows({**baked, line.axis: names + baked.get(line.axis, [])})
         shortest, longest, flat = max(nest.fewest_real(line), length // 4, 1), length, False
@@ -79,8 +76,8 @@ class Boxes:
             if flat:
                 shortest += length * max(0, nest.fewest_real(rows) - 1)
                 longest *= nest.turns(rows)
-        widest = target.vector_bytes // problem.itemsize if dense else _SCATTERED_LANES
-        copy = Sweep.of(shortest, longest, widest if shuffled else _SCATTERED_LANES)
+        widest = target.vector_bytes // problem.itemsize if dense else tuning.SCATTERED_LANES
+        copy = Sweep.of(shortest, longest, widest if shuffled else tuning.SCATTERED_LANES)
         border = max(1, length - nest.fewest_real(line))
         return cls(
             axes=axes,
@@ -90,7 +87,7 @@ class Boxes:
             copy=copy,
             fill_lanes=min(widest, floor_power(length)),
             side_lanes=min(widest, floor_power(border)),
-            tall=layers is None or (rows is not None and nest.turns(rows) >= _TALL),
+            tall=layers is None or (rows is not None and nest.turns(rows) >= tuning.TALL),
             flat=flat,
             operands=problem.operands,
             fill=problem.fill,
@@ -213,7 +210,7 @@ class Writer:
                     store([(outer, i, column) if tall else (i, outer, column) for i in inner], 1)
 
         if lanes == 1:
-            by_columns(_GROUP)
+            by_columns(tuning.TURN_VECTORS)
             return
         with k.when(width >= lanes), k.loop(0, depth) as layer, k.loop(0, height) as row:
             later = [minimum(i * lanes, width - lanes) for i in range(1, sweep.vectors)]

@@ -11,14 +11,13 @@ from poolwright.codegen.groups import flat_stage, item, widest_run
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, Pointer, Value, assemble, select
+from poolwright.kernels import tuning
 from poolwright.kernels.expand.problem import ExpandProblem
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.gpu import described, extent, source_run
 from poolwright.kernels.windows.operands import Operand, opened
 from poolwright.kernels.windows.reach import Reach, pieces
 
-_MOST_STORES = 9
-_ENOUGH_STORES = 3
 _WINDOWS, _TAPS = 0, 1
 # An axis of the matrix: the number of an axis of the image, and _WINDOWS or _TAPS.
 Dimension = tuple[int, int]
@@ -91,9 +90,11 @@ def _unrolled(
     far = [place for place in outer if abs(strides[place]) * itemsize >= 256]
     block, stores = {}, 1
     for place in sorted(far, key=lambda place: (place[1], place[0]), reverse=True):
-        if stores < _ENOUGH_STORES:
-            even = [n for n in range(1, _MOST_STORES // stores + 1) if lengths[place] % n == 0]
-            block[place] = next((n for n in even if n * stores >= _ENOUGH_STORES), even[-1])
+        if stores < tuning.ENOUGH_STORES:
+            even = [
+                n for n in range(1, tuning.MOST_STORES // stores + 1) if lengths[place] % n == 0
+            ]
+            block[place] = next((n for n in even if n * stores >= tuning.ENOUGH_STORES), even[-1])
             stores *= block[place]
     return block
 

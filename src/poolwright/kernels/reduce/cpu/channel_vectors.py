@@ -12,26 +12,21 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import overlapping, segment, units
 from poolwright.codegen.values import Int, select
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.cpu.steps import steps_of
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.reducer import State
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import UNIT, Axis
 from poolwright.kernels.windows.borders import inside_of, is_inside, unclipped
 from poolwright.kernels.windows.folds import chains_are_long, sliding
 from poolwright.kernels.windows.places import Place, Slot, slot_of, steps
+from poolwright.kernels.windows.problem import once
 from poolwright.kernels.windows.taps import Tap, real_cells, reduced, unrolled, unrolled_rows
 
 HANDLES = {"borders", "cell_weights"}
-
-_MOST_UNROLLED = 32  # taps
-_LOADS_PER_TURN = 32  # of the interior loop
-_SEGMENT_BYTES = 1 << 16  # of a row, in one unit of work
-_BAND = 4  # rows of windows in a unit of work, if they share loads
-_ENOUGH_UNITS = 32
-_CACHED_WINDOW_BYTES = 24 << 10
-_MUCH_OVERLAP = 3.5  # windows that a cell lies in
-_LONGEST_BAKED = 4096  # channels
 
 
 @dataclass(frozen=True)
@@ -54,81 +49,92 @@ class Channels:
     tile_width: int
 
 
-def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    channel = problem.axes[-1]
-    if not channel.carried or abs(channel.source) != 1:
-        return "the innermost axis in memory is not a carried one"
-    if 2 * channel.size < shared.register_lanes(shared.sketch(problem, target)):
-        return "the channels fill less than half a vector"
-    return None
-
-
-def ragged(problem: ReduceProblem, target: Target) -> str | None:
-    """Why blocks would do better. They gain most while they combine rows, which a line lacks."""
-    channels = problem.axes[-1].size
-    lanes = shared.register_lanes(shared.sketch(problem, target))
-    if channels % lanes and channels < 3 * lanes and (channels < lanes or not problem.is_line):
-        return "the channels fill their vectors badly"
-    return None
-
-
-def drawback(problem: ReduceProblem, target: Target) -> str | None:
-    """Why tiles would do better."""
-    channels, is_line = problem.with_channels[-1].size, problem.is_line
-    loops = problem.taps > _MOST_UNROLLED
-    if loops and channels < shared.register_lanes(shared.sketch(problem, target)):
-        return "the channels fill less than a vector"
-    if max(axis.overlap for axis in problem.axes) > (12 if is_line else _MUCH_OVERLAP):
-        return "the windows overlap too much"
-    is_large = problem.taps * channels * problem.reduction.source.itemsize > _CACHED_WINDOW_BYTES
-    is_dear = is_large or loops or problem.reduction.index is not None
-    if not is_line and problem.overlap > (_MUCH_OVERLAP if is_dear else 16):
-        return "the cells that windows share are too dear to take again"
-    return None
-
-
-def plan(problem: ReduceProblem, target: Target) -> Program:
-    reducer = shared.sketch(problem, target)
-    rest = list(problem.axes)
-    carried = [axis for axis in rest if axis.carried]
-    channel = rest.pop(len(rest) - 1 - rest[::-1].index(carried[-1])) if carried else UNIT
-    *outer, down, row = [UNIT, UNIT][len(rest) :] + rest
-    size = channel.size
-
+@once
+def _shape(problem: ReduceProblem, target: Target) -> tuple[list[Axis[int]], int, int, int, int]:
+    """The axes, ending in down, row and channel. Then `lanes`, `width`, `rows` and `tile`."""
+    reducer, rest = shared.sketch(problem, target), list(problem.axes)
+    carried = [i for i, axis in enumerate(rest) if axis.carried]
+    channel = rest.pop(carried[-1]) if carried else UNIT
+    *_, down, row = rest = [UNIT, UNIT][len(rest) :] + rest
     lanes = shared.register_lanes(reducer) * shared.narrowing(reducer)
     registers = shared.registers_for(reducer, lanes)
     dense = abs(channel.source) == 1 and reducer.separable
-    spare = min(16, target.registers * 3 // 4) - 4 * (len(reducer.identity) > 1)
-    if size * registers <= (spare + 2) * lanes:  # one pass is worth the last registers
+    spare = tuning.spare_registers(target) - 4 * (len(reducer.identity) > 1)
+    if channel.size * registers <= (spare + 2) * lanes:  # one pass is worth the last registers
         spare += 2
-    width = _even_width(size, lanes, spare // registers if dense else 1)
-
-    regular = not any(axis.adaptive for axis in rest)
+    width = _even_width(channel.size, lanes, spare // registers if dense else 1)
     # Loops keep fewer lines of memory in use at once, which wins unless they are short or narrow.
     shares = row.dilation == 1 and row.kernel >= 2 * row.stride
-    unrolls = problem.taps <= (_MOST_UNROLLED if shares or width < 4 * lanes else 9)
-    rows, tile = _tile(down, row, registers) if dense and regular and unrolls else (1, 0)
-    band = _BAND if rows > 1 else 1
+    is_narrow = width < tuning.TURN_VECTORS * lanes
+    unrolls = problem.taps <= (tuning.MOST_TAPS if shares or is_narrow else tuning.FEW_TAPS)
+    unrolls &= dense and not any(axis.adaptive for axis in rest)
+    return [*rest, channel], lanes, width, *(_tile(down, row, registers) if unrolls else (1, 0))
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    s, ((*axes, channel), lanes, width, rows, tile) = (
+        steps_of(problem, target),
+        _shape(problem, target),
+    )
+    (down, row), size, used = axes[-2:], channel.size, min(channel.size, s.lanes)
+    vectors = sum(math.ceil(len(piece) / s.lanes) for piece in cover(width, lanes))
+    blocks, pixel_bytes = math.ceil(size / width), size * s.itemsize
+    load = s.load + costs.gather(target, used, channel.source, s.itemsize)
+    finish = s.finish + (channel.result != 1) * used * PRICES.lane
+    finish += (size > lanes and pixel_bytes % target.vector_bytes > 0) * PRICES.store / 2
+    loads = math.prod(map(costs.mean_cells, axes)) if s.reducer.separable else problem.taps
+    each = PRICES.window + vectors * (loads * (load + s.combine) + finish)
+    each += s.reducer.separable * loads * (PRICES.loop / costs.mean_cells(row) + s.wait(vectors))
+    if tile:
+        share = costs.interior(row) if s.reducer.idempotent else costs.interior(*axes)
+        (columns, along), (cells, above) = costs.slid(row, tile), costs.slid(down, rows)
+        layers = problem.taps / row.most / down.most
+        combines = columns * (above + cells * (layers - 1)) + along
+        load += (s.parts > 1) * s.parts * PRICES.spill
+        unrolled = vectors * (columns * cells * layers * load + combines * s.combine + finish)
+        each += share * (unrolled - each)
+        loads += share * (columns * cells * layers - loads)
+    # A window that outgrows the nearest cache is read from the next, and from afar in pieces.
+    touched = problem.taps * max(
+        tuning.CACHE_LINE, size * min(tuning.CACHE_LINE, abs(channel.source) * s.itemsize)
+    )
+    lines = (touched > tuning.near_bytes(target, 3 / 4)) * loads * pixel_bytes / tuning.CACHE_LINE
+    each = blocks * each + lines * PRICES.near_line + PRICES.row / row.count
+    return problem.outputs / size * each + s.far * (
+        blocks > 1 and touched > tuning.unit_bytes(target)
+    )
+
+
+def plan(problem: ReduceProblem, target: Target) -> Program:
+    (*outer, down, row, channel), lanes, width, rows, tile = _shape(problem, target)
+    reducer, size = shared.sketch(problem, target), channel.size
+    registers = shared.registers_for(reducer, lanes)
+    dense = abs(channel.source) == 1 and reducer.separable
+    band = tuning.BAND if rows > 1 else 1
     bands = max(1, down.count // band)
     loads = rows * max(1, tile) * problem.taps * registers
     tile_width = _even_width(
-        size, lanes, max(64 // (lanes * reducer.source.size), _LOADS_PER_TURN // loads)
+        size,
+        lanes,
+        max(tuning.CACHE_LINE // (lanes * reducer.source.size), tuning.TURN_WORK // loads),
     )
 
     window_bytes = problem.taps / max(1, row.overlap) * size * problem.reduction.source.itemsize
-    row_length = max(1, 8 * tile, int(_SEGMENT_BYTES / window_bytes))
+    row_length = max(1, 8 * tile, int(tuning.unit_bytes(target) / window_bytes))
     row_segments = max(1, row.count // row_length)
     parts = row_segments * bands * math.prod(axis.count for axis in outer)
-    segment_length = width if parts < _ENOUGH_UNITS and not tile else width * 16
+    segment_length = width if parts < tuning.ENOUGH_UNITS and not tile else width * 16
     channel_segments = max(1, size // segment_length)
-    baked = size <= _LONGEST_BAKED
+    baked = size <= tuning.BAKED_RUN
     axes = (*(axis.baked() for axis in [*outer, down]), row.baked(strides=baked and dense))
     description = Channels(
-        shared.pooling_of(problem, problem.bounds(axes, chains_are_long(a.most for a in axes))),
+        problem.pooling(problem.bounds(axes, chains_are_long(a.most for a in axes))),
         axes[:-2],
         axes[-2],
         axes[-1],
-        channel.baked(size=baked and size > 1 and dense, strides=abs(channel.source) <= 4),
+        channel.baked(
+            size=baked and size > 1 and dense, strides=abs(channel.source) <= tuning.NEAR
+        ),
         Dynamic(bands),
         band,
         Dynamic(row_segments),
@@ -154,13 +160,12 @@ def _tile(down: Axis[int], row: Axis[int], registers: int) -> tuple[int, int]:
     """How many interior windows, down and along, share their loads without spilling."""
 
     def shares(axis: Axis[int]) -> bool:
-        w = axis.window
-        return w.dilation == 1 and w.kernel > w.stride and registers <= 2
+        return axis.dilation == 1 and axis.kernel > axis.stride and registers <= 2
 
-    interior = row.count - row.baked().leading - row.baked().trailing
+    interior = row.count - row.leading - row.trailing
     if interior <= 0:
         return 1, 0
-    rows = 2 if shares(down) and down.count >= _BAND else 1
+    rows = 2 if shares(down) and down.count >= tuning.BAND else 1
     is_wide = row.stride == 1 and rows * registers <= 2
     return rows, min(interior, 1 if not shares(row) else 4 if is_wide else 2)
 

@@ -12,6 +12,7 @@ from poolwright.codegen.units import overlapping, stage
 from poolwright.codegen.values import Int
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
+from poolwright.kernels import registry, tuning
 from poolwright.kernels.reduce.cpu import channel_vectors, shared, window_vectors
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -23,12 +24,7 @@ from poolwright.kernels.windows.operands import inputs, outputs, read_back
 from poolwright.kernels.windows.places import Place, Slot, run, steps
 
 HANDLES = {"cell_weights"}
-
-_CHUNK_BYTES = 1 << 16
-_FEWEST_TAPS = 32  # in a chunk, or its states would be much to write
-_MOST_CHUNKS = 1024
-_MOST_STATES = 1 << 15
-_ENOUGH_WINDOWS = 32
+_SCHEDULES = channel_vectors, window_vectors  # for the chunks
 
 
 @dataclass(frozen=True)
@@ -41,12 +37,17 @@ class Join:
     lanes: int
 
 
-def _chunks(problem: ReduceProblem) -> int:
+def _chunks(problem: ReduceProblem, target: Target) -> int:
     size = next(axis for axis in problem.axes if not axis.carried).size
     total = problem.outputs * problem.taps * problem.reduction.source.itemsize
     planes = problem.outputs // problem.with_channels[-1].size
-    most = min(size, problem.taps // _FEWEST_TAPS, _MOST_CHUNKS, _MOST_STATES // problem.outputs)
-    return min(most, total // planes // _CHUNK_BYTES)
+    most = min(
+        size,
+        problem.taps // tuning.CHUNK_TAPS,
+        tuning.MOST_CHUNKS,
+        tuning.MOST_STATES // problem.outputs,
+    )
+    return min(most, total // planes // tuning.unit_bytes(target))
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
@@ -55,9 +56,13 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if problem.reduction.parted:
         return "the windows are parts already"
     planes = problem.outputs // problem.with_channels[-1].size
-    if planes >= _ENOUGH_WINDOWS or _chunks(problem) < 6:
+    if planes >= tuning.ENOUGH_UNITS or _chunks(problem, target) < tuning.FEWEST_CHUNKS:
         return "the windows are small, or many enough to share out whole"
-    return None
+    return problem.inseparable
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    return min(registry.costs(problem, _SCHEDULES, target).values()) / tuning.SHARED_GAIN
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
@@ -70,7 +75,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     ]
     # A power of two, so that inputs of many sizes share a kernel.
     i, size = next((i, axis.size) for i, axis in enumerate(axes) if not axis.carried)
-    length = 2 * floor_power(size // _chunks(problem))
+    length = 2 * floor_power(size // _chunks(problem, target))
     chunks = math.ceil(size / length)
     axes[i] = axes[i].but(AxisWindow(size, chunks, length, length), result=results)
     bounds = problem.bounds([a.baked() for a in problem.axes], long_chains=problem.taps > 1 << 26)
@@ -79,8 +84,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     parted = replace(
         problem, axes=tuple(axes), operands=inputs(problem.operands) + states, whole=bounds
     )
-    schedule = channel_vectors if window_vectors.misfit(parted, target) else window_vectors
-    first: Program = schedule.plan(parted, target)
+    first = registry.choose(parted, _SCHEDULES, target)
 
     join = Join(
         pooling=replace(
@@ -95,9 +99,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         ),
     )
     second = stage(emit_join, join, target, units=1, cost=results * chunks)
-    return Program(
-        (*first.stages, second), room, explanation=f"{chunks} chunks; {first.explanation}"
-    )
+    return Program((*first.stages, second), room, explanation=f"{chunks} chunks; {first.name}")
 
 
 def emit_join(k: CpuKernel, d: Join) -> None:
@@ -116,6 +118,6 @@ def emit_join(k: CpuKernel, d: Join) -> None:
         def chunk(i: Int) -> list[State]:
             return [partials.load(Place(at.offset + i * d.chunk_stride), run(d.lanes))]
 
-        return fold(k, reducer, [d.lanes], d.chunks, _MOST_CHUNKS, chunk)[0]
+        return fold(k, reducer, [d.lanes], d.chunks, tuning.MOST_CHUNKS, chunk)[0]
 
     join(d.carried, Place(), Slot().counting(d.cells, d.cells))

@@ -15,12 +15,13 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import overlapping, units
 from poolwright.codegen.values import Int, Value, maximum, minimum, select
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.mode import Votes
 from poolwright.kernels.statistics.reducer import Reducer, State
-from poolwright.kernels.statistics.statistic import MOST_AT_ONCE
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.borders import Span
 from poolwright.kernels.windows.folds import each
@@ -31,8 +32,6 @@ from poolwright.kernels.windows.taps import Source, padded_row, real_cells
 HANDLES = {"borders", "scans"}
 
 _MOST_TAPS = 255  # so that a byte can count them
-_MOST_REACH = 1 << 14  # cells of a row that one unit of work covers
-_BLOCKS = 8  # vectors of windows in a unit
 
 
 @dataclass(frozen=True)
@@ -48,28 +47,39 @@ class Rounds:
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if not problem.reduction.statistic.votes:
         return "it is only for the mode"
-    if problem.taps <= (MOST_AT_ONCE if problem.overlap <= 9 else 16):
-        return "the window can be sorted in registers"
     row, lanes = problem.rows_last[-1].window, shared.register_lanes(shared.sketch(problem, target))
-    if problem.taps > _MOST_TAPS or _reach(row.stride, row.span, lanes) > _MOST_REACH:
+    if problem.taps > _MOST_TAPS or _reach(row.stride, row.span, lanes) > tuning.near_bytes(
+        target, 1 / 2
+    ):
         return "the window is too large"
     if any(axis.window.has_empty_windows for axis in problem.axes):
         return "some windows hold no cell"
     return "a row has too few windows" if row.count < lanes else None
 
 
+def cost(problem: ReduceProblem, target: Target) -> float:
+    row, reducer = problem.rows_last[-1], shared.sketch(problem, target)
+    lanes, size = shared.register_lanes(reducer), reducer.identity[0][0].size
+    staging = 2 * (PRICES.load + PRICES.store) + costs.gather(target, lanes, row.source, size)
+    tap = PRICES.rounds + costs.gather(target, lanes, row.stride, size, baked=True)
+    tap += (size == 8) * PRICES.rounds / 3  # few targets have a minimum of 64 bits
+    vector = problem.taps * tap + PRICES.row + (row.result != 1) * lanes * PRICES.lane
+    rows = problem.taps / row.most * (PRICES.loop + row.size / lanes * staging)
+    return problem.outputs / row.count * (rows + math.ceil(row.count / lanes) * vector)
+
+
 def _reach(stride: int, span: int, lanes: int) -> int:
-    return 2 * _BLOCKS * lanes * stride + span
+    return 2 * tuning.LIVE_VECTORS * lanes * stride + span
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
     *outer, row = problem.rows_last
     lanes, window = shared.register_lanes(shared.sketch(problem, target)), row.window
-    segments = max(1, window.count // (_BLOCKS * lanes))
+    segments = max(1, window.count // (tuning.LIVE_VECTORS * lanes))
     d = Rounds(
-        shared.pooling_of(problem, problem.bounds()),
+        problem.pooling(problem.bounds()),
         tuple(axis.baked() for axis in outer),
-        row.baked(strides=abs(row.source) <= 4),
+        row.baked(strides=abs(row.source) <= tuning.NEAR),
         lanes,
         Dynamic(segments),
         _reach(window.stride, window.span, lanes) + lanes,
@@ -86,7 +96,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
 
 def emit(k: CpuKernel, d: Rounds, fast: bool) -> None:
     reducer, source, output = d.pooling.open(k, fast)
-    count, length = _Count(k, d, reducer, source), _BLOCKS * d.lanes
+    count, length = _Count(k, d, reducer, source), tuning.LIVE_VECTORS * d.lanes
     for *outer, part in units(k, [*(axis.count for axis in d.outer), d.segments]):
         start = part * length
         stop = select(part + 1 < d.segments, start + length, d.row.count)

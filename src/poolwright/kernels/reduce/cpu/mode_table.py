@@ -11,12 +11,13 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64, U64, Type, storage
 from poolwright.codegen.units import units
 from poolwright.codegen.values import Int, Value, maximum, select
+from poolwright.kernels import costs
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.mode import GOLDEN_RATIO, Votes
 from poolwright.kernels.statistics.reducer import State
-from poolwright.kernels.statistics.statistic import MOST_AT_ONCE
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.folds import each
 from poolwright.kernels.windows.operands import Workspace, array_bytes
@@ -36,19 +37,23 @@ class Counting:
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    if not problem.reduction.statistic.votes:
-        return "it is only for the mode"
-    return None if problem.taps > MOST_AT_ONCE else "the window can be sorted in registers"
+    return None if problem.reduction.statistic.votes else "it is only for the mode"
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    cells = math.prod(map(costs.mean_cells, problem.axes))
+    rows = cells / costs.mean_cells(problem.rows_last[-1])
+    return problem.outputs * (cells * PRICES.vote + (1 + rows) * PRICES.loop)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
     *others, row = problem.rows_last
     is_dense = abs(row.source) == row.dilation == 1 and not (row.border or row.weight)
     axes = (*(axis.baked() for axis in others), row.baked(strides=is_dense))
-    stretch = min(row.window.most_cells, 16) if is_dense else 1
-    cells = math.prod(axis.window.most_cells for axis in problem.axes)
+    stretch = min(row.most_cells, 16) if is_dense else 1
+    cells = math.prod(axis.most_cells for axis in problem.axes)
     slots = 2 * ceil_power(min(cells, 1 << storage(problem.reduction.source).bits))
-    pooling = shared.pooling_of(problem, problem.bounds(axes))
+    pooling = problem.pooling(problem.bounds(axes))
     description = Counting(pooling, axes, Dynamic(slots), Dynamic(65 - slots.bit_length()), stretch)
     scratch = 3 * int(array_bytes(I64, slots))
     text = f"a table of {slots} slots"

@@ -14,5 +14,9 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     return blocks.misfit(shape) if shape.has_channels else "there are no channels inside the rows"
 
 
+def cost(problem: ReduceProblem, target: Target) -> float:
+    return blocks.cost(problem, target, row_shape(problem, target))
+
+
 def plan(problem: ReduceProblem, target: Target) -> Program:
     return blocks.plan(problem, target, row_shape(problem, target))

@@ -10,6 +10,7 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import stage
 from poolwright.codegen.values import concatenate
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics import make_reducer
@@ -17,13 +18,6 @@ from poolwright.kernels.statistics.reducer import Bounds, Reducer, State
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.operands import array_bytes
 from poolwright.kernels.windows.problem import once
-
-# Axes up to this long have their size baked in; longer ones share a kernel whatever their size.
-LONGEST_BAKED = 256
-_MOST_COLOURS = 4
-_CACHED_BYTES = 1 << 20  # about a second-level cache
-LAST_CACHE_BYTES = 16 << 20
-_LEAD_BYTES = 4096  # what memory can deliver in the time that it takes to answer
 
 
 @once
@@ -43,8 +37,8 @@ def bakes_rows(problem: ReduceProblem, row: Axis[int]) -> bool:
     """Whether to bake in a row's length. Layers of networks and blocks of volumes have short rows
     and come again, where lone images come in every size."""
     *outer, _, channel = problem.with_channels
-    is_image = len(outer) <= 1 and channel.size <= _MOST_COLOURS
-    return not is_image and row.size <= LONGEST_BAKED
+    is_image = len(outer) <= 1 and channel.size <= tuning.COLOURS
+    return not is_image and row.size <= tuning.BAKED_ROW
 
 
 def register_lanes(reducer: Reducer) -> int:
@@ -106,9 +100,9 @@ def program(
 
 def lead(problem: ReduceProblem, cells: int) -> int:
     """How many turns ahead a loop should prefetch, if each turn reads so many new cells."""
-    return math.ceil(_LEAD_BYTES / (cells * problem.reduction.source.itemsize))
+    return math.ceil(tuning.PAGE_BYTES / (cells * problem.reduction.source.itemsize))
 
 
-def pooling_of(problem: ReduceProblem, bounds: Bounds, streams: bool = False) -> Pooling:
-    """`streams` says that the kernel gains from prefetching, if its input is not in cache."""
-    return problem.pooling(bounds, streams and problem.source_bytes > _CACHED_BYTES)
+def is_far(problem: ReduceProblem, target: Target) -> bool:
+    """Whether the input comes from beyond the core's own caches, so that prefetching may pay."""
+    return problem.source_bytes > target.caches.second

@@ -16,8 +16,8 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     return blocks.misfit(shape)
 
 
-def drawback(problem: ReduceProblem, target: Target) -> str | None:
-    return "the windows overlap too much" if problem.overlap > 64 else None
+def cost(problem: ReduceProblem, target: Target) -> float:
+    return blocks.cost(problem, target, planes_shape(problem, target))
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

@@ -14,5 +14,9 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     return "there are channels inside the rows" if shape.has_channels else blocks.misfit(shape)
 
 
+def cost(problem: ReduceProblem, target: Target) -> float:
+    return blocks.cost(problem, target, row_shape(problem, target))
+
+
 def plan(problem: ReduceProblem, target: Target) -> Program:
     return blocks.plan(problem, target, row_shape(problem, target))

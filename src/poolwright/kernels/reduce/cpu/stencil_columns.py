@@ -23,13 +23,16 @@ from poolwright.codegen.types import BOOL, F32, I64
 from poolwright.codegen.units import segment, stage, units
 from poolwright.codegen.values import Int, Pointer, Value, minimum, select, times
 from poolwright.core.dtypes import DType
+from poolwright.kernels import costs
 from poolwright.kernels.reduce import stencils
 from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.cpu.steps import steps_of
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.reduce.stencils import Stencil
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.reducer import Bounds, State
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import Axis, tap_class
 from poolwright.kernels.windows.borders import Span, margins, within
 from poolwright.kernels.windows.folds import Accumulator
@@ -179,6 +182,28 @@ def _scratch(d: Strips, target: Target) -> int:
     states = max(sum(shared.states_bytes(r, int(length)) for length in lengths) for r in reducers)
     entries = int(d.columns.entries + (d.first_pass.entries if d.first_pass else 0))
     return states + 12 * int(array_bytes(I64, entries + 1))
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    s, d, (_, row, channel) = (
+        steps_of(problem, target),
+        _describe(problem, target),
+        stencils.parted(problem),
+    )
+    entries = int(d.columns.entries + (d.first_pass.entries if d.first_pass else 0))
+    column = entries * (s.load + s.combine) + int(d.columns.count) * s.write
+    window = int(d.taps) * (s.read + s.combine + costs.gather(target, s.lanes, row.stride, s.size))
+    vectors = math.ceil(row.count * channel.size / s.lanes) * (
+        row.stride * column + window + s.finish
+    )
+    if d.light is not None:  # the steps are those of states that count their cells
+        vectors *= (
+            make_reducer(problem.reduction, d.light, target, True).state_bytes
+            / s.reducer.state_bytes
+        )
+    return (
+        problem.outputs / row.count / channel.size * (vectors + PRICES.row + entries * PRICES.loop)
+    )
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

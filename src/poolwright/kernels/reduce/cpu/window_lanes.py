@@ -12,9 +12,12 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import overlapping, segment, units
 from poolwright.codegen.values import Int, times
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.cpu.steps import steps_of
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.borders import Span, margins, unclipped, within
 from poolwright.kernels.windows.folds import chains_are_long
@@ -22,7 +25,6 @@ from poolwright.kernels.windows.places import Place, Slot, slot_of
 from poolwright.kernels.windows.taps import real_cells, reduced
 
 HANDLES = {"borders", "footprint", "weights", "cell_weights", "scans"}
-_SEGMENT = 1024  # windows of a row in one unit of work
 
 
 @dataclass(frozen=True)
@@ -36,21 +38,52 @@ class WindowLanes:
     pixels: int  # interior windows at a time
 
 
-def plan(problem: ReduceProblem, target: Target) -> Program:
-    *outer, row, channel = problem.with_channels
-    reducer = shared.sketch(problem, target)
+def _shape(problem: ReduceProblem, target: Target) -> tuple[int, int, int]:
+    """`lanes`, `width` and `pixels`."""
+    (*_, row, channel), reducer = problem.with_channels, shared.sketch(problem, target)
     lanes = shared.register_lanes(reducer)
     # Several sums keep the adders busy. A scan has loops of its own for each vector.
-    most = lanes * (max(1, 8 // shared.registers_for(reducer, lanes)) if reducer.separable else 1)
+    vectors = max(1, tuning.LIVE_VECTORS // shared.registers_for(reducer, lanes))
+    most = lanes * (vectors if reducer.separable else 1)
     width, interior = min(channel.size, most), row.count - row.leading - row.trailing
     pixels = 1 if row.adaptive else floor_power(max(1, min(most // width, interior)))
-    near = abs(row.source) <= 4 * channel.size and pixels > 1
+    return lanes, width, pixels
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    s, (*outer, row, channel) = steps_of(problem, target), problem.with_channels
+    lanes, width, pixels = _shape(problem, target)
+    taps = math.prod(map(costs.mean_cells, [*outer, row]))
+    # A scan compares every tap with the others.
+    combine = s.combine if s.reducer.separable else taps * (s.load + s.combine) / 4
+
+    def each(pixels: int) -> float:
+        vectors, used = len(cover(pixels * width, lanes)), min(lanes, pixels * width)
+        step = channel.source if width > 1 else row.stride * row.source
+        load = s.load + costs.gather(
+            target, used, step, s.itemsize, abs(row.source) <= tuning.NEAR or None
+        )
+        if pixels > 1 and width > 1 and width % lanes and row.stride * row.source != width * step:
+            load += costs.pieced(used, width)
+        tap = vectors * (load + combine) + s.wait(vectors) + PRICES.loop / costs.mean_cells(row)
+        return (PRICES.window + taps * tap + vectors * s.edge) / pixels
+
+    share = costs.interior(row)
+    each_window = share * each(pixels) + (1 - share) * each(1) + PRICES.row / row.count
+    return problem.outputs / channel.size * math.ceil(channel.size / width) * each_window + s.far
+
+
+def plan(problem: ReduceProblem, target: Target) -> Program:
+    (*outer, row, channel), (lanes, width, pixels) = problem.with_channels, _shape(problem, target)
+    near = abs(row.source) <= tuning.NEAR * channel.size and pixels > 1
     axes = (*(axis.baked() for axis in outer), row.baked(strides=near))
-    segments = max(1, row.count // _SEGMENT)
+    segments = max(1, row.count // tuning.ROW_SEGMENT)
     d = WindowLanes(
         pooling=problem.pooling(problem.bounds(axes, chains_are_long(axis.most for axis in axes))),
         axes=axes,
-        channel=channel.baked(size=width == channel.size, strides=abs(channel.source) <= 4),
+        channel=channel.baked(
+            size=width == channel.size, strides=abs(channel.source) <= tuning.NEAR
+        ),
         segments=Dynamic(segments),
         lanes=lanes,
         width=width,
@@ -59,7 +92,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     count = segments * math.prod(axis.count for axis in outer)
     text, effort = f"{pixels} x {width} results at a time", max(1, problem.overlap)
     return shared.program(
-        emit, d, problem, target, count, text, effort=effort * (1 if reducer.separable else 8)
+        emit, d, problem, target, count, text, effort=effort * (8 if problem.inseparable else 1)
     )
 
 
@@ -84,7 +117,7 @@ def emit(k: CpuKernel, d: WindowLanes, fast: bool) -> None:
                 output.store(slot.shifted(d.channel, channel), slots[piece], state)
 
     for *windows, part in units(k, [*(axis.count for axis in outer), d.segments]):
-        whole = Span(*segment(part, d.segments, _SEGMENT, row.count))
+        whole = Span(*segment(part, d.segments, tuning.ROW_SEGMENT, row.count))
         inner = within(whole, *unclipped(row, *whole))
         inner = inner.only_if(inner.length >= d.pixels if d.pixels > 1 else False)
         if d.pixels > 1:

@@ -13,10 +13,13 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64
 from poolwright.codegen.units import overlapping, segment, units
 from poolwright.codegen.values import Int, Value, maximum, minimum, select
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.cpu.steps import steps_of
 from poolwright.kernels.reduce.ends import Input, Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.reducer import Reducer, State
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import UNIT, Axis
 from poolwright.kernels.windows.folds import across_lanes, chains_are_long, fold, folded
 from poolwright.kernels.windows.operands import Workspace
@@ -24,10 +27,6 @@ from poolwright.kernels.windows.places import Place, Slot, run, slot_of, steps
 from poolwright.kernels.windows.taps import Source, real_cells
 
 HANDLES = {"borders", "cell_weights"}
-
-_MOST_UNROLLED = 16  # vectors
-_MOST_VECTORS = 7  # that it takes for lanes and channels to come back into step
-_HEAVY = 256  # vectors in a window that make the fold across lanes a small matter
 
 
 @dataclass(frozen=True)
@@ -44,60 +43,73 @@ class WindowVectors:
     ahead: int  # from the cells that are read to those that are prefetched
 
 
-def _shape(problem: ReduceProblem, reducer: Reducer) -> tuple[int, int, int]:
-    """The group, lanes and vectors of a turn that is a whole number of pixels."""
+def _turn(problem: ReduceProblem, reducer: Reducer) -> tuple[int, int, int]:
+    """The group, lanes and vectors of the shortest turn that is a whole number of pixels."""
     *_, row, channel = problem.with_channels
     channels, lanes = channel.size, shared.register_lanes(reducer)
     group = reducer.group if channels == 1 else 1
-    while group > 1 and group * lanes > row.window.most_cells:
+    while group > 1 and group * lanes > row.most_cells:
         group //= 2
     return group, lanes, channels // math.gcd(channels, lanes)
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     *_, row, channel = problem.with_channels
-    group, lanes, vectors = _shape(problem, shared.sketch(problem, target))
-    channels = channel.size
-    if (channel.source, row.source, row.dilation) != (1, channels, 1) or row.border:
+    group, lanes, vectors = _turn(problem, shared.sketch(problem, target))
+    if (channel.source, row.source, row.dilation) != (1, channel.size, 1) or row.border:
         return "the cells of a window's row are not adjacent in memory"
-    if channels >= lanes or vectors > _MOST_VECTORS:
-        return "the channels do not suit the vectors"
-    cells = min(row.window.most_cells, row.size) * channels
-    if cells < group * lanes * vectors * (1 if channels == 1 else 4):
+    if channel.size >= lanes or vectors >= tuning.LIVE_VECTORS:
+        return "the channels do not come back into step with a few vectors"
+    if row.most_cells * channel.size < group * lanes * vectors:
         return "a window's row is too short"
-    return None
+    return problem.inseparable
 
 
-def drawback(problem: ReduceProblem, target: Target) -> str | None:
-    """Why tiles would do better."""
-    *_, row, channel = problem.with_channels
-    if max(axis.overlap for axis in problem.axes) > 3.5:
-        return "the windows overlap too much"
-    plain = not row.clipped and not row.adaptive and row.overlap <= 1
-    if row.whole or (plain and problem.is_line):
-        return None
-    lanes = shared.register_lanes(shared.sketch(problem, target))
-    is_long = row.most * channel.size >= _MOST_UNROLLED * lanes
-    return None if is_long else "a window's row is only a few vectors long"
+def _shape(problem: ReduceProblem, reducer: Reducer) -> tuple[int, int, int, int, int]:
+    """`group`, `lanes`, `vectors`, `across` and `batch`."""
+    (*rest, channel), (group, lanes, vectors) = problem.with_channels, _turn(problem, reducer)
+    if rest[-1].most_cells * channel.size // (group * lanes) > tuning.MOST_ROWS:
+        vectors *= max(1, tuning.TURN_VECTORS // (vectors * shared.registers_for(reducer, lanes)))
+    across = max((i for i, axis in enumerate(rest) if axis.count > 1), default=0)
+    most = min(lanes, 4) if rest[across].clipped or rest[across].adaptive else lanes
+    light = channel is UNIT and problem.taps < tuning.HEAVY_WINDOW * group * lanes
+    return group, lanes, vectors, across, min(floor_power(rest[across].count), most) if light else 1
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    s, (*outer, row, channel) = steps_of(problem, target), problem.with_channels
+    group, lanes, vectors, number, batch = _shape(problem, s.reducer)
+    across, varies = problem.with_channels[number], row.clipped or row.adaptive
+    cells, turn = costs.mean_cells(row) * channel.size, group * lanes * vectors
+    loads = (cells // turn + 1) * vectors if varies else math.ceil(cells / (group * lanes))
+    waits = (varies or loads > tuning.MOST_ROWS) * s.wait(vectors)
+    line = loads * (s.load + s.combine + waits + 2 * (group > 1) * PRICES.operation)
+    line += vectors * (6 if varies else 3 * (cells % turn > 0)) * PRICES.operation  # masking
+    rows = math.prod(map(costs.mean_cells, outer))
+    folding = turn / channel.size * (s.read + s.combine + PRICES.loop)
+    if channel.size == 1:
+        halvings = 1 + math.log2(lanes / batch) / batch
+        folding = halvings * (2 * s.parts * PRICES.shuffle + s.combine) + s.read + s.write
+    each = rows * line + (rows > 1) * PRICES.loop + folding + s.finish / batch
+    each += (across.clipped or across.adaptive) * PRICES.window
+    each *= math.ceil(across.count / batch) * batch / across.count
+    # Memory is slow to follow the many rows of a tall window.
+    return problem.outputs / channel.size * each + s.far * min(2, (rows - 1) / tuning.MOST_STREAMS)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
-    reducer = shared.sketch(problem, target)
     *rest, channel = problem.with_channels
-    row = rest[-1]
-    group, lanes, vectors = _shape(problem, reducer)
-    length = row.window.most_cells * channel.size // (group * lanes)
-    if length > _MOST_UNROLLED:
-        vectors *= max(1, 4 // (vectors * shared.registers_for(reducer, lanes)))
-    across = max((i for i, axis in enumerate(rest) if axis.count > 1), default=0)
-    count = rest[across].count
-    alike = not rest[across].clipped and not rest[across].adaptive
-    light = channel is UNIT and problem.taps < _HEAVY * group * lanes
-    batch = min(floor_power(count), lanes if alike else min(lanes, 4)) if light else 1
+    group, lanes, vectors, across, batch = _shape(problem, shared.sketch(problem, target))
+    row, count = rest[-1], rest[across].count
     axes = tuple(
         a.baked(
             strides=i == len(rest) - 1
-            or (i == across and a.result == 1 and row.whole and a.source == row.size <= 4096)
+            or (
+                i == across
+                and a.result == 1
+                and row.whole
+                and a.source == row.size <= tuning.BAKED_RUN
+            )
         )
         for i, a in enumerate(rest)
     )
@@ -105,7 +117,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         [*(axis.most for axis in axes[:-1]), axes[-1].most // (lanes * vectors) + 1], lanes
     )
     description = WindowVectors(
-        shared.pooling_of(problem, problem.bounds(axes, long_chains), streams=True),
+        problem.pooling(problem.bounds(axes, long_chains), shared.is_far(problem, target)),
         axes,
         channel.baked(size=True, strides=True),
         across,
@@ -191,7 +203,7 @@ def _along_row(
         return [vector(first + i * pixels, index) for index in range(d.vectors)]
 
     turns, rest = count // pixels, count % pixels
-    if isinstance(turns, int) and turns * d.vectors <= _MOST_UNROLLED:
+    if isinstance(turns, int) and turns * d.vectors <= tuning.MOST_ROWS:
         states = [reducer.reduce(column) for column in zip(*map(turn, range(turns)), strict=True)]
     else:
         states = fold(k, reducer, [d.lanes] * d.vectors, turns, row.most // pixels, turn)

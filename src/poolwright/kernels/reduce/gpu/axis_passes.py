@@ -7,28 +7,33 @@ from poolwright.codegen.program import Program, Stage
 from poolwright.codegen.target import Target
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.gpu import shared, team_loops, thread_tiles, tilings
 from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.registry import Kernel
 from poolwright.kernels.windows.folds import chains_are_long
 from poolwright.kernels.windows.gpu import described
 from poolwright.kernels.windows.operands import inputs, outputs, read_back
 
 HANDLES = {"borders", "cell_weights"}
 
-# Below these, one kernel takes less time than it takes to write states and read them again.
-_LEAST_OVERLAP = 6
-_LEAST_WORK = 250
-
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     pooled = [axis for axis in problem.axes if not axis.carried]
-    reducer = shared.sketch(problem, target)
-    if len(pooled) < 2 or not reducer.separable or any(a.adaptive for a in pooled):
+    if len(pooled) < 2 or any(axis.adaptive for axis in pooled):
         return "the windows do not fall into several regular axes"
-    work = problem.taps * max(1.5, tilings.effort(reducer))  # a narrow state is cheap to write too
-    if problem.overlap < _LEAST_OVERLAP or work < _LEAST_WORK:
-        return "the windows are small, or share few cells"
-    return None
+    return problem.inseparable
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    state_bytes, passes = shared.sketch(problem, target).state_bytes, list(_passes(problem))
+    states = sum(each.outputs for each in passes[:-1]) * state_bytes
+    cycles: float = sum(_schedule(each, target).cost(each, target) for each in passes)
+    return cycles + 2 * states / tuning.bytes_per_cycle(target)
+
+
+def _schedule(problem: ReduceProblem, target: Target) -> Kernel:
+    return team_loops if tilings.misfit(problem, target) else thread_tiles
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
@@ -43,8 +48,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         if each is not passes[-1]:
             (writes, room), counted = problem.states(reducer, each.outputs, room), ()
         each, reads = replace(each, operands=reads + writes), read_back(writes)
-        schedule = team_loops if tilings.misfit(each, target) else thread_tiles
-        stages += schedule.plan(each, target, counted).stages
+        stages += _schedule(each, target).plan(each, target, counted).stages
     return Program(tuple(stages), shared_bytes=room, explanation=f"{len(stages)} passes")
 
 

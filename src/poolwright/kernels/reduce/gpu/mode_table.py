@@ -17,8 +17,9 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32, U32, U64, storage
 from poolwright.codegen.values import Int, Value, maximum, select
 from poolwright.core.errors import DeviceError
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.ends import Pooling
-from poolwright.kernels.reduce.gpu.team import LARGEST_GROUP, Team
+from poolwright.kernels.reduce.gpu.team import Team
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.mode import GOLDEN_RATIO, Votes
 from poolwright.kernels.statistics.reducer import State
@@ -31,8 +32,6 @@ HANDLES = {"borders", "footprint", "scans"}
 
 _SLOT_BYTES = 8
 _RESULT_BYTES = 24  # what a thread shares with its team at the end
-_MOST_LOCAL_SLOTS = 2048
-_USUAL_WORKSPACE = 64 << 20
 _MOST_CELLS = 2**31 - 1
 _FREE = -1
 
@@ -50,20 +49,25 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     return None if problem.reduction.statistic.votes else "it is only for the mode"
 
 
+def cost(problem: ReduceProblem, target: Target) -> float:
+    team = min(max(1, problem.taps // 4), tuning.LARGEST_GROUP)
+    return costs.launch(problem.outputs * team, 300 + 150 * problem.taps / team)
+
+
 def plan(problem: ReduceProblem, target: Target) -> Program:
-    cells = math.prod(axis.window.most_cells for axis in problem.axes)
+    cells = math.prod(axis.most_cells for axis in problem.axes)
     if cells > _MOST_CELLS:
         raise DeviceError(
             f"on a GPU the mode takes windows of up to {_MOST_CELLS} cells, and these have "
             f"{cells}; use device='cpu'"
         )
     slots = 2 * ceil_power(min(cells, 1 << storage(problem.reduction.source).bits))
-    team = Team(floor_power(min(max(1, cells // 4), LARGEST_GROUP, target.group_threads)))
+    team = Team(floor_power(min(max(1, cells // 4), tuning.LARGEST_GROUP, target.group_threads)))
     axes, results, tables = described(problem.axes), problem.outputs, 0
     choices = team.choices(target, _RESULT_BYTES - -slots * _SLOT_BYTES // team.size)
-    if slots > _MOST_LOCAL_SLOTS or not choices:
+    if slots > tuning.MOST_LOCAL_SLOTS or not choices:
         choices = [team.size]
-        tables = Dynamic(min(results, max(1, _USUAL_WORKSPACE // (slots * _SLOT_BYTES))))
+        tables = Dynamic(min(results, max(1, tuning.MOST_WORKSPACE // (slots * _SLOT_BYTES))))
     d = Counting(problem.pooling(problem.bounds(axes)), axes, team, slots, tables)
     farthest = max(extent(problem), 2 * slots * tables, results * team.size)
     only = stage(

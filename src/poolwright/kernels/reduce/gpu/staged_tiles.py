@@ -15,6 +15,7 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import Type
 from poolwright.codegen.values import Int, Pointer, ceil_div, maximum, minimum, select
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.gpu import thread_tiles, tilings
 from poolwright.kernels.reduce.gpu.tile import Tile, Tiling
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -22,10 +23,7 @@ from poolwright.kernels.windows.gpu import extent
 from poolwright.kernels.windows.operands import FLAG, Operand, inputs, opened, outputs
 from poolwright.kernels.windows.problem import once
 
-_USUAL_BYTES = 20 << 10
-_MOST_BYTES = 30 << 10
 _CHUNK = 16
-_WARP = 32
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,18 @@ class Slabs:
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if any(axis.source <= 0 for axis in problem.axes) or _span(problem, 0) < 64 * _CHUNK:
         return "the input is tiny, or does not run forwards"
-    return "no dense slab fits local memory" if _slabs(problem, target) is None else None
+    reason = tilings.misfit(problem, target)
+    return reason or (None if _slabs(problem, target) else "no dense slab fits local memory")
+
+
+@once
+def _best(problem: ReduceProblem, target: Target) -> tuple[Tiling, int, float]:
+    return tilings.best(problem, target, staged=True)
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    _, tiles, instructions = _best(problem, target)
+    return costs.launch(tiles, instructions + problem.traffic / tiles)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
@@ -62,7 +71,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
 def _threads(tiles: int) -> int:
     """Whole warps, which take a slab's tiles in few turns."""
     turns = -(-tiles // (2 * THREADS))
-    return max(2, -(-tiles // (turns * _WARP))) * _WARP
+    return max(2, -(-tiles // (turns * tuning.WARP))) * tuning.WARP
 
 
 def _span(problem: ReduceProblem, first: int) -> int:
@@ -76,11 +85,11 @@ def _staged(operands: Sequence[Operand]) -> tuple[Sequence[Operand], Sequence[Op
 @once
 def _slabs(problem: ReduceProblem, target: Target) -> Slabs | None:
     """Those with the outermost cut that fits."""
-    tiling = tilings.best(problem, target, staged=True)
+    tiling, _, _ = _best(problem, target)
     cell_bytes, result_bytes = (
         sum(o.type.size for o in side) for side in _staged(problem.operands)
     )
-    limit = min(_MOST_BYTES, target.local_bytes - 16 * _CHUNK)
+    limit = min(tuning.MOST_SLAB_BYTES, target.local_bytes - 16 * _CHUNK)
     for cut, (axis, reach) in enumerate(zip(problem.axes, tiling.reaches, strict=True)):
         inner, results = problem.axes[cut + 1 :], 1
         dense = True
@@ -95,7 +104,7 @@ def _slabs(problem: ReduceProblem, target: Target) -> Slabs | None:
         step = reach.step * axis.source
         least = first * cell_bytes + results * result_bytes
         if dense and not gappy and not skips and least <= limit:
-            spare = max(0, min(_USUAL_BYTES, limit) - least)
+            spare = max(0, min(tuning.SLAB_BYTES, limit) - least)
             most = 1 + spare // (step * cell_bytes + results * result_bytes)
             each = math.prod(int(f.tiles) for f in tiling.reaches[cut + 1 :])
             tiles = _evenest(most, each, int(reach.tiles), axis.carried)

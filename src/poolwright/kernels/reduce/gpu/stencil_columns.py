@@ -14,6 +14,7 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, ceil_div, minimum
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
+from poolwright.kernels import costs
 from poolwright.kernels.reduce import stencils
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -54,6 +55,15 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if reason := stencils.misfit(problem, target):
         return reason
     return None if _passes(problem, target) else "the window is too large for a group"
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    found = _passes(problem, target)
+    assert found is not None
+    return sum(
+        costs.launch(problem.outputs, 30 + 2 * (d.stencil.entries + len(d.stencil.row)))
+        for d in found[0]
+    )
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

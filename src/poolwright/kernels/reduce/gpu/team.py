@@ -9,10 +9,8 @@ from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.groups import ANY_THREADS, unravel
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, minimum
+from poolwright.kernels import tuning
 from poolwright.kernels.statistics.reducer import State
-
-LARGEST_GROUP = 256
-_RADIX = 8
 
 
 @dataclass(frozen=True)
@@ -75,10 +73,10 @@ class Team:
         keep(state)
         k.barrier()
         members = self.size
-        while members > _RADIX:
-            with k.when(member < members // _RADIX):
-                keep(gathered(members // _RADIX, members))
+        while members > tuning.TEAM_RADIX:
+            with k.when(member < members // tuning.TEAM_RADIX):
+                keep(gathered(members // tuning.TEAM_RADIX, members))
             k.barrier()
-            members //= _RADIX
+            members //= tuning.TEAM_RADIX
         with k.when((spare | 0 - member) >= 0):
             yield gathered(1, members)

@@ -15,12 +15,14 @@ from poolwright.codegen.lanes import ceil_power, floor_power
 from poolwright.codegen.program import GpuStage, Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, ceil_div, minimum
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.ends import Pooling
-from poolwright.kernels.reduce.gpu import shared
-from poolwright.kernels.reduce.gpu.team import LARGEST_GROUP, Team
+from poolwright.kernels.reduce.gpu import shared, tilings
+from poolwright.kernels.reduce.gpu.team import Team
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.reducer import Reducer, State
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.borders import blank
 from poolwright.kernels.windows.folds import chains_are_long, fold
@@ -30,12 +32,6 @@ from poolwright.kernels.windows.places import Place, slot_of, steps
 from poolwright.kernels.windows.taps import real_cells
 
 HANDLES = {"borders", "footprint", "weights", "cell_weights"}
-
-# Teams grow until there are enough threads. A second stage pays only if they are far too few.
-ENOUGH_THREADS, _FEW_THREADS = 1 << 20, 1 << 17
-_LEAST_TURNS = 8
-_MOST_STATE_BYTES = 64
-_WARP = 32
 
 
 @dataclass(frozen=True)
@@ -68,10 +64,17 @@ class Loops:
         return [*(axis.count for axis in self.axes[:-1]), self.axes[-1].count // self.lanes]
 
 
-def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()) -> Program:
+def misfit(problem: ReduceProblem, target: Target) -> str | None:
+    return problem.inseparable
+
+
+def _shape(
+    problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()
+) -> tuple[int, int, tuple[Turns, ...], Team]:
+    """`lanes`, `run`, `shares` and `team`."""
     sketch, inner = make_reducer(problem.reduction, problem.bounds(), target), problem.axes[-1]
     heavy = sketch.heavy
-    widest = 1 if heavy else floor_power(_MOST_STATE_BYTES // (2 * sketch.state_bytes) or 1)
+    widest = 1 if heavy else floor_power(tuning.THREAD_STATE_BYTES // (2 * sketch.state_bytes) or 1)
     w, lanes, run = inner.window, 1, 1
     # The lanes of a thread must have the same number of taps.
     if inner.carried and not (counted and counted[-1].most > 1):
@@ -81,16 +84,47 @@ def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] 
             problem, widest, w.size, w.kernel, w.before, w.stride * (w.count > 1)
         )
     results = problem.outputs // lanes
-    columns = min(_WARP, ceil_power(w.size // lanes)) if inner.carried else 1
-    largest = floor_power(min(LARGEST_GROUP, target.group_threads))
+    columns = min(tuning.WARP, ceil_power(w.size // lanes)) if inner.carried else 1
+    largest = floor_power(min(tuning.LARGEST_GROUP, target.group_threads))
     columns = min(columns, largest)
     shares = _shares(
         problem, run, results, largest // columns, 1 if heavy else 8, not problem.whole
     )
-    team = Team(math.prod(share.members for share in shares), columns)
+    return lanes, run, shares, Team(math.prod(share.members for share in shares), columns)
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    (lanes, run, shares, team), inner = _shape(problem, target), problem.axes[-1]
+    parts, effort = (
+        math.prod(share.parts for share in shares),
+        tilings.effort(shared.sketch(problem, target)),
+    )
+    turns = math.prod(
+        math.ceil(a.most_cells / (s.members * s.parts))
+        for a, s in zip(problem.axes, shares, strict=True)
+    )
+    step = lanes * run if shares[-1].members > 1 or inner.carried else inner.size / inner.count
+    turn = (
+        8
+        + min(step * abs(inner.source) * problem.reduction.source.itemsize, 128) / 2
+        + 2 * lanes * run * effort
+    )
+    instructions = 80 + max(1, turns / run) * turn + (team.size > 1) * 20 * lanes * effort
+    return (
+        costs.launch(problem.outputs / lanes * team.size * parts, instructions)
+        + (parts > 1) * PRICES.launch
+    )
+
+
+def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()) -> Program:
+    lanes, run, shares, team = _shape(problem, target, counted)
+    results, largest = (
+        problem.outputs // lanes,
+        floor_power(min(tuning.LARGEST_GROUP, target.group_threads)),
+    )
     axes = described(problem.axes)
     parts = math.prod(share.parts for share in shares)
-    joiners = Team(min(ceil_power(parts), largest // columns), columns)
+    joiners = Team(min(ceil_power(parts), largest // team.columns), team.columns)
     passes = [*(share.most for share in shares), -(-parts // joiners.size)]
     bounds = problem.bounds(axes, chains_are_long(passes, more=24))
     d = Loops(problem.pooling(bounds), axes, shares, team, lanes, run, counted)
@@ -117,7 +151,7 @@ def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] 
 def _shares(
     problem: ReduceProblem, run: int, results: int, largest: int, unroll: int, may_part: bool
 ) -> tuple[Turns, ...]:
-    turns = [axis.window.most_cells for axis in problem.axes]
+    turns = [axis.most_cells for axis in problem.axes]
     turns[-1] = -(-turns[-1] // run)
     members, parts = [1] * len(turns), [1] * len(turns)
 
@@ -130,15 +164,15 @@ def _shares(
     # Threads that stand side by side in a window read side by side in memory.
     inner = problem.axes[-1].window
     apart = min(turns[-1], inner.step // run if inner.count > 1 else turns[-1])
-    while members[-1] < min(_WARP, largest) and 2 * members[-1] <= apart / 2:
+    while members[-1] < min(tuning.WARP, largest) and 2 * members[-1] <= apart / 2:
         grow(members, -1)
     every = range(len(turns))
-    while (threads := results * math.prod(members + parts)) < ENOUGH_THREADS:
+    while (threads := results * math.prod(members + parts)) < tuning.ENOUGH_THREADS:
         work, longest = math.prod(map(left, every)), max(every, key=left)
-        worth_parting = (2 if math.prod(parts) > 1 else 8) * _LEAST_TURNS
-        if math.prod(members) < largest and work >= 2 * _LEAST_TURNS:
+        worth_parting = (2 if math.prod(parts) > 1 else 8) * tuning.LEAST_TURNS
+        if math.prod(members) < largest and work >= 2 * tuning.LEAST_TURNS:
             grow(members, longest)
-        elif may_part and threads < _FEW_THREADS and work >= worth_parting:
+        elif may_part and threads < tuning.FEW_THREADS and work >= worth_parting:
             grow(parts, longest)
         else:
             break

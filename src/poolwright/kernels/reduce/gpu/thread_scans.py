@@ -7,6 +7,7 @@ from poolwright.codegen.groups import flat_stage, item
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int
+from poolwright.kernels import costs
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.windows.axis import Axis
@@ -25,6 +26,10 @@ class Scans:
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     return "one pass is enough" if problem.reduction.statistic.separable else None
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    return costs.launch(problem.outputs, 80 + 10 * problem.taps**2)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

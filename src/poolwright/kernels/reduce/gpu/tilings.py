@@ -7,19 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.target import Target
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.gpu import shared
 from poolwright.kernels.reduce.gpu.tile import Tiling
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.reducer import Reducer
-from poolwright.kernels.statistics.statistic import MOST_AT_ONCE
 from poolwright.kernels.windows.gpu import described
 from poolwright.kernels.windows.reach import Reach, pieces
-
-# Bounds the registers of a thread, and the time to compile its code.
-_MOST_WORK = 400
-# The instructions that a GPU gets through while its memory moves a byte, less a margin.
-_BYTE_TIME = 3.5
-_SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
@@ -28,9 +22,9 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if any(axis.border and axis.overhang for axis in problem.axes):
         return "some windows reach past a border"
     if not problem.reduction.statistic.separable:
-        return None if problem.taps <= MOST_AT_ONCE else "the window is too large to sort"
+        return None
     work = problem.taps * effort(shared.sketch(problem, target))
-    return None if work <= _MOST_WORK else "the window is too large to unroll"
+    return None if work <= tuning.MOST_WORK else "the window is too large to unroll"
 
 
 def tiling(problem: ReduceProblem, windows: Sequence[int]) -> Tiling:
@@ -44,10 +38,12 @@ def tiling(problem: ReduceProblem, windows: Sequence[int]) -> Tiling:
     return Tiling(problem.pooling(bounds), axes, reaches, *runs)
 
 
-def best(problem: ReduceProblem, target: Target, staged: bool) -> Tiling:
-    """For a thread that reads global memory, or local memory if `staged`."""
-    costs = _costs(problem, shared.sketch(problem, target), staged)
-    return tiling(problem, min(costs)[1])
+def best(problem: ReduceProblem, target: Target, staged: bool) -> tuple[Tiling, int, float]:
+    """For a thread that reads global memory, or local memory if `staged`. With how many tiles
+    there are, and the instructions of one."""
+    _, windows, instructions = min(_costs(problem, shared.sketch(problem, target), staged))
+    found = tiling(problem, windows)
+    return found, math.prod(int(reach.tiles) for reach in found.reaches), instructions
 
 
 def _runs(problem: ReduceProblem, inner: Reach) -> tuple[int, int]:
@@ -66,7 +62,7 @@ def effort(reducer: Reducer) -> float:
 
 def _costs(
     problem: ReduceProblem, reducer: Reducer, staged: bool
-) -> Iterator[tuple[float, tuple[int, ...]]]:
+) -> Iterator[tuple[float, tuple[int, ...], float]]:
     """Tiles over the innermost three axes, each with an estimate of its time for one result.
 
     The weights were fitted to times on an H100.
@@ -77,13 +73,13 @@ def _costs(
     for depth, axis in enumerate(reversed(problem.axes)):
         w = axis.in_memory
         tiled = depth == 0 or (depth < 3 and not axis.carried)
-        sizes = [n for n in _SIZES if n <= w.count] if tiled else [1]
+        sizes = [n for n in tuning.TILE_SIDES if n <= w.count] if tiled else [1]
         if depth:  # only the innermost axis may gain by a tile that is longer than it need be
             sizes = sorted({-(-w.count // -(-w.count // n)) for n in sizes})
         reaches = [Reach.of(w, n, baked=True) for n in sizes]
         options.append([(f, len(f.cells), int(f.tiles) * f.windows / w.count) for f in reaches])
     # Once memory is the limit, a larger tile only costs registers.
-    floor = _BYTE_TIME * (size * math.prod(axis.stride for axis in problem.axes) + widest)
+    floor = tuning.BYTE_TIME * (size * math.prod(axis.stride for axis in problem.axes) + widest)
     for inner, length, inner_waste in options[0]:
         source_run, result_run = _runs(problem, inner)
         row_loads = len(pieces(inner.cells, source_run))
@@ -93,7 +89,7 @@ def _costs(
             rows, results = math.prod(cells for _, cells, _ in outer), math.prod(windows)
             cells = rows * length if reducer.separable else results * problem.taps
             work = (cells + results) * each + rows * row_loads / 2
-            if work > _MOST_WORK and results > 1:
+            if work > tuning.MOST_WORK and results > 1:
                 continue
             if staged:
                 pairs = list(zip(problem.axes, [*(f for f, _, _ in outer), inner], strict=True))
@@ -107,8 +103,9 @@ def _costs(
             memory = rows * row_loads * load + results / inner.windows * row_stores * store
             waste = inner_waste * math.prod(waste for _, _, waste in outer)
             waste *= 1.25 if inner.real < inner.windows else 1
-            time = (60 + 2 * cells * each + memory) * waste / results
-            yield max(time, floor) * (1 + work / (2 * _MOST_WORK)), windows
+            instructions = 60 + 2 * cells * each + memory
+            time = instructions * waste / results
+            yield max(time, floor) * (1 + work / (2 * tuning.MOST_WORK)), windows, instructions
 
 
 def _bank_turns(axes: Sequence[tuple[int, int]], width: int) -> int:

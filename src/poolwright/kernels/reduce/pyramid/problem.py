@@ -66,7 +66,7 @@ class PyramidProblem(Problem):
     pixel: int
 
     def kernels(self, target: Target) -> Sequence[Kernel]:
-        return [Kernel(kernel_for(self.reduction))]
+        return [kernel_for(self.reduction)]
 
     def arranged(self, target: Target) -> Self:
         return self

@@ -1,6 +1,4 @@
-"""The CPU kernels that spread, from the most particular to those that fit all that is left."""
-
-from collections.abc import Sequence
+"""The CPU kernels that spread."""
 
 from poolwright.kernels.registry import Kernel
 from poolwright.kernels.spread.cpu import (
@@ -13,12 +11,5 @@ from poolwright.kernels.spread.cpu import (
     two_passes,
 )
 
-KERNELS: Sequence[Kernel] = (
-    Kernel(scatter, scatter.misfit),
-    Kernel(two_passes, two_passes.misfit),
-    Kernel(row_pattern, row_pattern.misfit),
-    Kernel(runs, runs.misfit),
-    Kernel(sweep, sweep.misfit),
-    Kernel(phases),
-)
-INDEXED = (Kernel(planes),)
+KERNELS: tuple[Kernel, ...] = (runs, row_pattern, scatter, two_passes, sweep, phases)
+INDEXED = (planes,)

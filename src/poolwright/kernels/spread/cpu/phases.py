@@ -12,18 +12,18 @@ from poolwright.codegen.types import I32
 from poolwright.codegen.units import overlapping
 from poolwright.codegen.values import Int, ceil_div, maximum, minimum
 from poolwright.core.window import AxisWindow
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.spread.cover import Cover, covering, most_covering, phase
-from poolwright.kernels.spread.cpu.shared import SCATTERED_LANES, Rows, capacity, program
+from poolwright.kernels.spread.cpu.shared import Rows, capacity, gathering, program, share
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.spread.shares import Entry, Line, Receivers, Shares
 from poolwright.kernels.spread.vectors import alike, in_step
 from poolwright.kernels.statistics.reducer import State
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import Axis, nearest
 from poolwright.kernels.windows.borders import Span, margins, within
 from poolwright.kernels.windows.folds import Accumulator, fold
-
-_FEW_WINDOWS = 4
-_MANY_TAPS = 16
+from poolwright.kernels.windows.problem import once
 
 
 @dataclass(frozen=True)
@@ -35,25 +35,57 @@ class Phases:
     ends: tuple[Int, Int]  # the lowest and highest offset in the matrix
 
 
-def plan(problem: SpreadProblem, target: Target) -> Program:
+def misfit(problem: SpreadProblem, target: Target) -> str | None:
+    return None if problem.forward is None else "it is only for col2im"
+
+
+@once
+def _shape(problem: SpreadProblem, target: Target) -> tuple[SpreadProblem, int, int, int]:
+    """The problem with the axis of the vectors last, and `lanes`, `vectors` and `edge_lanes`."""
+
     def distance(choice: tuple[int, Axis[int]]) -> tuple[bool, float]:
         _, axis = choice
-        return axis.count < _FEW_WINDOWS, abs(axis.result) or math.inf
+        return axis.count < tuning.SCATTERED_LANES, abs(axis.result) or math.inf
 
     choices = list(enumerate(problem.axes))[::-1]
     if problem.weights is None:
-        choices += [(i, _exchanged(axis)) for i, axis in choices if axis.kernel >= _MANY_TAPS]
+        choices += [(i, _exchanged(axis)) for i, axis in choices if axis.kernel >= tuning.TALL]
     position, row = min(choices, key=distance)
     problem = replace(problem, axes=(*problem.axes[:position], *problem.axes[position + 1 :], row))
 
     lanes, steps = capacity(problem, target)[0], row.size // row.stride
     dense = abs(row.result) == 1 and row.source * row.stride == 1
-    lanes = min(lanes if dense else min(lanes, SCATTERED_LANES), floor_power(max(1, steps)))
+    lanes = min(
+        lanes if dense else min(lanes, 2 * tuning.SCATTERED_LANES), floor_power(max(1, steps))
+    )
     inner = min(row.count - most_covering(row) + 1, steps)
     vectors = max(1, min(4, inner // (4 * lanes))) if dense else 1
+    return problem, lanes, vectors, lanes if row.result == 1 and row.count > 1 else 1
+
+
+def cost(problem: SpreadProblem, target: Target) -> float:
+    problem, lanes, vectors, edge_lanes = _shape(problem, target)
+    (*outer, row), size, block = problem.axes, problem.reduction.source.itemsize, lanes * vectors
+    steps, phases = row.size / row.stride, min(row.stride, row.size)
+    inner = min(steps, row.count - (most_covering(row) - 1) * row.dilation)
+    inner *= inner >= block
+    load = share(problem, lanes) + costs.gather(target, lanes, row.result, size, False)
+    store = PRICES.store + (row.source * row.stride != 1) * lanes * PRICES.lane
+    each = math.ceil(inner / block) * (
+        gathering(problem, problem.axes, vectors * load) + vectors * store
+    )
+    edge = gathering(problem, [row, *outer], share(problem, lanes) + PRICES.loop) + PRICES.window
+    each += math.ceil((steps - inner) / edge_lanes + (edge_lanes > 1)) * (
+        edge + store * edge_lanes / lanes
+    )
+    return problem.cells / row.size * (phases * (each + PRICES.window) + PRICES.row)
+
+
+def plan(problem: SpreadProblem, target: Target) -> Program:
+    problem, lanes, vectors, edge_lanes = _shape(problem, target)
+    row = problem.axes[-1]
     baked = row.baked(*["result"] * (abs(row.result) == 1), *["source"] * (row.source == 1))
     rows = Rows.of(problem, baked, Dynamic(-(-row.size // row.stride)), row.stride)
-    edge_lanes = lanes if row.result == 1 and row.count > 1 else 1
     return program(emit, Phases(rows, lanes, vectors, edge_lanes, _ends(problem)), problem, target)
 
 

@@ -15,16 +15,11 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, F64, I32, I64, U32, U64, is_half, storage
 from poolwright.codegen.units import overlapping, stage, units
 from poolwright.codegen.values import Int, Pointer, Value, is_number, minimum
+from poolwright.kernels import tuning
 from poolwright.kernels.spread.indices import Found, Plane, Spot, flattened, parted
 from poolwright.kernels.spread.problem import IndexedProblem
 from poolwright.kernels.windows.axis import STRIDES, UNIT, Axis
 from poolwright.kernels.windows.operands import opened
-
-_ZEROED_AHEAD = 8 << 10  # bytes
-# With fewer planes than this, threads share out the channels too, in blocks of these many bytes.
-_ENOUGH_PLANES, _CHANNEL_BLOCK = 4, 512
-_INDEX_COST = 16
-_MOST_WIDENED = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -54,19 +49,19 @@ class Planes:
 
 
 def plan(problem: IndexedProblem, target: Target) -> Program:
-    planes, count, cost = _arranged(problem)
+    planes, count, cost = _arranged(problem, target)
     return Program((stage(_emit, planes, target, count, cost, 4 * planes.cells * planes.widened),))
 
 
-def adds_exactly(problem: IndexedProblem) -> bool:
+def adds_exactly(problem: IndexedProblem, target: Target) -> bool:
     """16-bit floats are summed in scratch memory, so a plane must be dense and not too large."""
     if not is_half(problem.dtype):
         return True
-    planes = _arranged(problem)[0]
-    return planes.dense and planes.cells <= _MOST_WIDENED
+    planes = _arranged(problem, target)[0]
+    return planes.dense and planes.cells <= tuning.LARGEST_PLANE
 
 
-def _arranged(problem: IndexedProblem) -> tuple[Planes, int, int]:
+def _arranged(problem: IndexedProblem, target: Target) -> tuple[Planes, int, int]:
     """With the number of units, and their cost."""
     outer, pooled = parted(problem)
     pooled = flattened(pooled)
@@ -75,14 +70,14 @@ def _arranged(problem: IndexedProblem) -> tuple[Planes, int, int]:
     channels = outer.pop() if has_channels else replace(UNIT, result=0)
     planes, itemsize = math.prod(axis.size for axis in outer), problem.dtype.itemsize
     block = channels.size
-    if planes < _ENOUGH_PLANES and not (problem.op == "add" and is_half(problem.dtype)):
-        block = min(block, _CHANNEL_BLOCK // itemsize)
+    if planes < tuning.ENOUGH_PLANES and not (problem.op == "add" and is_half(problem.dtype)):
+        block = min(block, tuning.CHANNEL_BLOCK // itemsize)
     blocks = -(-channels.size // block)
     cells, dense = block, channels.source == 1
     for axis in reversed(pooled):
         dense &= axis.source == cells
         cells *= axis.size
-    ahead = _ZEROED_AHEAD // (itemsize * abs(pooled[0].source) or 1) + 1
+    ahead = tuning.near_bytes(target, 1 / 4) // (itemsize * abs(pooled[0].source) or 1) + 1
     description = Planes(
         problem.op,
         tuple(map(_baked, outer)),
@@ -95,7 +90,7 @@ def _arranged(problem: IndexedProblem) -> tuple[Planes, int, int]:
         Dynamic(cells),
     )
     values = block * math.prod(axis.count for axis in pooled)
-    cost = planes * blocks * (cells * itemsize + values * _INDEX_COST)
+    cost = planes * blocks * (cells * itemsize + values * tuning.INDEX_BYTES)
     return description, planes * blocks, cost
 
 

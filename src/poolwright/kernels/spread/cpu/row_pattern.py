@@ -19,16 +19,16 @@ from poolwright.codegen.transposition import LEAST_SIDE, SHUFFLE_BYTES, transpos
 from poolwright.codegen.types import BOOL
 from poolwright.codegen.units import overlapping
 from poolwright.codegen.values import Int, Pointer, Value, assemble
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.spread.cover import covering, most_covering, phase
-from poolwright.kernels.spread.cpu.shared import Rows, capacity, program
+from poolwright.kernels.spread.cpu.shared import Rows, capacity, gathering, program, share
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.spread.shares import Entry, Line, Shares
 from poolwright.kernels.statistics.reducer import State
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import UNIT, Axis
 from poolwright.kernels.windows.places import Place
 from poolwright.kernels.windows.problem import once
-
-_MOST_TERMS = 100  # vectors times the windows of each, in the code
 
 # Which cells share a vector, so that its entries are neighbours. Where all the taps of a window
 # have one entry, neighbouring cells; where windows are neighbours in the matrix, one phase of the
@@ -55,23 +55,35 @@ class Pattern:
 def misfit(problem: SpreadProblem, target: Target) -> str | None:
     *_, row, channel = problem.with_channels
     lanes, channels = capacity(problem, target)[0], channel.size
-    if channel is not UNIT and (channels % lanes == 0 or channels >= 2 * lanes):
-        return "the channels fill their vectors"
-    few = channel is UNIT or (channel.source, channel.result, channel.index, row.tap) == (
-        1,
-        1,
-        0,
-        0,
-    )
+    strides = channel.source, channel.result, channel.index, row.tap
+    few = channel is UNIT or strides == (1, 1, 0, 0)
     neighbours = row.result == channels or (row.tap == row.dilation == 1)
     if not few or row.source != channels or row.count == 1 or row.carried or not neighbours:
         return "neither the windows of a row nor their taps are neighbours"
     layers, steps = most_covering(row), row.size if row.adaptive else min(row.size, row.window.span)
-    if steps * channels * layers <= _MOST_TERMS * lanes and row.stride <= _MOST_TERMS * lanes:
+    if (
+        steps * channels * layers <= tuning.MOST_TERMS * lanes
+        and row.stride <= tuning.MOST_TERMS * lanes
+    ):
         d = _describe(problem, target)
-        if int(d.model.size) * channels * layers <= _MOST_TERMS * _filled(d, row):
+        if int(d.model.size) * channels * layers <= tuning.MOST_TERMS * _filled(d, row):
             return None
     return "too much of a row lies near its ends to unroll"
+
+
+def cost(problem: SpreadProblem, target: Target) -> float:
+    (*outer, row, channel), d = problem.with_channels, _describe(problem, target)
+    size, layers = problem.reduction.source.itemsize, most_covering(row)
+    vectors = math.ceil(row.size * channel.size / _filled(d, row))
+    picks = d.grouping == "neighbours" and row.stride > 1 and channel.size % d.lanes > 0
+    term = share(problem, d.lanes) + picks * (1 + problem.reads("indices")) * costs.shuffle(
+        target, size
+    )
+    batches = math.ceil(vectors / d.vectors)
+    each = batches * gathering(problem, outer, vectors / batches * layers * term)
+    weaving = 0 if d.grouping == "neighbours" else min(row.stride, d.lanes) - 1
+    each += vectors * (PRICES.store + weaving * PRICES.shuffle) + PRICES.window
+    return problem.cells / row.size / channel.size * each
 
 
 def _filled(d: Pattern, row: Axis[int]) -> int:
@@ -86,7 +98,7 @@ def _describe(problem: SpreadProblem, target: Target) -> Pattern:
     grouping: Lanes = "neighbours" if not row.tap else "phases" if row.result == 1 else "strides"
     unit = lanes if grouping == "phases" else lanes // math.gcd(lanes, cells)
     unit = 1 if grouping == "strides" and stride > lanes else unit
-    period = unit * max(1, min(4, vectors) * lanes // (unit * cells))
+    period = unit * max(1, min(tuning.TURN_VECTORS, vectors) * lanes // (unit * cells))
     lead = row.before % stride if grouping == "strides" else 0
     steps = -(-(row.size + lead) // stride)
     # No window that holds a cell between the head and the tail is missing or clipped.

@@ -1,5 +1,6 @@
 """Vectors along runs of cells that lie in the same windows: channels, or the taps of one stride."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
@@ -10,18 +11,13 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import overlapping
 from poolwright.codegen.values import Int, is_number, minimum, select
-from poolwright.kernels.spread.cpu.shared import SCATTERED_LANES, Rows, capacity, program
+from poolwright.kernels import costs, tuning
+from poolwright.kernels.spread.cpu.shared import Rows, capacity, gathering, program, share
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.spread.shares import Shares
 from poolwright.kernels.spread.vectors import alike, in_step
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import Axis
-
-_SCATTERED_VECTORS = 4
-_LONG = 16  # cells of a run
-# So many windows make better vectors than a run whose entries are scattered.
-_RIVAL_WINDOWS, _RIVAL_WINDOWS_OF_LONG = 8, 32
-_NEAR = 64  # a step up to this is baked in
-_LONGEST_BAKED = 4096
 
 
 @dataclass(frozen=True)
@@ -46,35 +42,45 @@ def _step(row: Axis[int]) -> int:
 
 def misfit(problem: SpreadProblem, target: Target) -> str | None:
     row = problem.axes[-1]
-    longest, step = max(_lengths(row)), _step(row)
-    if row.source != 1 or row.dilation > 1 or row.adaptive or longest == row.stride == 1:
+    if row.source != 1 or row.dilation > 1 or row.adaptive or max(_lengths(row)) == row.stride == 1:
         return "neighbouring cells lie in different windows"
-    if problem.forward is not None:
-        is_short = longest < capacity(problem, target)[0] and row.count > 1 and not row.carried
-        return "a run is shorter than a vector" if is_short else None
-    many = _RIVAL_WINDOWS if longest < _LONG else _RIVAL_WINDOWS_OF_LONG
-    rivals = [axis for axis in problem.axes if axis.count >= many]
-    if step not in (0, 1) and (longest < 4 or any(abs(a.result) < abs(step) for a in rivals)):
-        return "windows are nearer to each other in the matrix than neighbouring cells are"
     return None
 
 
-def plan(problem: SpreadProblem, target: Target) -> Program:
+def _blocks(problem: SpreadProblem, target: Target) -> tuple[int, list[int]]:
+    """The lanes of a vector, and the block for each of the `_lengths`."""
     row, (lanes, vectors) = problem.axes[-1], capacity(problem, target)
     if _step(row) not in (0, 1):
-        lanes, vectors = min(lanes, SCATTERED_LANES), min(vectors, _SCATTERED_VECTORS)
-    most, blocks = lanes * vectors, {1}
+        lanes, vectors = min(lanes, 2 * tuning.SCATTERED_LANES), min(vectors, tuning.TURN_VECTORS)
+    most, blocks = lanes * vectors, []
     for length in _lengths(row):
         even = -(-length // -(-length // most))
-        blocks.add(most if length > 4 * most else min(length, even + -even % lanes))
+        blocks.append(most if length > 4 * most else min(length, even + -even % lanes))
+    return lanes, blocks
+
+
+def cost(problem: SpreadProblem, target: Target) -> float:
+    row, (lanes, blocks), total = problem.axes[-1], _blocks(problem, target), 0.0
+    step, size = _step(row), problem.reduction.source.itemsize
+    for length, block in zip(_lengths(row), blocks, strict=True):
+        vectors, used = len(cover(block, lanes)), min(block, lanes)
+        load = costs.gather(target, used, step, size, abs(step) <= tuning.NEAR_ENTRIES)
+        each = gathering(problem, problem.axes, vectors * (share(problem, used) + load))
+        total += math.ceil(length / block) * (each + vectors * PRICES.store) + PRICES.window
+    strides = 1 if row.carried or row.count == 1 else row.size / row.stride
+    return problem.cells / row.size * (strides * total + PRICES.row)
+
+
+def plan(problem: SpreadProblem, target: Target) -> Program:
+    row, (lanes, blocks) = problem.axes[-1], _blocks(problem, target)
     single = row.carried or row.whole
-    near = ["result" if row.carried else "tap"] * (abs(_step(row)) <= _NEAR)
+    near = ["result" if row.carried else "tap"] * (abs(_step(row)) <= tuning.NEAR_ENTRIES)
     baked = row.baked(
-        "source", "weight", "index", *near, size=single and row.size <= _LONGEST_BAKED
+        "source", "weight", "index", *near, size=single and row.size <= tuning.BAKED_RUN
     )
     rows = Rows.of(problem, baked, cast(int, baked.size))
     return program(
-        emit, Runs(rows, tuple(sorted(blocks, reverse=True)), lanes, single), problem, target
+        emit, Runs(rows, tuple(sorted({1, *blocks}, reverse=True)), lanes, single), problem, target
     )
 
 

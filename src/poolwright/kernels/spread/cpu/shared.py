@@ -1,7 +1,7 @@
 """What the schedules that gather share: a unit of work is a piece of one row of the image."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,12 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import segment, stage, units
 from poolwright.codegen.values import Int
+from poolwright.kernels import tuning
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.spread.shares import Line, Shares, Spreading
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.problem import once
-
-_UNIT_ENTRIES = 32 << 10
-SCATTERED_LANES = 8  # of a vector whose entries are not neighbours
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Rows:
     def of(cls, problem: SpreadProblem, row: Axis[Int], length: int, step: int = 1) -> "Rows":
         """`row` is the last axis, baked, and a step is so many of its cells."""
         spreading = Spreading.of(problem, [*(axis.baked() for axis in problem.axes[:-1]), row])
-        most = max(256, _UNIT_ENTRIES // (step * math.prod(spreading.most)))
+        most = max(256, tuning.UNIT_ENTRIES // (step * math.prod(spreading.most)))
         if length < 2 * most:
             return cls(spreading, length, 1, 0)
         return cls(spreading, length, Dynamic(length // most), Dynamic(most))
@@ -54,6 +53,27 @@ def capacity(problem: SpreadProblem, target: Target) -> tuple[int, int]:
     identity = Spreading.of(problem, problem.axes).reducer(target, fast=True).identity
     vectors = 2 if problem.reads("cells") else 8 // len(identity)  # slopes take many registers
     return target.vector_bytes // max(type.size for type, _ in identity), vectors
+
+
+def share(problem: SpreadProblem, lanes: int) -> float:
+    """The cycles to load what a vector of cells gets from one window, and to add it."""
+    forward, source = problem.forward, problem.reduction.source
+    loads, operations = 1 + 2 * (problem.weights is not None), 1 + (source.itemsize < 4)
+    if problem.reads("indices"):
+        loads, operations = loads + 2, operations + 5
+    elif problem.reads("cells"):
+        loads, operations = loads + 1, operations + tuning.SLOPE_EFFORT
+    return loads * PRICES.split_load + (operations + (forward is not None)) * PRICES.operation
+
+
+def gathering(problem: SpreadProblem, outer: Sequence[Axis[int]], each: float) -> float:
+    """The cycles to go through the windows that hold a line, spending `each` on each."""
+    divides = problem.forward is not None and problem.forward.divides
+    for axis in reversed(outer):
+        if not axis.carried:
+            varies = divides and (axis.clipped or axis.adaptive)
+            each = PRICES.loop + axis.overlap * (each + varies * PRICES.loop)
+    return each
 
 
 def program(

@@ -1,5 +1,6 @@
 """Each window that meets a vector gives to the lanes that it holds."""
 
+import math
 from dataclasses import dataclass
 
 from poolwright.codegen.cpu import CpuKernel
@@ -8,10 +9,11 @@ from poolwright.codegen.lanes import cover
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import overlapping
-from poolwright.kernels.spread.cpu.shared import Rows, capacity, program
+from poolwright.kernels.spread.cpu.shared import Rows, capacity, gathering, program, share
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.spread.shares import Shares
 from poolwright.kernels.spread.vectors import swept
+from poolwright.kernels.tuning import PRICES
 
 _VECTORS = 2  # a sweep wastes work on a long run
 
@@ -25,6 +27,19 @@ class Sweep:
 
 def misfit(problem: SpreadProblem, target: Target) -> str | None:
     return "it is only for gradients" if problem.forward is None else None
+
+
+def cost(problem: SpreadProblem, target: Target) -> float:
+    (*outer, row), (lanes, _) = problem.axes, capacity(problem, target)
+    block = min(row.size, _VECTORS * lanes)
+    vectors, windows = (
+        len(cover(block, lanes)),
+        min(row.count, (block + row.spanned(1) - 1) * row.count / row.size),
+    )
+    masking = (not problem.reads("indices")) * (4 + 6 * (row.dilation > 1)) * PRICES.operation
+    each = windows * (vectors * (share(problem, lanes) + masking) + PRICES.loop)
+    each = gathering(problem, outer, each) + PRICES.window + (row.source != 1) * block * PRICES.lane
+    return problem.cells / row.size * (math.ceil(row.size / block) * each + PRICES.row)
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:

@@ -11,16 +11,16 @@ import numpy as np
 from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import is_half, storage
+from poolwright.codegen.types import storage
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
-from poolwright.kernels.registry import choose
-from poolwright.kernels.spread.cpu.shared import capacity
+from poolwright.kernels import tuning
+from poolwright.kernels.registry import choose, costs
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics.statistic import Linear
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.operands import in_workspace
-
-_MOST_BETWEEN = 16 << 20  # cells
+from poolwright.kernels.windows.problem import once
 
 
 def misfit(problem: SpreadProblem, target: Target) -> str | None:
@@ -29,17 +29,32 @@ def misfit(problem: SpreadProblem, target: Target) -> str | None:
     outer = [axis for axis in problem.axes if not axis.carried][:-1]
     if not outer or any(isinstance(operand.start, Dynamic) for operand in problem.operands):
         return "one axis is pooled, or this is one of the passes"
-    if problem.cells * math.prod(axis.count / axis.size for axis in outer) > _MOST_BETWEEN:
+    if (
+        problem.cells * math.prod(axis.count / axis.size for axis in outer)
+        > tuning.MOST_WORKSPACE // 4
+    ):
         return "the first pass would leave too much in memory"
-    last, lanes = problem.axes[-1], capacity(problem, target)[0]
-    is_costly = last.size < 8 * lanes if last.carried else is_half(problem.reduction.result)
-    if is_costly or any(axis.adaptive or axis.window.span > axis.stride for axis in outer):
-        return None
-    return "each row is as quick to work out as to copy"
+    return None
+
+
+def cost(problem: SpreadProblem, target: Target) -> float:
+    passes, room = _passes(problem, target)
+    price = PRICES.far_line if room > target.caches.second else PRICES.near_line
+    cheapest = (min(costs(part, part.kernels(target), target).values()) for part in passes)
+    return sum(cheapest) + 2 * room / tuning.CACHE_LINE * price
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:
-    """The first pass writes a dense array of full precision, which the second reads."""
+    passes, room = _passes(problem, target)
+    first, second = (choose(part, part.kernels(target), target) for part in passes)
+    return Program(
+        first.stages + second.stages, room, explanation=f"{first.name}, then {second.name}"
+    )
+
+
+@once
+def _passes(problem: SpreadProblem, target: Target) -> tuple[list[SpreadProblem], int]:
+    """With the bytes of the dense array, of full precision, that lies between them."""
     axes, reduction, forward = problem.axes, problem.reduction, problem.forward
     assert forward is not None
     row = max(number for number, axis in enumerate(axes) if not axis.carried)
@@ -65,6 +80,4 @@ def plan(problem: SpreadProblem, target: Target) -> Program:
         SpreadProblem(tuple(first), (entries, between), replace(reduction, result=wide), forward),
         SpreadProblem(tuple(second), (back, image), replace(reduction, source=wide), once_more),
     )
-    programs = [choose(part.arranged(target), part.kernels(target), target) for part in passes]
-    text = ", then ".join(program.name for program in programs)
-    return Program(programs[0].stages + programs[1].stages, room, explanation=text)
+    return [part.arranged(target) for part in passes], room

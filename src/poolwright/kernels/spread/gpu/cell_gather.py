@@ -7,14 +7,11 @@ from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.groups import flat_stage, items
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.spread.shares import Shares, Spreading
 from poolwright.kernels.spread.vectors import alike, in_step, swept
 from poolwright.kernels.windows.gpu import described, extent, result_run, source_run
-
-_MOST_UNROLLED = 27  # windows
-_BYTES_EACH = 32  # of a gradient, whose cells take little work
-_MOST_PLANES = 16
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,11 @@ class Gather:
     unrolled: bool
 
 
+def cost(problem: SpreadProblem, target: Target) -> float:
+    effort = tuning.SLOPE_EFFORT if problem.reads("cells") else 1 + problem.reads("indices")
+    return costs.launch(problem.cells, 80 + problem.overlap * (20 + effort))
+
+
 def plan(problem: SpreadProblem, target: Target) -> Program:
     axes, reduction, inner = problem.axes, problem.reduction, problem.axes[-1]
     is_light = problem.forward is not None and not problem.reads("cells")
@@ -38,16 +40,16 @@ def plan(problem: SpreadProblem, target: Target) -> Program:
     lanes = source_run(axes, itemsize, inner.size) if inner.carried or problem.forward else 1
     if inner.carried:
         lanes = math.gcd(lanes, result_run(axes, reduction.source.itemsize))
-    turns, planes = max(1, _BYTES_EACH // (lanes * itemsize)) if is_light else 1, 1
+    turns, planes = max(1, tuning.THREAD_BYTES // (lanes * itemsize)) if is_light else 1, 1
     is_pooled = not (inner.carried or inner.whole)
     if (
         axes[0].carried
         and axes[1:]
         and (is_pooled and lanes <= 2 if is_light else lanes == 1 and not problem.forward)
     ):
-        lanes, turns, planes = 1, 1, math.gcd(axes[0].size, _MOST_PLANES if is_light else 4)
+        lanes, turns, planes = 1, 1, math.gcd(axes[0].size, tuning.THREAD_PLANES if is_light else 4)
     spreading = Spreading.of(problem, described(axes))
-    unrolled = not problem.forward and math.prod(spreading.most) <= _MOST_UNROLLED
+    unrolled = not problem.forward and math.prod(spreading.most) <= tuning.THREAD_WINDOWS
     d = Gather(spreading, lanes, turns, planes, inner.carried, is_pooled and lanes > 1, unrolled)
     each = lanes * turns * planes
     only = flat_stage(emit, d, target, -(-problem.cells // each), extent(problem))

@@ -29,16 +29,13 @@ from poolwright.codegen.values import (
     select,
 )
 from poolwright.core.window import AxisWindow
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.spread.shares import Line, Receivers, Shares, Spreading
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.gpu import described, extent, result_run, source_run
 from poolwright.kernels.windows.places import Place, steps
 from poolwright.kernels.windows.reach import Reach, pieces
-
-_MOST_SHARES = 600  # of one thread; bounds the time to compile its code
-_MOST_CELLS = 64
-_SLOPE_EFFORT = 12
 
 
 @dataclass(frozen=True)
@@ -79,6 +76,15 @@ def misfit(problem: SpreadProblem, target: Target) -> str | None:
     return None if fits else "the windows are too large to unroll"
 
 
+def cost(problem: SpreadProblem, target: Target) -> float:
+    pairs = list(zip(problem.axes, _best(problem), strict=True))
+    windows = math.prod(n + (axis.spanned(1) - 1) // axis.stride for axis, n in pairs)
+    shares = math.prod(n * axis.kernel for axis, n in pairs)
+    effort = tuning.SLOPE_EFFORT if problem.reads("cells") else 1 + problem.reads("indices")
+    tiles = math.prod(math.ceil(axis.size / (n * axis.stride)) for axis, n in pairs)
+    return costs.launch(tiles, 60 + 10 * windows + shares * effort)
+
+
 def plan(problem: SpreadProblem, target: Target) -> Program:
     axes = described(problem.axes)
     stretches = tuple(
@@ -101,10 +107,10 @@ def plan(problem: SpreadProblem, target: Target) -> Program:
 def _fits(problem: SpreadProblem, strides: Sequence[int]) -> bool:
     pairs = list(zip((axis.window for axis in problem.axes), strides, strict=True))
     shares = math.prod(n * w.kernel for w, n in pairs)
-    effort = _SLOPE_EFFORT if problem.reads("cells") else 1
+    effort = tuning.SLOPE_EFFORT if problem.reads("cells") else 1
     spanned = math.prod(n + w.span // w.stride for w, n in pairs)
     cells = math.prod(n * w.stride for w, n in pairs)
-    return cells <= _MOST_CELLS and max(shares * effort, spanned) <= _MOST_SHARES
+    return cells <= tuning.THREAD_CELLS and max(shares * effort, spanned) <= tuning.THREAD_SHARES
 
 
 def _best(problem: SpreadProblem) -> list[int]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from poolwright.codegen.lanes import cover
 from poolwright.codegen.target import Target
 from poolwright.core.lazy import cached_property
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.reducer import Reducer
@@ -44,9 +45,11 @@ class Shape:
     @cached_property
     def fewest(self) -> int:
         """The fewest windows that fill their vectors well."""
-        fills = range(1, max(2, 4 * self.lanes // self.outputs + 1))
-        best = max(self._fill(windows) for windows in fills)
-        return next(windows for windows in fills if self._fill(windows) >= min(best, 0.97))
+        most = max(1, tuning.TURN_VECTORS * self.lanes // self.outputs)
+        whole = self.lanes // math.gcd(self.lanes, self.outputs)
+        best = 1 if whole <= most else max(map(self._fill, range(1, most + 1)))
+        least = max(1, int(min(best, 0.97) * self.lanes / self.outputs))
+        return next(n for n in range(least, most + 1) if self._fill(n) >= min(best, 0.97))
 
     def _fill(self, windows: int) -> float:
         return windows * self.outputs / self.lanes / math.ceil(windows * self.outputs / self.lanes)
@@ -62,8 +65,7 @@ class Shape:
         return tuple(range(start + part.start, start + part.stop) for part in parts)
 
     def work(self, windows: int) -> float:
-        w = self.along.window
-        length = w.size if w.adaptive else min(w.size, (windows - 1) * w.stride + w.span)
+        length = min(self.along.size, self.along.spanned(windows))
         cells = length * math.prod(axis.size for axis in self.inner)
         work = float(math.ceil(cells / self.lanes) * self.outer_taps)
         for axis, count in [(self.along, windows), *((a, a.count) for a in self.inner)]:
@@ -87,7 +89,7 @@ def _parts_channels(problem: ReduceProblem, reducer: Reducer) -> bool:
     channels, lanes = channel.size, shared.register_lanes(reducer)
     dense = (channel.source, channel.result, row.source, row.result) == (1, 1, channels, channels)
     shrinks = row.stride > 1 and row.count >= lanes
-    return channel.carried and dense and shrinks and channels <= min(4, lanes - 1)
+    return channel.carried and dense and shrinks and channels <= min(tuning.COLOURS, lanes - 1)
 
 
 def _grouped(axis: Axis[int], reducer: Reducer, pixel: int) -> tuple[int, Axis[int]]:

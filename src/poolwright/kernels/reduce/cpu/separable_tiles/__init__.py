@@ -12,10 +12,12 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import overlapping, segment, units
 from poolwright.codegen.values import minimum
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.cpu.separable_tiles.columns import Columns, Range, Reading
+from poolwright.kernels.reduce.cpu.separable_tiles.estimate import cost as cost
 from poolwright.kernels.reduce.cpu.separable_tiles.rows import Rows, Strip
-from poolwright.kernels.reduce.cpu.separable_tiles.sizing import MOST_BYTES, Tiles, size_tiles
+from poolwright.kernels.reduce.cpu.separable_tiles.sizing import Tiles, size_tiles
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.windows.operands import Workspace
 from poolwright.kernels.windows.places import Place, Slot, slot_of
@@ -26,12 +28,14 @@ HANDLES = {"borders", "cell_weights"}
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if any(axis.window.has_empty_windows for axis in problem.axes):
         return "some windows hold no cell"
-    row = problem.with_channels[-2]
-    if not row.baked().regular and not row.adaptive:
+    row, reducer = problem.with_channels[-2], shared.sketch(problem, target)
+    if row.whole and row.size > tuning.BAKED_RUN:
         return "the window is a whole long row"
-    if size_tiles(problem, target).scratch_bytes(shared.sketch(problem, target)) > MOST_BYTES:
+    # A tile can shrink to one window, of a few vectors of channels. Sizing it takes long.
+    is_large = math.prod(axis.spanned(2) for axis in problem.axes) > tuning.BAKED_RUN
+    if is_large and size_tiles(problem, target).scratch_bytes(reducer) > tuning.MOST_WORKSPACE:
         return "a tile would be too large"
-    return None
+    return problem.inseparable
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

@@ -22,6 +22,7 @@ from poolwright.codegen.values import (
     negated,
     select,
 )
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu.separable_tiles.sizing import Tiles
 from poolwright.kernels.reduce.cpu.shared import packed
 from poolwright.kernels.reduce.ends import Sink
@@ -30,8 +31,6 @@ from poolwright.kernels.windows.borders import blank
 from poolwright.kernels.windows.folds import across_lanes, fold
 from poolwright.kernels.windows.operands import States, Workspace
 from poolwright.kernels.windows.places import Place, Slot
-
-_MOST_TERMS = 5  # of one pass
 
 
 class Strip(NamedTuple):
@@ -52,14 +51,14 @@ class _Pass(NamedTuple):
     single: Sequence[int]
 
 
-def _passes(taps: int, idempotent: bool) -> list[_Pass]:
+def row_passes(taps: int, idempotent: bool) -> list[_Pass]:
     """Each pass makes windows about four times as long as the last did."""
-    if taps <= _MOST_TERMS:
+    if taps <= tuning.PASS_TERMS:
         return [_Pass(taps, [], range(taps))]
-    factor = round(taps ** (1 / math.ceil(math.log(taps, _MOST_TERMS))))
+    factor = round(taps ** (1 / math.ceil(math.log(taps, tuning.PASS_TERMS))))
     part = math.ceil(taps / factor) if idempotent else taps // factor
     wide = sorted({min(i * part, taps - part) for i in range(factor)})
-    return [*_passes(part, idempotent), _Pass(taps, wide, range(factor * part, taps))]
+    return [*row_passes(part, idempotent), _Pass(taps, wide, range(factor * part, taps))]
 
 
 class Rows:
@@ -123,7 +122,7 @@ class Rows:
     def _widened(self, cells: States, strip: Strip, rows: Int) -> list[States]:
         """Rows whose combination, at the start of each window, is that window."""
         k, d, row = self.k, self.d, self.d.row
-        passes = _passes(row.most, self.reducer.idempotent)
+        passes = row_passes(row.most, self.reducer.idempotent)
         # Picking every few lanes is costly, so it is done once, not for each term.
         if row.stride > 1 and d.chunk < d.lanes and row.most > 2:
             passes.append(_Pass(row.most, [0], []))
@@ -146,7 +145,7 @@ class Rows:
                 if isinstance(length, int)
                 else (d.pixels_out - 1) * row.stride * d.chunk + beyond
             )
-            block, latest = min(least, 4 * d.lanes), self.spare[number % 2]
+            block, latest = min(least, tuning.TURN_VECTORS * d.lanes), self.spare[number % 2]
             for i in overlapping(k, 0, length, block):
                 for piece in cover(block, d.lanes):
                     states = [term.read(i + piece.start, len(piece)) for term in terms]
@@ -216,7 +215,7 @@ class Rows:
 
         fits = isinstance(length, Value) and row.most <= lanes
         whole, rest = (0, length) if fits else (length // lanes, length % lanes)
-        if isinstance(whole, int) and whole <= _MOST_TERMS:
+        if isinstance(whole, int) and whole <= tuning.PASS_TERMS:
             states = [vector(i)[0] for i in range(whole)]
         else:
             states = fold(k, reducer, [lanes], whole, row.most // lanes, vector)

@@ -10,6 +10,7 @@ from poolwright.codegen.lanes import ceil_power, cover
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64
 from poolwright.codegen.values import Int, ceil_div
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -19,27 +20,13 @@ from poolwright.kernels.windows.folds import chain
 from poolwright.kernels.windows.operands import array_bytes
 from poolwright.kernels.windows.problem import once
 
-MOST_BYTES = 64 << 20
-_PREFERRED_BYTES = 768 << 10  # about a second-level cache
-_ROW_BYTES = 8 << 10
-_STREAMED_ROW_BYTES = 32 << 10  # where windows share little, long reads matter more than the cache
-_SMALL_PLANE_BYTES = 12 << 10
-_MOST_UNROLLED = 20  # taps
-_MOST_LOOPED = 32
-_MOST_SHARING = 12  # on a long axis, running combinations are quicker than more overlap unrolled
-_FAR_APART = 6  # cells from one window to the next
-_BAND = 32
 _LONGEST_BAND = 100  # keeps a running sum's chain of additions short enough for float32
-_CHUNK_VECTORS = 8
-_FEW_PIXELS, _NARROW_CHUNK_BYTES, _ENOUGH_CHUNKS = 2048, 128, 16
 _PASS_CHAIN = 4  # additions that a cell passes through in one pass along a row
 
 # Unrolled: `step` windows at a time in registers. Looped: one window at a time.
 # Running: running combinations backward and forward from the cells that a whole band shares.
 # Sliding: for exact sums alone, adds the rows that enter a window and takes off those that leave.
 Method = Literal["unrolled", "looped", "running", "sliding"]
-# Vectors of a row that one turn of a loop reads.
-_READS: dict[Method, int] = {"unrolled": 2, "looped": 8, "running": 4, "sliding": 4}
 CORE_ROWS = 8  # that the running method reads at a time
 
 
@@ -116,14 +103,6 @@ class Tiles:
         return states + 3 * int(array_bytes(I64, self.width))
 
 
-def spanned(axis: Axis[int], windows: int) -> int:
-    """The most cells, padding included, that so many consecutive windows cover."""
-    w = axis.window
-    if w.adaptive:
-        return min(w.size, -(-windows * w.size // w.count) + 1)
-    return (windows - 1) * w.stride + w.span
-
-
 def _fewest_cells(row: Axis[int], windows: int) -> int:
     """No tile of so many windows has fewer real cells."""
     w = row.in_memory
@@ -131,14 +110,14 @@ def _fewest_cells(row: Axis[int], windows: int) -> int:
         return max(1, windows * w.size // w.count)
     before, beyond = w.before, max(0, w.overhang)
     lost = before + beyond if windows == w.count else max(before, beyond)
-    return max(1, min(w.size, spanned(row, windows) - lost))
+    return max(1, min(w.size, row.spanned(windows) - lost))
 
 
 @once
 def size_tiles(problem: ReduceProblem, target: Target) -> Tiles:
     """Starts large, and shrinks whichever side loses least to the cells that neighbours share."""
-    sizer = _Sizer(problem, shared.sketch(problem, target))
-    width, bands = sizer.widest(), [_band(axis, sizer.reducer) for axis in sizer.pooled]
+    sizer = Sizer(problem, shared.sketch(problem, target))
+    width, bands = sizer.widest(), [band_of(axis, sizer.reducer) for axis in sizer.pooled]
     while True:
         tiles = sizer.describe(width, bands)
         size = tiles.scratch_bytes(sizer.reducer)
@@ -148,7 +127,9 @@ def size_tiles(problem: ReduceProblem, target: Target) -> Tiles:
         ]
         may_narrow = width * sizer.chunk >= 16 * sizer.lanes and sizer.per_window >= 1
         along = width / max(1, sizer.sharing) / 2 if may_narrow else 0
-        if size <= _PREFERRED_BYTES or max(along, *sides) < (1.5 if size <= MOST_BYTES else 0.01):
+        if size <= tuning.tile_bytes(target) or max(along, *sides) < (
+            1.5 if size <= tuning.MOST_WORKSPACE else 0.01
+        ):
             return tiles
         if along > max(sides):
             width = math.ceil(width / 2)
@@ -156,7 +137,7 @@ def size_tiles(problem: ReduceProblem, target: Target) -> Tiles:
             bands[sides.index(max(sides))] //= 2
 
 
-class _Sizer:
+class Sizer:
     def __init__(self, problem: ReduceProblem, reducer: Reducer) -> None:
         self.problem, self.reducer = problem, reducer
         *outer, self.row, self.channel = problem.with_channels
@@ -167,57 +148,65 @@ class _Sizer:
         self.carried = [axis for axis in outer if axis.carried]
         self.pooled = [axis for axis in outer if not axis.carried]
         self.pooled = self.pooled or [self.carried.pop() if self.carried else UNIT]
-        self.vectors = max(1, _CHUNK_VECTORS // shared.registers_for(reducer, self.lanes))
+        self.vectors = max(1, tuning.LIVE_VECTORS // shared.registers_for(reducer, self.lanes))
         channels, vectors = self.channel.size, self.vectors
-        if problem.outputs // channels < _FEW_PIXELS:  # the channels must give threads their work
-            narrow = _NARROW_CHUNK_BYTES // reducer.target.vector_bytes
-            vectors = min(vectors, max(narrow, channels // (self.lanes * _ENOUGH_CHUNKS)))
+        if (
+            problem.outputs // channels < tuning.FEW_PIXELS
+        ):  # the channels must give threads their work
+            narrow = tuning.NARROW_CHUNK_BYTES // reducer.target.vector_bytes
+            vectors = min(vectors, max(narrow, channels // (self.lanes * tuning.ENOUGH_UNITS // 2)))
         self.chunk = min(channels, vectors * self.lanes)
         w = self.row.window
         self.per_window = w.size / w.count if w.adaptive else w.stride
         self.sharing = 1 if w.adaptive else w.span / w.stride
-        far_apart = self.per_window >= min(self.lanes / 2, _FAR_APART) and self.sharing <= 3
+        far_apart = self.per_window >= min(self.lanes / 2, tuning.FAR_APART) and self.sharing <= 3
         # No constant shuffle picks out adaptive windows, however close they lie.
         self.across = (far_apart or w.adaptive) and self.chunk == w.dilation == 1
+        writes = 1 if self.across else shared.narrowing(reducer)
+        self.writes = tuning.TURN_VECTORS if self.per_window == 1 else writes  # vectors in a turn
 
     def widest(self) -> int:
         """The windows along a row that a tile has if there is room."""
         if self.per_window < 1:
             return self.row.count
-        row_bytes = _ROW_BYTES if self.sharing > 1.5 else _STREAMED_ROW_BYTES
+        # Where windows share little, long reads matter more than the cache.
+        row_bytes = tuning.near_bytes(
+            self.reducer.target, 1 / 4 if self.sharing > tuning.SHARES else 1
+        )
         filling = row_bytes / (self.chunk * self.reducer.state_bytes * self.per_window)
         return math.ceil(max(filling, 8 * self.sharing, 8 * self.lanes / self.chunk))
 
     def describe(self, width: int, bands: Sequence[int]) -> Tiles:
         problem, row, chunk, lanes = self.problem, self.row, self.chunk, self.lanes
-        count, channels = row.count, self.channel.size
+        count, channels, target = row.count, self.channel.size, self.reducer.target
         columns = max(1, round(count / width))
         widest, fewest = math.ceil(count / columns), count // columns
         baked = columns == 1 and shared.bakes_rows(problem, row)
-        pitch = spanned(row, widest) * chunk
+        pitch = row.spanned(widest) * chunk
         if not baked:  # room for any tile, so that rows of any length share the kernel
-            roomy = _spread(spanned(row, math.ceil(1.5 * width)) * chunk, lanes)
+            roomy = _spread(row.spanned(math.ceil(1.5 * width)) * chunk, lanes)
             pitch = Dynamic(_spread(pitch, lanes)) if row.adaptive else roomy
         row_bytes = pitch * self.reducer.state_bytes
         levels = tuple(
             _level(axis, band, self.reducer, row_bytes if baked and axis is self.pooled[-1] else 0)
             for axis, band in zip(self.pooled, bands, strict=True)
         )
-        row_axis = row.baked(size=baked, strides=abs(row.source) <= 4 * channels)
+        row_axis = row.baked(size=baked, strides=abs(row.source) <= tuning.NEAR * channels)
         if self.across and row.most <= lanes:  # then one vector holds any window
             row_axis = replace(row_axis, most=min(row_axis.most, ceil_power(row.most)))
         additions = sum(map(_chain, levels)) + self._row_chain(row_axis)
         bounds = problem.bounds([*(v.axis for v in levels), row_axis], additions > LONGEST_CHAIN)
         method, cells = levels[0].method, _fewest_cells(row, fewest)
-        writes = 4 if self.per_window == 1 else 1 if self.across else shared.narrowing(self.reducer)
         # Methods that keep no rows read many at once, which keeps a cache busy but not memory.
-        waits = levels[0].kept_rows != 0 or problem.source_bytes > shared.LAST_CACHE_BYTES
+        waits = levels[0].kept_rows != 0 or problem.source_bytes > target.caches.last // 2
         return Tiles(
-            shared.pooling_of(problem, bounds, streams=waits and row.source == chunk),
+            problem.pooling(
+                bounds, waits and row.source == chunk and shared.is_far(problem, target)
+            ),
             tuple(axis.baked() for axis in self.carried),
             levels,
             row_axis,
-            self.channel.baked(size=True, strides=abs(self.channel.source) <= 4),
+            self.channel.baked(size=True, strides=abs(self.channel.source) <= tuning.NEAR),
             chunk,
             channels // chunk,
             1 if baked else Dynamic(columns),
@@ -226,8 +215,8 @@ class _Sizer:
             baked,
             self.across,
             lanes,
-            self._pixels(row.in_memory.size if baked else cells, _READS[method], cells),
-            self._pixels(fewest, writes, fewest),
+            self.pixels(row.in_memory.size if baked else cells, tuning.TILE_READS[method], cells),
+            self.pixels(fewest, self.writes, fewest),
         )
 
     def _row_chain(self, row: Axis[Int]) -> int:
@@ -235,7 +224,7 @@ class _Sizer:
             return chain(row.most)
         return _PASS_CHAIN * self.row.most.bit_length() // 2
 
-    def _pixels(self, length: int, vectors: int, most: int) -> int:
+    def pixels(self, length: int, vectors: int, most: int) -> int:
         """The pixels of one turn of a loop: a short row whole, else about so many vectors."""
         chunk, lanes, vectors = self.chunk, self.lanes, min(vectors, self.vectors)
         if length <= most and length * chunk <= (vectors + 2) * lanes:
@@ -248,41 +237,58 @@ class _Sizer:
         return min(pixels, most)
 
 
-def _method(axis: Axis[int], reducer: Reducer) -> Method:
+def method_of(axis: Axis[int], reducer: Reducer) -> Method:
     sharing = axis.overlap if axis.dilation == 1 else 1
-    is_small = axis.size <= _BAND and axis.most <= _MOST_UNROLLED
-    if reducer.invertible and sharing > 6 and not (is_small or axis.adaptive):
+    is_small = axis.size <= tuning.TILE_BAND and axis.most <= tuning.SHARED_TAPS
+    if reducer.invertible and sharing > tuning.SLIDES and not (is_small or axis.adaptive):
         return "sliding"
-    if axis.size > shared.LONGEST_BAKED and sharing > _MOST_SHARING:
+    if axis.size > tuning.BAKED_ROW and sharing > tuning.RUNS:
         return "running"
-    if axis.baked().regular and axis.most <= (_MOST_UNROLLED if sharing > 1.5 else 8):
+    if not axis.adaptive and axis.most <= (
+        tuning.SHARED_TAPS if sharing > tuning.SHARES else tuning.LONE_TAPS
+    ):
         return "unrolled"
-    return "looped" if axis.most <= _MOST_LOOPED and sharing < 4 else "running"
+    return "looped" if axis.most <= tuning.MOST_TAPS and sharing < 4 else "running"
 
 
-def _band(axis: Axis[int], reducer: Reducer) -> int:
-    w, method = axis.window, _method(axis, reducer)
+def band_of(axis: Axis[int], reducer: Reducer) -> int:
+    w, method = axis.window, method_of(axis, reducer)
     if method == "sliding":  # a band starts by adding up a whole window
-        return min(w.count, max(2 * _BAND, 4 * w.kernel // w.stride))
+        return min(w.count, max(2 * tuning.TILE_BAND, 4 * w.kernel // w.stride))
     if method != "running":
-        return min(w.count, _BAND if axis.overlap > 1.5 else max(1, 4 * _BAND // axis.most))
+        return min(
+            w.count,
+            tuning.TILE_BAND
+            if axis.overlap > tuning.SHARES
+            else max(1, 4 * tuning.TILE_BAND // axis.most),
+        )
     if w.adaptive or w.dilation > 1:
         return 1
     # The windows of a band must have a cell in common.
     return min(w.count, math.ceil(w.kernel / w.stride), _LONGEST_BAND)
 
 
+def _shares(axis: Axis[int]) -> bool:
+    return axis.dilation == 1 and axis.overlap > tuning.SHARES
+
+
+def step_of(axis: Axis[int], band: int, reducer: Reducer) -> int:
+    """How many windows the unrolled method takes at once."""
+    most = tuning.LIVE_VECTORS if axis.kernel >= tuning.FEW_TAPS else tuning.TURN_VECTORS
+    return min(band, max(1, most // len(reducer.identity))) if _shares(axis) else 1
+
+
 def _level(axis: Axis[int], band: int, reducer: Reducer, row_bytes: int) -> Level:
     """`row_bytes` is 0 but for the last level of tiles whose rows are baked in."""
-    w, method = axis.window, _method(axis, reducer)
-    shares = method == "unrolled" and w.dilation == 1 and axis.overlap > 1.5
-    is_small_plane = band == w.count and 0 < w.count * row_bytes <= _SMALL_PLANE_BYTES
+    w, method = axis.window, method_of(axis, reducer)
+    step = step_of(axis, band, reducer) if method == "unrolled" else 1
+    room = tuning.near_bytes(reducer.target, 3 / 8)
+    is_small_plane = band == w.count and 0 < w.count * row_bytes <= room
     if is_small_plane and method == "unrolled" and not axis.carried:
         baked = axis.baked(size=True, strides=True)
-        return Level(baked, method, band if shares else 1, band, band, 1, w.size)
-    step = min(band, (8 if w.kernel >= 9 else 4) // min(4, len(reducer.identity))) if shares else 1
-    rows = min(8, _SMALL_PLANE_BYTES // row_bytes) if row_bytes else 0
-    bands, cells = math.ceil(w.count / band), min(w.size, spanned(axis, band))
+        return Level(baked, method, band if _shares(axis) else 1, band, band, 1, w.size)
+    rows = min(8, room // row_bytes) if row_bytes else 0
+    bands, cells = math.ceil(w.count / band), min(w.size, axis.spanned(band))
     group = step * max(1, rows // step)
     return Level(axis.baked(), method, step, group, Dynamic(band), Dynamic(bands), Dynamic(cells))
 

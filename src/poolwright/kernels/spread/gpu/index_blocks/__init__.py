@@ -13,20 +13,20 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32
 from poolwright.codegen.values import select
+from poolwright.kernels import tuning
 from poolwright.kernels.spread.gpu.index_blocks import atomic, nearby
 from poolwright.kernels.spread.gpu.index_blocks.walk import Walk, arranged, farthest
 from poolwright.kernels.spread.problem import IndexedProblem
 from poolwright.kernels.windows.operands import FLAG, opened
 
 _MOST_ATTEMPTS = 3
-_TAKEN_EACH = 4
 
 
 def plan(problem: IndexedProblem, target: Target) -> Program:
     walk, axes = arranged(problem)
     values = math.prod(axis.count for axis in axes)
     if problem.op == "take":
-        threads = -(-values // _TAKEN_EACH)
+        threads = -(-values // tuning.THREAD_INDICES)
         return Program((flat_stage(emit_take, walk, target, threads, farthest(axes)),))
     start = stage(emit_start, walk, target, lambda threads: 1, 0, 1, [1])
     hopeful = nearby.stages(walk, axes, target) if values else []
@@ -41,7 +41,7 @@ def emit_start(k: GpuKernel, d: Walk) -> None:
 
 def emit_take(k: GpuKernel, d: Walk) -> None:
     full, indices, values = d.buffers(k)
-    for coordinates in items(k, [axis.count for axis in d.axes], _TAKEN_EACH):
+    for coordinates in items(k, [axis.count for axis in d.axes], tuning.THREAD_INDICES):
         at = d.spot(coordinates)
         found = d.plane.find(k, d.plane.read_index(indices + at.indices), at)
         named = d.plane.holds(found)

@@ -13,12 +13,10 @@ from poolwright.codegen.program import GpuStage
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import BOOL, I32, I64
 from poolwright.codegen.values import Int, Value, concatenate, dot, maximum, minimum, select
+from poolwright.kernels import tuning
 from poolwright.kernels.spread.gpu.index_blocks.walk import Walk, attempting, farthest, looping
 from poolwright.kernels.spread.indices import Spot
 from poolwright.kernels.windows.axis import Axis
-
-_MOST_CELLS = 64
-_MOST_COMPARISONS = 250
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,10 @@ def stages(walk: Walk, axes: Sequence[Axis[int]], target: Target) -> list[GpuSta
     run = widest_run(walk.plane.dtype.itemsize, lengths[-1], inner.size, *(a.source for a in outer))
     cells, found = math.prod(lengths), []
     for attempt in (0, 1):
-        if cells > _MOST_CELLS or cells * (2 * attempt + 1) ** len(walk.rank) > _MOST_COMPARISONS:
+        if (
+            cells > tuning.THREAD_CELLS
+            or cells * (2 * attempt + 1) ** len(walk.rank) > tuning.THREAD_COMPARISONS
+        ):
             break
         each = looping(walk, attempt, math.prod(counts))
         d = Nearby(each, tuple(lengths), marked, exact, run if inner.source == 1 else 1)

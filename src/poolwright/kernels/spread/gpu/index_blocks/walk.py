@@ -10,14 +10,12 @@ from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.groups import unravel
 from poolwright.codegen.types import I32
 from poolwright.codegen.values import Int, Pointer, dot
+from poolwright.kernels import tuning
 from poolwright.kernels.spread.indices import Plane, Spot, flattened, parted
 from poolwright.kernels.spread.problem import IndexedProblem
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.gpu import described
 from poolwright.kernels.windows.operands import opened
-
-# A stage that may have nothing to do has no more threads than fill a GPU once; they loop.
-MOST_THREADS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -70,12 +68,12 @@ def farthest(axes: Sequence[Axis[int]]) -> int:
     """No offset, index or number of an item passes this."""
     lengths = [max(axis.size, axis.count) for axis in axes]
     steps = [max(abs(a.source), abs(a.result), abs(a.saved), a.index) for a in axes]
-    return 4 * max(int(dot(lengths, steps)), math.prod(lengths)) + MOST_THREADS
+    return 4 * max(int(dot(lengths, steps)), math.prod(lengths)) + tuning.LOOPING_THREADS
 
 
 def looping(walk: Walk, attempt: int, count: int) -> Walk:
     """For a stage of this attempt that has so many items."""
-    return replace(walk, attempt=attempt, threads=Dynamic(min(count, MOST_THREADS)))
+    return replace(walk, attempt=attempt, threads=Dynamic(min(count, tuning.LOOPING_THREADS)))
 
 
 @contextmanager

@@ -1,0 +1,149 @@
+"""Every number that was chosen for speed. `python -m benchmarks.selection --fit` fits the prices.
+
+Sizes follow the target alone, never the machine's state, since the order of a sum follows them.
+"""
+
+from dataclasses import dataclass
+
+from poolwright.codegen.lanes import floor_power
+from poolwright.codegen.target import Target
+
+
+@dataclass
+class Prices:
+    """Cycles for a step, among others that overlap with it. Fitted on AMD's Zen 3 and an H100."""
+
+    operation: float = 0.23  # on a register
+    load: float = 0.29
+    split_load: float = 0.4  # of a vector that may start anywhere
+    store: float = 0.55
+    move: float = 1.5  # a load and a store of a vector that may start anywhere
+    shuffle: float = 0.42
+    narrow_shuffle: float = 1.0  # of lanes that the target cannot move across a register at once
+    lane: float = 0.68  # loaded or stored by itself
+    spill: float = 0.11  # for each register of a state that has several, in unrolled code
+    near_line: float = 0.6  # of memory, from the second cache
+    far_line: float = 1.4  # from further away, unless it is fetched in good time
+    loop: float = 2.2  # starting one
+    window: float = 14  # finding where one lies
+    row: float = 31  # the same for a row of them
+    index: float = 3  # following one
+    vote: float = 7.2  # in a hash table
+    rounds: float = 9.5  # all that the mode makes over a tap, on labels
+    launch: float = 4000  # of a stage on a GPU
+    issue: float = 1e-4  # an instruction of one thread, while the GPU is full
+    latency: float = 4  # the same, while it is empty
+
+
+PRICES = Prices()
+LEVEL = 1.02  # estimates within this factor are a tie
+SHARED_GAIN = 1.5  # what it is worth that threads can share a call
+CHAINS = 3  # independent results that hide the latency of an instruction
+
+# Sharing out work.
+ENOUGH_UNITS = 32
+UNIT_ENTRIES = 32 << 10  # that a unit of work gathers
+ROW_SEGMENT = 1024  # windows in a unit of work, where each has loops of its own
+ENOUGH_PLANES = 4  # with fewer, threads share out the channels of indices too,
+CHANNEL_BLOCK = 512  # in blocks of these many bytes
+LARGEST_PLANE = 1 << 20  # cells, for one thread
+INDEX_BYTES = 16  # that could be moved in the time that it takes to follow an index
+FEW_PIXELS = 2048  # with fewer, the channels must give threads their work,
+NARROW_CHUNK_BYTES = 128  # in chunks as narrow as this
+FEWEST_CHUNKS, MOST_CHUNKS = 6, 1024  # of a global window
+CHUNK_TAPS, MOST_STATES = 32, 1 << 15  # at least in one, and at most from all of them
+
+# What is baked into a kernel. Other numbers wait until run time, so that shapes share code.
+NEAR = 4  # a step of up to so many cells or pixels, which shuffles can take
+NEAR_ENTRIES = 64  # the same in a patch matrix
+BAKED_ROW = 256  # cells, unless it is a lone image's
+BAKED_RUN = 4096  # channels, or the cells of a global window
+COLOURS = 4  # a lone image has no more channels
+
+# How much is unrolled, which bounds the time to compile.
+MOST_TAPS = 32  # in one piece of code or one loop
+FEW_TAPS = 9  # which are unrolled even where loops have enough to do
+MOST_ROWS = 16  # of a window, or vectors along one
+MOST_WORK = 400  # loads and shuffles of a block of windows, or instructions of a GPU's thread
+TURN_WORK = 32  # the same, that a turn of a loop should have
+MOST_TERMS = 100  # vectors of a row that spreads, times the windows of each
+MOST_MOVES = 48  # of a patch
+LONGEST_RUN = 32  # vectors, in a patch
+
+# Vectors at once.
+TURN_VECTORS = 4  # in a turn of a loop that has little else to do
+LIVE_VECTORS = 8  # that stay in registers through a loop
+SCATTERED_LANES = 4  # of a vector that is copied lane by lane; twice that if it is summed
+MOST_STREAMS = 16  # rows of a matrix that are written at once
+TALL = 16  # rows that make a loop worth being the innermost
+LONG_RUN = 32  # channels; so many gain nothing by joining the width
+MOST_JOINED = 2048  # columns of a transposition
+HEAVY_WINDOW = 256  # vectors, beside which folding across the lanes is a small matter
+BAND = 4  # rows of windows in a unit of work, if they share loads
+
+# Down the rows of a tile.
+TILE_BAND = 32  # windows
+SHARES, SLIDES, RUNS = 1.5, 6, 12  # overlaps above which rows are shared, slid and kept running
+SHARED_TAPS, LONE_TAPS = 20, 8  # that are unrolled, where rows are shared and where they are not
+TILE_READS = {"unrolled": 2, "looped": 8, "running": 4, "sliding": 4}  # vectors in a turn
+# Along them.
+PASS_TERMS = 5
+FAR_APART = 6  # cells from one window to the next, from which each is folded across the lanes
+
+# Memory.
+CACHE_LINE = 64
+PAGE_BYTES = 4096  # a run this long streams, and is about what arrives while a request waits
+MOST_WORKSPACE = 64 << 20  # bytes
+
+
+def near_bytes(target: Target, share: float = 1) -> int:
+    """A share of the nearest cache. Sizes between powers of two have gained nothing."""
+    return int(floor_power(target.caches.first) * share)
+
+
+def unit_bytes(target: Target) -> int:
+    """What a unit of work reads, unless it goes over that again."""
+    return near_bytes(target, 2)
+
+
+def tile_bytes(target: Target) -> int:
+    return target.caches.second * 3 // 4
+
+
+def streamed_bytes(target: Target) -> int:
+    """A result this large is written past the caches."""
+    return target.caches.last * 3 // 4
+
+
+def bytes_per_cycle(target: Target) -> int:
+    return 1500 if target.is_gpu else target.vector_bytes
+
+
+def spare_registers(target: Target) -> int:
+    """For the states that a loop carries."""
+    return min(16, target.registers * 3 // 4)
+
+
+# GPUs.
+WARP = 32
+LARGEST_GROUP = 256
+ENOUGH_THREADS = 1 << 20  # teams grow until there are so many
+FEW_THREADS = 1 << 17  # below which a second stage pays, and about what a GPU holds at once
+LOOPING_THREADS = 1 << 18  # of a stage that seldom has anything to do
+LEAST_TURNS = 8  # of a member of a team
+TEAM_RADIX = 8  # states that one member joins
+GPU_BAKED = 512  # cells of an axis; dividing by a number that is baked in is cheap
+BYTE_TIME = 3.5  # instructions that are issued while memory moves a byte, less a margin
+TILE_SIDES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
+SLAB_BYTES, MOST_SLAB_BYTES = 20 << 10, 30 << 10
+MOST_LOCAL_SLOTS = 2048  # of a hash table
+# For one thread.
+THREAD_STATE_BYTES = 64
+THREAD_CELLS = 64
+THREAD_BYTES = 32  # of a gradient, whose cells take little work
+THREAD_PLANES = 16
+THREAD_WINDOWS = 27  # that are unrolled
+THREAD_SHARES, SLOPE_EFFORT = 600, 12  # and how many a share counts for if it has a slope
+THREAD_COMPARISONS = 250
+THREAD_INDICES = 4
+ENOUGH_STORES, MOST_STORES = 3, 9
