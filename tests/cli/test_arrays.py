@@ -133,7 +133,9 @@ def test_zarr_from_xarray(command, zarr_format):
         ),
         ("--kernel 3,5 --no-ceil-mode --rounding floor", "avg_pool", (3, 5), {"rounding": "floor"}),
         ("--op lp --p 3 --mean --kernel global", "lp_pool", "global", {"p": 3, "mean": True}),
-        ("--size 5,keep --dtype float32", "adaptive_avg_pool", (5, None), {"dtype": "float32"}),
+        ("--size 5,keep --dtype float32", "resample", (5, None), {"dtype": "float32"}),
+        ("--size 5,7 --op mode", "resample", (5, 7), {"op": "mode"}),
+        ("--size 5,7 --op max", "adaptive_max_pool", (5, 7), {}),
         (
             "--op sum --kernel 2 --nodata 3 --min-count 4",
             "sum_pool",

@@ -79,6 +79,9 @@ def _is_exact(name, source, result, options):
         return False
     weighs = options.get("weights") is not None or "cell_weights" in options
     inexact = name in ("lp_pool", *SPREADS) or weighs
+    if name == "resample":
+        name = f"{options.get('op', 'avg')}_pool"
+        inexact |= name == "sum_pool" or "min_count" in options  # these are worked out in floats
     return name in SELECTING or not (inexact or is_float(source) or is_float(result))
 
 

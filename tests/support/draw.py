@@ -30,8 +30,10 @@ POOLING = {
     "quantile_pool": 2,
     "adaptive_avg_pool": 1,
     "adaptive_max_pool": 1,
+    "resample": 2,
 }
 TYPED = ("median", "quantile", "avg", "sum", "lp", "var", "std")
+SIZED = ("adaptive_avg_pool", "adaptive_max_pool", "resample")
 OPERATIONS = POOLING | {"im2col": 2, "col2im": 2, "max_unpool": 1, "gradient": 2}
 BLENDING = ("avg", "median", "quantile")
 LAYOUTS = ["NCHW", "NHWC"] * 3 + ["HW", "HWC", "CHW", "W", "NCW", "NWC", "DHW", "NCDHW", "NDHWC"]
@@ -57,7 +59,7 @@ def family(seed, members=10, operations=OPERATIONS):
         options |= _pooling_options(draw, name, dtype)
     else:
         options |= _other_options(draw, name, dtype, options.get("layout"), window)
-    if name in POOLING and window != "global" and not name.startswith("adaptive"):
+    if name in POOLING and window != "global" and name not in SIZED:
         options |= _shaping_options(draw, name, len(pooled_axes(layout, len(layout))), options)
     masked = name in POOLING and "nodata" not in options and draw.random() < 0.06
     if (masked or "nodata" in options) and draw.random() < 0.4:
@@ -92,7 +94,7 @@ def _window(draw, name, rank):
     def each(*choices):
         return [draw.choice(choices) for _ in range(rank)]
 
-    if name.startswith("adaptive"):
+    if name in SIZED:
         return draw.choice([draw.choice([1, 2, 3, 7]), each(1, 2, 3, 5, 7, 20, None)]), {}
     style = draw.choice(["layer", "layer", "block", "small", "small", "large", "global"])
     if style == "global" and name in (*POOLING, "gradient"):
@@ -130,6 +132,9 @@ def _pooling_options(draw, name, dtype):
             options[key] = draw.choice(choices)
 
     op = name.removeprefix("adaptive_").removesuffix("_pool")
+    if name == "resample":
+        op = options["op"] = draw.choice(["avg", "avg", "avg", "sum", "mode"])
+        maybe(0.1, "cell_weights", "drawn")
     if dtype in QUANTISED:
         maybe(0.4, "quant", _quant(draw, dtype))
     if "quant" in options:
@@ -235,7 +240,7 @@ def _shapes(draw, case, layout):
     order = case.order or range(len(layout))
     axes = pooled_axes(layout, len(layout))
     least, strides, taps = [1] * len(layout), [1] * len(layout), 1
-    if case.window != "global" and not case.name.startswith("adaptive"):
+    if case.window != "global" and case.name not in SIZED:
         stride = case.options.get("stride", 1 if "col" in case.name else case.window)
         arguments = case.window, stride, *map(case.options.get, ("dilation", "padding"), (1, 0))
         columns = (per_axis(argument, len(axes)) for argument in arguments)

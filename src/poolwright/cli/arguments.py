@@ -11,7 +11,7 @@ from poolwright.core.errors import ValidationError
 from poolwright.io.paths import as_path
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.ops.indices import KINDS
-from poolwright.ops.pool import operations
+from poolwright.ops.pool import operations, to_size
 
 
 def positive_integer(text: str) -> int:
@@ -99,7 +99,7 @@ def keywords_from(args: argparse.Namespace, op: str) -> dict[str, Any]:
     """Those that were given for the function. One that it does not take is refused."""
     if (args.kernel is None) == (args.size is None):
         raise ValidationError("give either --kernel, such as --kernel 2, or --size")
-    known, name = operations(), "adaptive_" * (args.size is not None) + op
+    known, name = operations(), op if args.size is None else to_size(op)
     if name not in known:
         raise ValidationError(f"--size does not work with --op {op}: give --kernel")
     offered = {keyword for _, keywords in known.values() for keyword in keywords}
@@ -147,7 +147,7 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
 def problem_from(args: argparse.Namespace) -> tuple[pw.Pool, pw.TensorSpec]:
     options = keywords_from(args, op := args.op or "avg")
     options |= {"nodata": args.nodata, "return_indices": args.index_kind or False}
-    name, extent = (op, args.kernel) if args.size is None else (f"adaptive_{op}", args.size)
+    name, extent = (op, args.kernel) if args.size is None else (to_size(op), args.size)
     shape = args.shape if isinstance(args.shape, tuple) else (args.shape,)
     spec = pw.TensorSpec(shape, args.type, args.layout, args.quant)
     return pw.Pool.for_function(f"{name}_pool", extent, options), spec

@@ -16,7 +16,7 @@ from poolwright.core.arguments import (
 from poolwright.core.errors import ValidationError
 from poolwright.core.layout import POOLED, mend, pooled_axes
 from poolwright.core.limits import MAX_ADAPTIVE_PRODUCT, MAX_EXTENT, MAX_TAPS
-from poolwright.core.window import AxisWindow
+from poolwright.core.window import AxisWindow, Shares
 
 _PADDING_NAMES = ("valid", "same", "same_lower")
 PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -73,17 +73,26 @@ def resolve_windows(
 
 
 def resolve_adaptive(
-    shape: Sequence[int], layout: str | None, size: Any, order: Sequence[int] | None = None
+    shape: Sequence[int],
+    layout: str | None,
+    size: Any,
+    order: Sequence[int] | None = None,
+    by_area: bool = False,
 ) -> tuple[AxisWindow, ...]:
     """The windows that bring the pooled axes of `shape` to `size`; None keeps an axis."""
     axes = _PooledAxes(shape, layout, order)
     windows = []
     for length, entry in zip(axes.sizes, axes.entries("size", size), strict=True):
+        if isinstance(entry, AxisWindow):  # some of a longer axis's, as a chunk has
+            windows.append(entry)
+            continue
         count = length if entry is None else _extent("size", size, entry, 1, length)
         if length % count == 0:
             windows.append(AxisWindow(length, count, length // count, length // count))
         elif length * count <= MAX_ADAPTIVE_PRODUCT:
-            windows.append(AxisWindow(length, count, adaptive=True))
+            common = math.gcd(length, count) if by_area else 0
+            shares = Shares(count // common, length // common) if by_area else None
+            windows.append(AxisWindow(length, count, adaptive=True, shares=shares))
         else:
             rule = f"times the axis's length it must stay under {MAX_ADAPTIVE_PRODUCT}"
             raise refusal("size", size, f"{rule}; use a size that divides {length}")

@@ -5,12 +5,29 @@ from typing import Any
 
 
 @dataclass(frozen=True)
+class Shares:
+    """Windows that cut through cells. A cell and a window are so many equal parts long, and the
+    first window starts `phase` parts along the axis. A cell counts once for each part it shares."""
+
+    cell: Any
+    window: Any
+    phase: Any = 0
+
+    def edge(self, index: Any) -> Any:
+        """Where a window starts, in parts."""
+        return index * self.window + self.phase
+
+    def bounds(self, index: Any) -> tuple[Any, Any]:
+        return self.edge(index) // self.cell, (self.edge(index + 1) + self.cell - 1) // self.cell
+
+
+@dataclass(frozen=True)
 class AxisWindow:
     """`count` windows over `size` cells. A carried axis has the defaults and `count == size`.
 
     Tap t of window o is cell `o * stride - before + t * dilation`. `after` is the declared
     padding; windows may overhang it. An `adaptive` axis ignores all of that: its window o
-    covers floor(o * size / count) up to ceil((o + 1) * size / count).
+    covers floor(o * size / count) up to ceil((o + 1) * size / count), or what its `shares` say.
     """
 
     size: int
@@ -22,6 +39,7 @@ class AxisWindow:
     after: int = 0
     adaptive: bool = False
     mode: str | None = None  # of `numpy.pad`; if set, the declared padding holds cells
+    shares: Shares | None = None
 
     @property
     def padded(self) -> "AxisWindow":
@@ -58,6 +76,8 @@ class AxisWindow:
 
     def bounds(self, index: int) -> tuple[int, int]:
         """The first cell of a window and the one past its last. Either may lie outside the axis."""
+        if self.shares:
+            return self.shares.bounds(index)
         if self.adaptive:
             return index * self.size // self.count, -(-(index + 1) * self.size // self.count)
         start = index * self.stride - self.before
@@ -73,9 +93,16 @@ class AxisWindow:
         """An upper bound on the real cells of one window."""
         if self.mode is not None:
             return self.padded.most_cells
+        if self.shares:
+            return min(self.size, -(-self.shares.window // self.shares.cell) + 1)
         if self.adaptive:
             return min(self.size, -(-self.size // self.count) + 1)
         return min(self.kernel, -(-self.size // self.dilation))
+
+    @property
+    def most_counted(self) -> int:
+        """The same, if a cell counts once for each share."""
+        return int(self.shares.window) if self.shares else self.most_cells
 
     @property
     def has_empty_windows(self) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack
 
+from poolwright.core.arguments import choice, is_default, refusal
 from poolwright.core.keywords import (
     Axes,
     Cells,
@@ -14,7 +15,9 @@ from poolwright.core.keywords import (
     Weighted,
     Window,
 )
-from poolwright.functional.dispatch import pooling_function
+from poolwright.core.signatures import declared, with_defaults
+from poolwright.functional.dispatch import function_of, pooling_function
+from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.extremes import Indexed
 from poolwright.kernels.statistics.norm import NormKeywords
 from poolwright.kernels.statistics.quantile import Interpolated
@@ -180,3 +183,24 @@ def adaptive_max_pool(x: Any, size: Size, **keywords: Unpack[AdaptiveExtreme]) -
     >>> adaptive_max_pool([1, 2, 3, 4, 5], 2)
     array([3, 5])
     """
+
+
+@with_defaults
+def resample(x: Any, size: Size, *, op: str = "avg", **keywords: Unpack[AdaptiveMean]) -> Any:
+    """`size` results along each pooled axis. A cell weighs the share of it that a result covers.
+
+    >>> resample([1.0, 2.0, 1.0], 2).round(3)
+    array([1.333, 1.333])
+    >>> resample([6.0, 3.0], 3, op="sum")
+    array([4., 3., 2.])
+
+    "avg" keeps the mean, "sum" keeps the total, and "mode" is the label with the most area.
+    """
+    resampling = [name for name, statistic in STATISTICS.items() if statistic.resamples]
+    function, given = function_of(f"area_{choice('op', op, resampling)}"), {}
+    for name, value in keywords.items():
+        if not is_default(value, declared(AdaptiveMean)[name].default):
+            if name not in (function.__kwdefaults__ or ()):
+                raise refusal(name, value, f"resampling by {op!r} has no such option; drop it")
+            given[name] = value
+    return function(x, size, **given)

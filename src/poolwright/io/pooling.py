@@ -18,6 +18,7 @@ from poolwright.io.errors import FileError
 from poolwright.io.image import Image
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.statistic import Statistic
+from poolwright.ops.pool import to_size
 from poolwright.ops.reduction import unreached_marker
 
 _GEOMETRY = ("stride", "padding", "dilation", "ceil_mode")
@@ -44,7 +45,7 @@ def pool(
     With `return_indices`, a pair of images. A large image is pooled only when it is written.
     """
     statistic = statistic_for(image, op)
-    function = function_of("adaptive_" * (size is not None) + statistic.name)
+    function = function_of(statistic.name if size is None else to_size(statistic.name))
     options = {"ceil_mode": True} | options if size is None else options
     geometry = {name: value for name, value in options.items() if name in _GEOMETRY}
     extent, resolve = (kernel, resolve_windows) if size is None else (size, resolve_adaptive)

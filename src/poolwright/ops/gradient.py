@@ -11,6 +11,7 @@ import numpy as np
 from poolwright.core.errors import ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import same_strides
+from poolwright.core.window import AxisWindow, Shares
 from poolwright.kernels.reduce.problem import ReduceProblem, pooling_operands
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics import STATISTICS
@@ -78,6 +79,8 @@ def _mirrored(forward: ReduceProblem) -> ReduceProblem | None:
     """At stride 1 and with one divisor, the gradient of a sum or mean is such a pooling itself."""
     reduction, windows = forward.reduction, [axis.window for axis in forward.axes]
     divisor = reduction.divisor
+    if any(w.shares for w in windows):
+        return _resampled_back(forward)
     if not isinstance(reduction.derivative, Linear) or any(
         w.adaptive or w.stride > 1 or max(w.before, w.overhang) >= w.span for w in windows
     ):
@@ -104,6 +107,18 @@ def _mirrored(forward: ReduceProblem) -> ReduceProblem | None:
     pairs = zip(mirrored, forward.axes, strict=True)
     axes = tuple(Axis.of(w, source=axis.result, result=axis.source) for w, axis in pairs)
     return ReduceProblem(axes, pooling_operands(sums), sums)
+
+
+def _resampled_back(forward: ReduceProblem) -> ReduceProblem:
+    """Cells and windows change places, and have the same parts in common."""
+    reduction, axes = forward.reduction, []
+    for axis in forward.axes:
+        w, shares = axis.window, axis.shares or Shares(1, axis.kernel)
+        back = AxisWindow(w.count, w.size, adaptive=True, shares=Shares(shares.window, shares.cell))
+        axes.append(Axis.of(w if axis.carried else back, source=axis.result, result=axis.source))
+    divisor = reduction.divisor or forward.counted
+    sums = Reduction(reduction.statistic, reduction.result, reduction.source, divisor=divisor)
+    return ReduceProblem(tuple(axes), pooling_operands(sums), sums)
 
 
 def _require_alike(given: Sequence[TensorSpec], expected: Sequence[TensorSpec]) -> None:

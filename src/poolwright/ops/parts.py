@@ -51,7 +51,7 @@ class PoolPart(Operator):
 
     @property
     def _bounds(self) -> Bounds:
-        taps = math.prod(window.most_cells for window in self.whole.windows)
+        taps = math.prod(window.most_counted for window in self.whole.windows)
         return Bounds(tap_class(taps), position=I64, long_chains=True)
 
     def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:

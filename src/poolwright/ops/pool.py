@@ -59,18 +59,17 @@ def operations() -> Operations:
 @functools.lru_cache(maxsize=1)
 def _operations(*statistics: Statistic) -> tuple[Operations, dict[str, Keyword]]:
     """And the keywords of them all."""
-    sliding, adaptive, every = {}, {}, dict(declared(PoolKeywords))
+    adaptive: Operations = {}
+    sliding, every = {}, dict(declared(PoolKeywords))
     for statistic in statistics:
         keywords = declared(Cells, statistic.takes)
         weighs = statistic.weighs != "none"
         sliding[statistic.name] = statistic, declared(Window, *[Weighted] * weighs) | keywords
         every |= keywords
-        if statistic.adaptive:
-            unpadded = {name: k for name, k in keywords.items() if name not in declared(Divided)}
-            adaptive[f"adaptive_{statistic.name}"] = (
-                statistic,
-                declared(Axes, *[CellWeighted] * weighs) | unpadded,
-            )
+        unpadded = {name: k for name, k in keywords.items() if name not in declared(Divided)}
+        sized = statistic, declared(Axes, *[CellWeighted] * weighs) | unpadded
+        kinds = ["adaptive"] * statistic.adaptive + ["area"] * statistic.resamples
+        adaptive |= {f"{kind}_{statistic.name}": sized for kind in kinds}
     return sliding | adaptive, every
 
 
@@ -80,6 +79,11 @@ def _defaults(op: str, *statistics: Statistic) -> dict[str, Any]:
     known, every = _operations(*statistics)
     own = known[op][1] if op in known else {}
     return {name: keyword.default for name, keyword in (every | own).items()}
+
+
+def to_size(op: str) -> str:
+    """The name of the operation that brings an image to a size: by area, if the statistic can."""
+    return f"area_{op}" if f"area_{op}" in operations() else f"adaptive_{op}"
 
 
 class Resolved(NamedTuple):
@@ -106,10 +110,10 @@ class Pool(KeywordOperator):
     >>> bool(op.validate(TensorSpec((1, 112, 112, 64), "complex64", layout="NHWC")))
     False
 
-    `op` is "max", "min", "avg", "sum", "lp", "mode", "adaptive_avg" or "adaptive_max"; for the
-    last two, `kernel` is the size of the result. With a pair of specs the second is a bool mask
-    of absent cells, and the result's mask is one more output. `cell_weights` is an array, which the
-    plan keeps a copy of, or the spec of one more input.
+    `op` may also be "area_avg", "area_sum" or "area_mode", for `resample`. For those and for
+    "adaptive_avg" and "adaptive_max", `kernel` is the size of the result. With a pair of specs the
+    second is a bool mask of absent cells, and the result's mask is one more output.
+    `cell_weights` is an array, which the plan keeps a copy of, or the spec of one more input.
     """
 
     input_names = ("x", "mask or cell_weights", "cell_weights")
@@ -141,6 +145,10 @@ class Pool(KeywordOperator):
         known = operations()
         return known[choice("op", self.op, known)]
 
+    @property
+    def by_area(self) -> bool:
+        return str(self.op).startswith("area_")
+
     def resolve(self, spec: TensorSpec, masked: bool = False) -> Resolved:
         """Checks the arguments, and gives the windows and result types. Any size will do."""
         shape, layout = spec.checked().shape, spec.layout
@@ -153,7 +161,8 @@ class Pool(KeywordOperator):
             placing = placed(self, shape, layout)
         else:
             layout, order = layout_of(self.axes, layout, len(shape))
-            placing = Placed(resolve_adaptive(shape, layout, self.kernel, order), layout, ())
+            windows = resolve_adaptive(shape, layout, self.kernel, order, self.by_area)
+            placing = Placed(windows, layout, ())
         kind = indices.checked_kind(self.return_indices, adaptive="stride" not in keywords)
         index = indices.checked_dtype(self.index_dtype, kind, placing.windows, placing.layout)
         reduction = checked_reduction(statistic, self, spec, placing, index, masked)

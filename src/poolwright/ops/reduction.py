@@ -37,6 +37,9 @@ class Keywords(Protocol):
     weights: Any
     cell_weights: Any
 
+    @property
+    def by_area(self) -> bool: ...
+
 
 def checked_reduction(
     statistic: Statistic,
@@ -55,7 +58,7 @@ def checked_reduction(
     if weighted:
         check_weights(statistic, placing, given.weights)
     if (
-        (weighted or areas)
+        (weighted or areas or given.by_area)
         and statistic.additive
         and given.dtype is None
         and not (spec.quant or is_float(spec.dtype))
@@ -89,9 +92,10 @@ def checked_reduction(
         cell_weights=area_type,
         out_quant=_result_quant(statistic, given, spec.quant, result),
     )
-    _check_window_size(
-        reduction, math.prod([w.most_cells if w.adaptive else w.kernel for w in windows])
-    )
+    taps = math.prod([w.most_counted if w.adaptive else w.kernel for w in windows])
+    _check_window_size(reduction, taps)
+    if given.by_area:
+        reduction = _by_area(reduction, windows)
     if not reduction.skips and given.empty is None and not is_float(result):
         _refuse_nan(reduction, windows)
         if _needs_a_cell(reduction) and (areas or (placing.weights and may_be_empty(placing))):
@@ -99,6 +103,15 @@ def checked_reduction(
     if given.dtype is not None or reduction.weighs:
         return reduction
     return guarding_overflow(reduction, math.prod([w.most_cells for w in windows]))
+
+
+def _by_area(reduction: Reduction, windows: Sequence[AxisWindow]) -> Reduction:
+    """Whole shares keep a mean of integers exact. They cannot count cells, or make fractions."""
+    statistic, shares = reduction.statistic, [w.shares for w in windows if w.shares]
+    is_fraction = statistic.additive and not is_float(reduction.source)
+    floats = is_fraction or (bool(shares) and (statistic.votes or reduction.min_count > 1))
+    parts = math.prod(each.cell for each in shares) if statistic.additive and shares else None
+    return replace(reduction, float_shares=floats, divisor=parts)
 
 
 def _result_dtype(statistic: Statistic, dtype: Any, spec: TensorSpec) -> DType:

@@ -48,10 +48,10 @@ def check_weights(statistic: Statistic, placing: Placed, given: Any) -> None:
 
 
 def total_dtype(
-    source: DType, weights: Sequence["np.ndarray[Any, Any]"], areas: DType | None
+    source: DType, weights: Sequence["np.ndarray[Any, Any]"] = (), areas: DType | None = None
 ) -> DType:
     """The default type of a weighted sum of integers."""
-    if areas is not None or is_float(weights[0].dtype):
+    if areas is not None or not weights or is_float(weights[0].dtype):
         return FLOAT32 if source.itemsize <= 2 else np.dtype("float64")
     reach = math.prod(abs(array.astype(float)).sum() for array in weights)
     if reach * max(map(abs, integer_range(source))) > _EXACT:

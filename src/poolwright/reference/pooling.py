@@ -38,11 +38,12 @@ def pool(
     def taken(names: tuple[str, ...]) -> dict[str, Any]:
         return {name: keywords.pop(name) for name in names if name in keywords}
 
-    statistic, padding = STATISTICS[op.removeprefix("adaptive_")], keywords.get("padding", 0)
+    statistic = STATISTICS[op.removeprefix("adaptive_").removeprefix("area_")]
+    padding = keywords.get("padding", 0)
     if op == statistic.name:
         windows = sliding_windows(np.shape(x), kernel, layout=layout, axes=axes, **taken(_PLACING))
     else:
-        windows = adaptive_windows(np.shape(x), kernel, layout, axes)
+        windows = adaptive_windows(np.shape(x), kernel, layout, axes, op.startswith("area_"))
     if axes is not None:
         pooled = listed_axes(axes, None, np.ndim(x))
         layout = "".join("SX"[axis in pooled] for axis in range(np.ndim(x)))
@@ -75,6 +76,11 @@ def adaptive_avg_pool(x: Any, size: Any, **keywords: Any) -> Any:
 
 def adaptive_max_pool(x: Any, size: Any, **keywords: Any) -> Any:
     return pool("adaptive_max", x, size, **keywords)
+
+
+def resample(x: Any, size: Any, *, op: str = "avg", **keywords: Any) -> Any:
+    """Output i spans i * I / O up to (i + 1) * I / O, where cell c spans c up to c + 1."""
+    return pool(f"area_{op}", x, size, **keywords)
 
 
 def pyramid(x: Any, factor: Any = 2, **options: Any) -> list[Any]:

@@ -83,7 +83,7 @@ class Cells:
             if dtype is None and default == "int64" and self.dtype.itemsize == 8:
                 raise ValidationError("a weighted sum of 64-bit integers needs dtype=")
         result = self._type(dtype, default)
-        values = self._sum_over(np.array(1), result, "half_away")
+        values = self._sum_over(np.array(self.windows.unit or 1), result, "half_away")
         if self._is_total(result):
             valid = values[~self.lacking]
             if (
@@ -240,7 +240,8 @@ class Cells:
 
     def _sum_over(self, divisor: Array, result: DType, rounding: str) -> Array:
         taps = self._taps_or(0)
-        if is_float(self.dtype) or self.weights is not None:
+        is_whole = self.weights is None or (self.windows.unit and not self.has_areas)
+        if is_float(self.dtype) or not is_whole:
             zero_point = self.quant.zero_point if self.quant else 0
             taps = self._taps_or(zero_point).astype(float) - zero_point
             scale, weights = numbers.magnitude(taps), 1 if self.weights is None else self.weights
@@ -253,7 +254,10 @@ class Cells:
             rounded = whole(quotient) if whole and not is_float(result) else quotient
             values = numbers.from_float(rounded, result)
             return values if self._is_total(result) else self._off_marker(values, quotient)
-        total = numbers.exact_sum(taps) - (self.count * self.quant.zero_point if self.quant else 0)
+        total, count = numbers.exact_sum(taps), self.count
+        if self.weights is not None:
+            total, count = (taps.astype(object) * self.weights).sum(-1), self.weights.sum(-1)
+        total = total - (count * self.quant.zero_point if self.quant else 0)
         return self._quotient(total, divisor, result, rounding)
 
     def _quotient(self, total: Array, divisor: Any, result: DType, rounding: str) -> Array:

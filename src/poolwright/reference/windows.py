@@ -34,6 +34,7 @@ class Windows:
     constant: Any = False  # the tap holds `pad_value`, and its position is the nearest cell's
     weights: Any = None  # of the taps
     whole: bool = False  # those were given as integers
+    unit: int | None = None  # if those are overlaps, which are integers, that of a whole cell
 
     def gather(self, x: Array) -> Array:
         return x.reshape(-1)[self.position]
@@ -88,10 +89,10 @@ def listed_axes(axes: Any, layout: str | None, rank: int) -> list[int]:
 
 
 def adaptive_windows(
-    shape: tuple[int, ...], size: Any, layout: str | None, axes: Any = None
+    shape: tuple[int, ...], size: Any, layout: str | None, axes: Any = None, by_area: bool = False
 ) -> Windows:
     axes = listed_axes(axes, layout, len(shape))
-    tables = {}
+    tables, overlaps, unit = {}, np.array(1), 1
     for axis, count in zip(axes, per_axis(size, len(axes)), strict=True):
         length = shape[axis]
         count = length if count is None else count
@@ -99,7 +100,15 @@ def adaptive_windows(
         start, stop = i * length // count, -(-(i + 1) * length // count)
         cell = start + np.arange((stop - start).max())
         tables[axis] = cell, cell < stop, cell < 0
-    return _combine(shape, tables)
+        ends = np.minimum((cell + 1) * count, (i + 1) * length)
+        overlap = (ends - np.maximum(cell * count, i * length)).clip(0)
+        others = [a for a in range(2 * len(shape)) if a % len(shape) != axis]
+        overlaps, unit = overlaps * np.expand_dims(overlap, others), unit * count
+    windows = _combine(shape, tables)
+    if not by_area:
+        return windows
+    weights = overlaps.reshape(*overlaps.shape[: len(shape)], -1) if tables else overlaps
+    return replace(windows, weights=weights, unit=unit)
 
 
 def _slide(

@@ -23,6 +23,7 @@ from poolwright.ops.operator import Job
 from poolwright.ops.placing import layout_of, placed
 from poolwright.ops.pool import Pool
 from poolwright.ops.unpool import Take, Unpool
+from poolwright.ops.weights import total_dtype
 from poolwright.torch.ranks import by_ranks
 from poolwright.torch.slopes import Slopes
 from poolwright.torch.stencils import STENCILS, Taps, Weighed, with_arrays
@@ -60,7 +61,9 @@ def pool(x: Tensor, *arguments: Any) -> Step:
     if operator.dtype is not None:
         dtype = torch_dtype(as_dtype(operator.dtype))
     elif not x.is_quantized:
-        dtype = torch_dtype(statistic.result_type(as_dtype(dtype, "input.dtype")))
+        source = as_dtype(dtype, "input.dtype")
+        is_shared = operator.by_area and statistic.additive and not dtype.is_floating_point
+        dtype = torch_dtype(total_dtype(source) if is_shared else statistic.result_type(source))
     results = [Form(shape, dtype, order)]
     if operator.return_indices:
         index = as_dtype(operator.narrow or operator.index_dtype, "index_dtype")

@@ -61,6 +61,8 @@ def _long_axes(call: Call, x: Any) -> list[int]:
         return []
     if any(w.has_empty_windows for w in windows) or call.resolved.reduction.statistic.ranks:
         return []
+    if call.resolved.reduction.weighs and call.resolved.reduction.statistic.votes:
+        return []
     axes = [
         axis
         for axis, w in enumerate(windows)

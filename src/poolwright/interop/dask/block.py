@@ -48,6 +48,9 @@ def _pool_cells(call: Call, block: Sequence[Cut], cells: Any) -> Any:
     pooled = pooled_axes(call.layout, len(block))
     function, options = function_of(call.resolved.reduction.statistic.name), dict(call.options)
     adaptive = [cut for cut in block if cut.axis.adaptive]
+    if call.function.__name__.startswith("area_"):
+        size = [cut.resampled if cut.axis.shares else cut.count for cut in block]
+        return call.function(cells, [size[axis] for axis in pooled], **options)
     if not adaptive:
         axes = [block[axis].axis for axis in pooled]
         options |= {

@@ -35,6 +35,14 @@ class Cut:
             return -begin, end + self.axis.stride - self.stop
         return self.start - begin, min(end - self.stop, self.axis.after)
 
+    @property
+    def resampled(self) -> AxisWindow:
+        """The same windows over just the cut's cells, if they cut through cells."""
+        shares = self.axis.shares
+        assert shares is not None
+        moved = replace(shares, phase=shares.edge(self.first) - self.start * shares.cell)
+        return replace(self.axis, size=self.stop - self.start, count=self.count, shares=moved)
+
     def in_chunks(self, edges: Sequence[int]) -> list[tuple[int, slice]]:
         """The number of each chunk that holds some of the cells, and its slice that does."""
         parts = []
@@ -81,7 +89,15 @@ def _first_windows(axis: AxisWindow, chunks: Sequence[int]) -> list[int]:
 def split_at_chunks(cut: Cut, edges: Sequence[int]) -> list[Cut]:
     """The one window of `cut`, as a smaller window in each chunk."""
     inner = edges[bisect.bisect(edges, cut.start) : bisect.bisect_left(edges, cut.stop)]
+
+    def between(a: int, b: int) -> AxisWindow:
+        if (shares := cut.axis.shares) is None:
+            return replace(cut.axis, kernel=b - a, stride=b - a, before=-a, adaptive=False)
+        start = max(a * shares.cell, shares.edge(cut.first))
+        stop = min(b * shares.cell, shares.edge(cut.first + 1))
+        return replace(cut.axis, shares=replace(shares, window=stop - start, phase=start))
+
     return [
-        Cut(replace(cut.axis, kernel=b - a, stride=b - a, before=-a, adaptive=False), 0, 1, a, b)
+        Cut(between(a, b), 0, 1, a, b)
         for a, b in itertools.pairwise(sorted({cut.start, *inner, cut.stop}))
     ]

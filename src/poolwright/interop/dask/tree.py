@@ -15,6 +15,7 @@ from poolwright.codegen.lanes import ceil_power
 from poolwright.core.levels import blocks
 from poolwright.core.window import AxisWindow
 from poolwright.functional.apply import apply
+from poolwright.functional.dispatch import function_of
 from poolwright.functional.tallies import elected
 from poolwright.interop.dask.block import Call, joined
 from poolwright.interop.dask.cuts import Cut
@@ -42,7 +43,8 @@ def reduce_part(call: Call, block: Sequence[Cut], pieces: Any) -> Part:
 
 def _states(call: Call, block: Sequence[Cut], cells: Any) -> States:
     for axis, cut in enumerate(block):
-        if cut.axis.adaptive and 1 < cut.count < cut.axis.count:  # no kernel takes just some
+        # No kernel takes just some adaptive windows.
+        if cut.axis.adaptive and not cut.axis.shares and 1 < cut.count < cut.axis.count:
             parts = []
             for start, stop in cut.bounds:
                 one = replace(cut, count=1, start=cut.start + start, stop=cut.start + stop)
@@ -60,6 +62,8 @@ def _states(call: Call, block: Sequence[Cut], cells: Any) -> States:
 def _windows(cut: Cut) -> AxisWindow:
     """Those of the cut, over its own cells."""
     size = cut.stop - cut.start
+    if cut.axis.shares:
+        return cut.resampled
     if cut.count == 1:
         return blocks(size, size)
     return replace(
@@ -107,7 +111,7 @@ def finish(call: Call, block: Sequence[Cut], part: Part) -> Any:
         like = np.empty(0, reduction.source)
         with thread_limit(1):
             like = np.ma.MaskedArray(like) if reduction.masked else like
-            return elected(part, call.function, call.options, like)
+            return elected(part, function_of(reduction.statistic.name), call.options, like)
     values, *others = _pooled(call, [array[None] for array in part], finishes=True)
     if reduction.masked:
         values = np.ma.MaskedArray(values, others.pop())

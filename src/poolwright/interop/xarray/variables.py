@@ -17,7 +17,8 @@ from poolwright.core.levels import factors_of
 from poolwright.core.limits import MAX_TAPS
 from poolwright.core.spec import TensorSpec
 from poolwright.core.window import AxisWindow
-from poolwright.functional.pooling import adaptive_avg_pool, adaptive_max_pool, max_pool, sum_pool
+from poolwright.functional.dispatch import function_of
+from poolwright.functional.pooling import adaptive_max_pool, max_pool, sum_pool
 from poolwright.functional.pyramid import Pyramid
 from poolwright.interop.xarray import metadata
 from poolwright.interop.xarray.metadata import Outcome
@@ -62,11 +63,8 @@ class Pooling:
 
     def measure(self, variable: Any, windows: Windows) -> Any:
         """The areas or volumes of the windows, from those of the cells."""
-        adaptive = "stride" not in self.options
-        totals = replace(self._other(adaptive_avg_pool if adaptive else sum_pool), levels=[windows])
-        result = replace(totals, is_pyramid=False)._numbers(variable)[0][0]
-        cells = math.prod(w.step for dim, w in windows.items() if dim in variable.dims)
-        return result.copy(data=result.data * cells) if adaptive else result
+        total = self._other(sum_pool if "stride" in self.options else function_of("area_sum"))
+        return replace(total, levels=[windows], is_pyramid=False)._numbers(variable)[0][0]
 
     def _numbers(self, variable: Any) -> list[list[Any]]:
         options = self.options

@@ -49,7 +49,8 @@ class Input:
     pixel: int
 
     def load(self, at: Place, lanes: Sequence[Place]) -> State:
-        return self.widen(self.read(at, lanes))
+        state = self.widen(self.read(at, lanes))
+        return state if is_number(at.share, 1) else self.reducer.repeated(state, at.share)
 
     def widen(self, cells: Cells) -> State:
         if self.group > 1:

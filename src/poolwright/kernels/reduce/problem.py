@@ -122,9 +122,9 @@ class ReduceProblem(Problem):
         """For a kernel over `axes`, which are these axes with some numbers left to run time."""
         if self.whole is not None:
             return self.whole
-        varies = any(isinstance(axis.kernel, Dynamic) for axis in axes)
+        varies = any(isinstance(axis.kernel, Dynamic) or axis.shares for axis in axes)
         return Bounds(
-            taps=tap_class(self.taps) if varies else self.taps,
+            taps=tap_class(self.counted) if varies else self.counted,
             has_empty=any(axis.clipped and axis.window.has_empty_windows for axis in self.axes),
             has_padding=any(axis.clipped for axis in self.axes),
             position=self.position,

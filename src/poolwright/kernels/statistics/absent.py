@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from poolwright.codegen.builder import Builder
 from poolwright.codegen.types import BOOL, I64, U8, Type
-from poolwright.codegen.values import Value, select
+from poolwright.codegen.values import Int, Value, select
 from poolwright.kernels.statistics.reducer import (
     MET_MARKER,
     WAS_EMPTY,
@@ -39,6 +39,9 @@ class Wrapper(Reducer):
 
     def fault(self, state: State, result: Value) -> Value:
         return self.inner.fault(state, result)
+
+    def repeated(self, state: State, times: Int) -> State:
+        return self.inner.repeated(state, times)
 
     def hand_over(self, state: State) -> State:
         parts = len(self.inner.identity)
@@ -80,6 +83,11 @@ class SkipAbsent(Wrapper):
     def reduce(self, states: Sequence[State]) -> State:
         count = sum((state[-1] for state in states[1:]), states[0][-1])
         return (*self.inner.reduce([state[:-1] for state in states]), count)
+
+    def repeated(self, state: State, times: Int) -> State:
+        if self.reduction.weighs:  # the weights are in the state, and the count is of cells
+            return (*self.inner.repeated(state[:-1], times), state[-1])
+        return Reducer.repeated(self, state, times)
 
     def scan(self, k: Builder, lanes: int, states: Callable[[], Iterator[State]]) -> State:
         count = k.variable(k.constant(0, self.counter, lanes))

@@ -8,7 +8,7 @@ from poolwright.codegen.lanes import any_lane
 from poolwright.codegen.order import Order, sorting_network
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import BOOL, I64, Type
-from poolwright.codegen.values import Value, maximum, minimum, select
+from poolwright.codegen.values import Int, Value, maximum, minimum, select
 from poolwright.core.dtypes import is_float
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import requantised
@@ -22,7 +22,7 @@ class Mode(Statistic):
     name = "mode"
     separable = False
     weighs = "positive"
-    keeps_range = picks = votes = True
+    keeps_range = picks = votes = resamples = True
 
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
         return Votes
@@ -46,6 +46,9 @@ class Votes(Reducer):
     def widen(self, cells: Cells) -> State:
         key = self.order.key(cells.value)
         return key, key.k.value(1 if cells.weight is None else cells.weight, self.votes, key.lanes)
+
+    def repeated(self, state: State, times: Int) -> State:
+        return state[0], *super().repeated(state[1:], times)
 
     def combine(self, a: State, b: State) -> State:
         raise TypeError("the mode of a window cannot be made from the modes of its parts")

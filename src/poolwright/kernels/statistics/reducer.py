@@ -13,7 +13,7 @@ from poolwright.codegen.idioms import multiply_add
 from poolwright.codegen.program import Hazard
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, F64, I32, Type, storage
-from poolwright.codegen.values import Value, select
+from poolwright.codegen.values import Int, Value, select
 from poolwright.kernels.statistics.statistic import Reduction
 
 State: TypeAlias = tuple[Value, ...]
@@ -151,6 +151,10 @@ class Reducer(ABC):
         return tuple(
             multiply_add(x, weight.to(x.type), y) for x, y in zip(state, total, strict=True)
         )
+
+    def repeated(self, state: State, times: Int) -> State:
+        """For resampling: the state if each cell is taken so many times. This is right for sums."""
+        return tuple(part * part.k.value(times, part.type, part.lanes) for part in state)
 
     def without(self, a: State, b: State) -> State:
         return tuple(x - y for x, y in zip(a, b, strict=True))

@@ -79,6 +79,7 @@ class Statistic(ABC):
     # A `TypedDict` of its keywords, beyond those of the window and of absent cells.
     takes: ClassVar[type] = NoKeywords
     adaptive: ClassVar[bool] = False  # it has a function for adaptive windows too
+    resamples: ClassVar[bool] = False  # and for windows that cut through cells
     separable: ClassVar[bool] = True  # the states of a window's parts can be merged
     keeps_range: ClassVar[bool] = False  # the result lies between the least and greatest cell
     picks: ClassVar[bool] = False  # the result is one of the cells
@@ -182,6 +183,7 @@ class Reduction:
     footprint: bool = False  # some taps take no part
     weighted: bool = False  # taps have weights, and those of 0 take no part
     cell_weights: DType | None = None
+    float_shares: bool = False  # the shares of cells are weights, and not repeats
     refuses_empty: bool = False  # a window in which nothing takes part sets the flag
     refuses_overflow: bool = False  # an integer total that the result cannot hold sets the flag
     parted: bool = False  # states travel between calls, so they count cells and suit any CPU
@@ -192,7 +194,7 @@ class Reduction:
 
     @property
     def divides(self) -> bool:
-        return self.statistic.divides(self.own)
+        return self.statistic.divides(self.own) or self.divisor is not None
 
     @property
     def derivative(self) -> Derivative | None:
@@ -205,7 +207,7 @@ class Reduction:
 
     @property
     def weighs(self) -> bool:
-        return self.weighted or self.cell_weights is not None
+        return self.weighted or self.float_shares or self.cell_weights is not None
 
     @property
     def counts(self) -> bool:

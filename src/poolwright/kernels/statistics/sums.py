@@ -30,6 +30,7 @@ class MeanKeywords(Divided, Rounded): ...
 
 class _Linear(Statistic):
     weighs = "any"
+    resamples = True
 
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
         if reduction.weighs:

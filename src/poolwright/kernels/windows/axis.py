@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.values import Int, ceil_div, maximum, minimum, select, times
-from poolwright.core.window import AxisWindow
+from poolwright.core.window import AxisWindow, Shares
 from poolwright.kernels import tuning
 
 # Run-time window sizes round up to one of these, at which integer sums need a wider type.
@@ -55,6 +55,7 @@ class Axis(Generic[Number]):
     inside: bool = False  # only windows that touch no padding will be asked about
     tiled: bool = False  # if set, each cell is in exactly one window
     border: Border | None = None  # all the numbers above count its cells too
+    shares: Shares | None = None
 
     @staticmethod
     def of(w: AxisWindow, **strides: int) -> "Axis[int]":
@@ -64,7 +65,7 @@ class Axis(Generic[Number]):
         taps, overhang = (w.most_cells, 0) if w.adaptive else (w.kernel, max(0, w.overhang))
         steps = [strides.get(name, 0) for name in STRIDES]
         placing = w.stride, w.dilation, w.before, w.after, overhang, w.adaptive
-        return Axis(w.size, w.count, taps, *steps, *placing, taps)  # type: ignore[arg-type, call-arg]
+        return Axis(w.size, w.count, taps, *steps, *placing, taps, shares=w.shares)  # type: ignore[arg-type, call-arg, misc]
 
     def but(self: "Axis[int]", window: AxisWindow, **strides: int) -> "Axis[int]":
         """With other windows, and any other strides."""
@@ -94,6 +95,8 @@ class Axis(Generic[Number]):
             for name in fixed
             if not (fixed[name] or name in names)
         }
+        if self.shares and not size:
+            free["shares"] = Shares(*map(Dynamic, vars(self.shares).values()))
         most = tap_class(self.most) if "kernel" in free else self.most
         stride, after = 1 if self.whole else self.stride, min(self.after, self.overhang)
         return replace(self, stride=stride, after=after, most=most, **free)
@@ -101,7 +104,8 @@ class Axis(Generic[Number]):
     @property
     def window(self: "Axis[int]") -> AxisWindow:
         placing = self.stride, self.dilation, self.before, self.after, self.adaptive
-        return AxisWindow(self.size, self.count, 1 if self.adaptive else self.kernel, *placing)
+        kernel = 1 if self.adaptive else self.kernel
+        return AxisWindow(self.size, self.count, kernel, *placing, shares=self.shares)
 
     @property
     def in_memory(self: "Axis[int]") -> AxisWindow:
@@ -156,17 +160,22 @@ class Axis(Generic[Number]):
     def spanned(self: "Axis[int]", windows: int) -> int:
         """The most cells, padding included, that so many consecutive windows cover."""
         if self.adaptive:
-            return min(self.size, -(-windows * self.size // self.count) + 1)
+            parts = self.shares or Shares(self.count, self.size)
+            return min(self.size, int(-(-windows * parts.window // parts.cell)) + 1)
         return (windows - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     def start(self, window: Int, tap: Int = 0) -> Int:
         """The cell under the window's first tap, or another, real or not."""
+        if self.shares:
+            return cast(Int, self.shares.bounds(window)[0]) + tap
         if self.adaptive:
             return window * self.size // self.count + tap
         return window * self.stride - self.before + tap * self.dilation
 
     def end(self, window: Int) -> Int:
         """The cell after the window's last tap."""
+        if self.shares:
+            return cast(Int, self.shares.bounds(window)[1])
         if self.adaptive:
             return ceil_div((window + 1) * self.size, self.count)
         return self.start(window, self.kernel - 1) + 1
@@ -189,6 +198,14 @@ class Axis(Generic[Number]):
             return self.start(window), self.end(window) - self.start(window)
         first, stop = self.real_taps(window)
         return self.start(window, first), stop - first
+
+    def share(self, window: Int, cell: Int) -> Int:
+        """How many times a cell counts in a window. Past the window's end that is 0."""
+        if (s := self.shares) is None:
+            return 1
+        start: Int = cell * s.cell - s.edge(window)
+        stop: Int = minimum(start + s.cell, s.window)
+        return maximum(stop - maximum(start, 0), 0)
 
     def declared(self, window: Int) -> Int:
         """How many of the window's taps are real or in declared padding."""

@@ -19,6 +19,7 @@ class Place(NamedTuple):
     area: Int = 0  # the offset of its weight
     outside: Int = 0  # negative if it is `pad_value`
     weight: Int = 0  # the offset of the weight of the tap that it is read for
+    share: Int = 1  # how many times it counts in that window
 
     def along(self, axis: Axis[Int], cell: Int) -> Place:
         """To this cell of the axis."""
@@ -40,6 +41,7 @@ class Place(NamedTuple):
             self.area + step.area,
             self.outside | step.outside,
             self.weight + step.weight,
+            self.share,
         )
 
 
@@ -70,6 +72,8 @@ class Slot:
     weight: Value | None = None
 
     def along(self, axis: Axis[Int], window: Int) -> Slot:
+        if axis.shares:
+            return self.shifted(axis, window).counting(axis.shares.window, axis.shares.window)
         return self.shifted(axis, window).counting(axis.cells(window)[1], axis.declared(window))
 
     def shifted(self, axis: Axis[Int], window: Int) -> Slot:

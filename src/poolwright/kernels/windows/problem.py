@@ -37,7 +37,8 @@ class Problem(ABC):
     @property
     def needs(self) -> set[str]:
         """What a kernel must list in its `HANDLES`."""
-        return {"borders"} if any(axis.border for axis in self.axes) else set()
+        shares = {"shares" for axis in self.axes if axis.shares}
+        return shares | {"borders" for axis in self.axes if axis.border}
 
     @property
     def sequel(self) -> Problem | None:
@@ -67,6 +68,11 @@ class Problem(ABC):
     @property
     def taps(self) -> int:
         return math.prod(axis.most for axis in self.axes)
+
+    @property
+    def counted(self) -> int:
+        """The taps, where a cell counts once for each of its shares."""
+        return math.prod(axis.shares.window if axis.shares else axis.most for axis in self.axes)
 
     @property
     def cells(self) -> int:

@@ -72,7 +72,8 @@ def real_cells(axes: Sequence[Axis[Int]], windows: Sequence[Int]) -> list[Level[
 
         def moved(at: Place, i: Int) -> Place:
             cell = at.along(axis, first + i * axis.dilation)
-            return cell._replace(weight=at.weight + times(skipped + i, axis.weight))
+            share = at.share * axis.share(window, first + i)
+            return cell._replace(weight=at.weight + times(skipped + i, axis.weight), share=share)
 
         return Level(count, axis.most, moved)
 

@@ -31,7 +31,7 @@ from poolwright.kernels.windows.operands import Operand, States, inputs, opened,
 from poolwright.kernels.windows.places import Place, slot_of, steps
 from poolwright.kernels.windows.taps import real_cells
 
-HANDLES = {"borders", "footprint", "weights", "cell_weights"}
+HANDLES = {"borders", "footprint", "weights", "cell_weights", "shares"}
 
 
 @dataclass(frozen=True)
