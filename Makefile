@@ -10,7 +10,8 @@ ARGS ?=
 # The extras that a dependency group is installed with.
 EXTRAS_test := [opencl,cuda,onnx,dask,xarray,cli]
 
-KERNEL_TESTS := tests/kernels/test_edges.py tests/pooling tests/patches/test_schedules.py
+KERNEL_TESTS := tests/kernels/test_edges.py tests/pooling tests/patches/test_schedules.py \
+    tests/patches/test_conv.py
 
 export ORT_DISABLE_TELEMETRY := 1
 # Tests and benchmarks start many processes, which should not each compile the source.

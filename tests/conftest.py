@@ -18,7 +18,7 @@ KINDS = ("cpu", "opencl", "cuda")
 SAMPLE_ON_CPU_OPENCL = 0.05
 # An emulator is some twelve times slower.
 SAMPLE_EMULATED = 0.03
-# Whether each CPU model that qemu is asked for has arithmetic on halves.
+# Whether each CPU model that qemu is asked for has arithmetic on halves, and `sdot`.
 EMULATED = {"cortex-a53": False, "neoverse-n1": True}
 
 
@@ -59,7 +59,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "unemulated: would show nothing new on an emulated CPU")
     if model := config.option.emulated:
         target = host_target()
-        if (target.isa, target.half_arithmetic) != ("neon", EMULATED[model]):
+        if target.isa != "neon" or {target.half_arithmetic, target.byte_products} != {
+            EMULATED[model]
+        }:
             raise pytest.UsageError(f"this is no {model}, but {target}")
     if not hasattr(config, "workerinput"):  # xdist's workers share their parent's cache
         cache = tempfile.TemporaryDirectory(prefix="poolwright-", ignore_cleanup_errors=True)

@@ -26,6 +26,9 @@ KERNELS = list(
         for kernel in (*reduce.KERNELS, *expand.KERNELS, *spread.KERNELS, *spread.INDEXED)
     )
 )
+KERNELS.append("register_products")  # alone in its table
+CONVOLVING = ("channel_filters", "register_products")
+CONVOLVED = (*FLOATS, "int8", "uint8")
 
 SAME = {"stride": 1, "padding": "same"}
 HALVING = {"stride": 2, "padding": 1}
@@ -76,6 +79,10 @@ def calls(dtype):
     for name, options in [*REDUCTIONS[turn:-1], *REDUCTIONS[:turn], REDUCTIONS[-1]]:
         yield from each(LAYERS, name, **options)
     yield from each(LAYERS[-1:], "median_pool")
+    if dtype in CONVOLVED:
+        codes = {} if dtype in FLOATS else {"out_quant": [0.1, 5]}
+        yield from each(PATCHES[1:2], "conv", groups=0, **codes)
+        yield from each(PATCHES[2:3], "conv", filters=20, **codes)
     yield from each(PATCHES, "im2col")
     yield from each(PATCHES, "col2im")
     yield from each(LAYERS[:1], "max_unpool", return_indices=True)
@@ -131,6 +138,13 @@ def _operator(case):
     spec = pw.TensorSpec(case.shape, case.dtype, layout)
     if case.name == "gradient":
         return gradients.operator(spec, case.window, **options)
+    if case.name == "conv":
+        quants = {key: pw.Quant(*value) for key, value in options.items() if key.endswith("quant")}
+        filters, options = case.filters(np.random.default_rng(0), case.options | quants)
+        spec = pw.TensorSpec(
+            case.shape, case.dtype, options.pop("layout"), options.pop("quant", None)
+        )
+        return pw.Conv(**options), (spec, *(pw.TensorSpec(a.shape, a.dtype) for a in filters))
     if case.name == "im2col":
         return pw.Im2Col(case.window, **options), spec
     if case.name == "col2im":

@@ -132,6 +132,9 @@ def test_adaptive_windows_either_side_of_a_narrow_vector(taps, dtype):
 
 def work_per_cell(case):
     """How many taps the reference gathers for a cell of the input, roughly."""
-    overlaps = case.options.get("stride", 1 if "col" in case.name else None) is not None
+    overlaps = (
+        case.options.get("stride", 1 if case.name[:3] in ("im2", "col", "con") else None)
+        is not None
+    )
     rank = len(set(case.options["layout"]) - {"C"})
     return math.prod(per_axis(case.window, rank)) if overlaps else 1

@@ -8,7 +8,7 @@ import pytest
 
 from poolwright.runtime import llvm
 from poolwright.runtime.targets import named_target
-from tests.kernels.examples import KERNELS, example, program_of
+from tests.kernels.examples import CONVOLVED, CONVOLVING, KERNELS, example, program_of
 from tests.support.arrays import DTYPES, FLOATS
 
 pytestmark = pytest.mark.unemulated
@@ -22,6 +22,7 @@ CPUS = [
     ("x86-64", "neoverse-v1"),
 ]
 GRADIENTS = {"scatter", "two_passes", "sweep"}
+TYPES = dict.fromkeys(GRADIENTS, FLOATS) | dict.fromkeys(CONVOLVING, CONVOLVED)
 # These follow an index or a hash to each cell, one at a time.
 SCALAR = {"mode_table", "planes", "scatter"}
 
@@ -56,7 +57,7 @@ def check(code, cpu, systems, vectors):
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [(name, dtype) for name in KERNELS for dtype in (FLOATS if name in GRADIENTS else DTYPES)],
+    [(name, dtype) for name in KERNELS for dtype in TYPES.get(name, DTYPES)],
 )
 def test_a_kernel_imports_nothing_and_loops_over_vectors(request, name, dtype):
     turn = DTYPES.index(dtype) + KERNELS.index(name)

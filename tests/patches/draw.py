@@ -85,16 +85,47 @@ def col2im_call(rng):
 
 def conv_call(rng):
     shape, kernel, options = geometry(rng, [layout for layout in LAYOUTS if "C" in layout])
-    layout, dtype = options["layout"], pick(rng, (*FLOATS, "float32", "float32"))
+    layout, dtype = options["layout"], pick(rng, (*FLOATS, "float32", "int8", "int8", "uint8"))
     if rng.random() < 0.15:
         kernel, options = (1,) * len(kernel), {"layout": layout}
     channels = shape[layout.index("C")]
-    groups = options["groups"] = math.gcd(channels, pick(rng, (1, 1, 2, 120)))
-    outputs, each = groups * pick(rng, (1, 2, 5)), channels // groups
+    groups = options["groups"] = math.gcd(channels, pick(rng, (1, 1, 2, 120, channels)))
+    if rng.random() < 0.4:
+        modes = None, "constant", "edge", "reflect", "symmetric", "wrap"
+        each = tuple(pick(rng, modes) for _ in kernel)
+        options |= {"pad_mode": pick(rng, (each, each[0])), "pad_value": pick(rng, (0, 3))}
+    filters = pick(rng, (1, 1, 1, 2) if groups == channels else (1, 2, 3, 5, 8, 17, 24, 40))
+    arrays, numbers = filters_for(rng, dtype, layout, channels // groups, groups * filters, kernel)
+    weights, bias = (array if array is None else awkward(rng, array) for array in arrays)
+    return awkward(rng, values(rng, shape, dtype)), (weights, bias), options | numbers
+
+
+def filters_for(rng, dtype, layout, channels, outputs, kernel):
+    """Weights and any bias, and the keywords about numbers, for cells of `dtype`."""
     first = layout.index("C") < min(layout.find(letter) % 9 for letter in "DHWZYX")
-    weights = values(rng, (outputs, each, *kernel) if first else (outputs, *kernel, each), dtype)
-    bias = pick(rng, (None, values(rng, outputs, dtype)))
-    return awkward(rng, values(rng, shape, dtype)), (weights, bias), options
+    shape = (outputs, channels, *kernel) if first else (outputs, *kernel, channels)
+    options = {"activation": pick(rng, (None, None, "relu", "relu6", (-0.7, 1.25)))}
+    if dtype in FLOATS:
+        dtype = pick(rng, (dtype, dtype, dtype, "float16"))
+        return (values(rng, shape, dtype), pick(rng, (None, values(rng, outputs, dtype)))), options
+
+    def codes(kind, size=None):
+        return rng.integers(np.iinfo(kind).min, np.iinfo(kind).max + 1, size, kind)
+
+    kind = pick(rng, (dtype, "int8"))
+    centre = pick(rng, (*[0 if kind == "int8" else 128] * 3, codes(kind), codes(kind, outputs)))
+    size = pick(rng, (1, 1, 1, 300)) / math.sqrt(math.prod(shape[1:]))
+    scales = size * rng.uniform(0.002, 0.01, pick(rng, (None, outputs, outputs)))
+    options |= {
+        "quant": pw.Quant(rng.uniform(0.02, 0.05), int(codes(dtype))),
+        "weight_quant": pw.Quant(scales, centre),
+        "out_quant": pw.Quant(rng.uniform(0.02, 0.05), int(codes(dtype))),
+        "rounding": pick(rng, ("litert", "litert", "xnnpack", "onnxruntime")),
+    }
+    if rng.random() < 0.15:
+        options |= {"out_quant": None, "activation": None}
+    bias = pick(rng, (None, rng.integers(-9999, 9999, outputs, "int32")))
+    return (codes(kind, shape), bias), options
 
 
 CALLS = {"im2col": im2col_call, "col2im": col2im_call, "conv": conv_call}

@@ -1,5 +1,7 @@
-"""How conv cuts its work, and what it refuses."""
+"""Convolution against the reference: its kernels' edges, its promises, and what it refuses."""
 
+import pickle
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,12 +10,19 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
-from poolwright.ops.patches import tiling
-from tests.patches.draw import conv_call
+from poolwright.codegen.products import Product
+from poolwright.codegen.types import I8, I32, U8
+from poolwright.kernels.reduce.cpu.register_products import tiles
+from tests.patches.draw import filters_for
 from tests.support.arrays import values
+from tests.support.cases import threads
 from tests.support.compare import assert_conforms, assert_same, check
+from tests.support.memory import SIDES
+from tests.support.probes import forget_plans, launches_repeated, run_guarded
 
 MOST_WORKSPACE = 16_000_000
+CODES = {"x": np.ones((4, 9), "int8"), "weights": np.ones((6, 4, 3), "int8")}
+CODES |= {"quant": pw.Quant(1), "weight_quant": pw.Quant(1)}
 
 
 def plan_for(shape, weights, layout, dtype="float32", **options):
@@ -34,7 +43,9 @@ def plan_for(shape, weights, layout, dtype="float32", **options):
     ],
 )
 def test_the_workspace_is_bounded(shape, weights, layout, options, dtype):
-    assert 0 < plan_for(shape, weights, layout, dtype, **options).workspace_bytes < MOST_WORKSPACE
+    for stage in plan_for(shape, weights, layout, dtype, **options).program.stages:
+        assert stage.most_threads >= 16
+        assert stage.scratch_bytes * stage.most_threads < MOST_WORKSPACE
 
 
 def test_a_run_takes_its_workspace_from_the_group(rng):
@@ -50,21 +61,184 @@ def test_a_run_takes_its_workspace_from_the_group(rng):
     assert peak < plan.workspace_bytes / 4
 
 
-def test_one_tap_with_channels_last_skips_im2col():
-    plan = plan_for((2, 56, 56, 64), (32, 1, 1, 64), "NHWC")
-    assert (plan.name, plan.workspace_bytes) == ("conv_direct", 0)
-    assert plan_for((2, 56, 56, 64), (32, 1, 1, 64), "NHWC", stride=2).name == "conv_tiled"
+def planned(x, arrays, options, **configuring):
+    keywords = dict(options)
+    spec = pw.TensorSpec(
+        x.shape, x.dtype, keywords.pop("layout"), keywords.pop("quant", None), x.strides
+    )
+    return pw.Conv(*arrays, **keywords).configure(spec, **configuring)
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
-def test_tiles_that_cut_windows_taps_and_outputs(seed, monkeypatch):
-    for name, size in {"_CACHED_BYTES": 2048, "_MOST_TILE_BYTES": 4096}.items():
-        monkeypatch.setattr(tiling, name, size)
-    monkeypatch.setattr(tiling, "_MOST_RESULT_BYTES", 256)
-    x, arrays, options = conv_call(np.random.default_rng(seed))
-    spec = pw.TensorSpec(x.shape, x.dtype, options.pop("layout"), strides=x.strides)
-    y = pw.Conv(*arrays, **options).configure(spec).run(x)
-    assert_conforms(y, "conv", x, *arrays, layout=spec.layout, **options)
+def layer(rng, shape, layout, dtype, outputs, kernel, groups=1, **placing):
+    channels = shape[layout.index("C")] // groups
+    arrays, numbers = filters_for(rng, dtype, layout, channels, outputs, kernel)
+    return (
+        values(rng, shape, dtype),
+        arrays,
+        {"layout": layout, "groups": groups, **placing, **numbers},
+    )
+
+
+def check_both_ways(x, arrays, options, side="end", device=None):
+    """Packed in the plan or by the kernel, weights give the same bits."""
+    forget_plans()
+    with launches_repeated(side):
+        y = check("conv", x, *arrays, **options, device=device)
+    plan = planned(x, arrays, options, device=device)
+    assert_same(plan.run(x), y)
+    if device is None:
+        run_guarded(plan.program, [x], [y], side)
+    return plan
+
+
+# Shape, layout, output channels, kernel, groups, placing.
+LAYERS = [
+    ((1, 9, 9, 3), "NHWC", 20, (3, 3), 1, {"stride": 2, "padding": 1}),
+    ((2, 19, 5, 11), "NCHW", 35, (3, 3), 1, {"padding": "same", "pad_mode": "reflect"}),
+    ((2, 5, 7, 32), "NHWC", 24, (1, 1), 1, {}),
+    ((6, 7, 16), "HWC", 12, (3, 2), 4, {"dilation": 2, "padding": 2}),
+    ((40, 70), "CW", 1, (5,), 1, {"stride": 7}),
+    ((3, 4, 5, 6), "DHWC", 8, (2, 2, 3), 1, {"padding": 1, "pad_mode": "wrap"}),
+]
+DEPTHWISE = [
+    ((1, 9, 17, 40), "NHWC", 40, (3, 3), 40, {"padding": 1}),
+    ((2, 21, 7, 7), "NCHW", 21, (5, 5), 21, {"stride": 2, "padding": 2, "pad_mode": "edge"}),
+    (
+        (3, 9, 70),
+        "CHW",
+        3,
+        (3, 3),
+        3,
+        {"stride": 2, "padding": 1, "pad_mode": "constant", "pad_value": 3},
+    ),
+    ((1, 600), "CW", 1, (300,), 1, {}),
+    ((6, 6, 4), "HWC", 8, (2, 3), 4, {"dilation": 2, "padding": "same"}),
+]
+
+
+@pytest.mark.unsampled
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize("number", range(len(LAYERS + DEPTHWISE)))
+def test_layers(number, dtype):
+    shape, layout, *filters, placing = (LAYERS + DEPTHWISE)[number]
+    rng = np.random.default_rng([number, len(dtype)])
+    check_both_ways(*layer(rng, shape, layout, dtype, *filters, **placing), SIDES[number % 2])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8", "uint8"])
+@pytest.mark.parametrize("number", range(len(DEPTHWISE)))
+def test_depthwise_layers_run_on_any_device(number, dtype, device):
+    shape, layout, *filters, placing = DEPTHWISE[number]
+    rng = np.random.default_rng([number, len(dtype), 1])
+    check_both_ways(*layer(rng, shape, layout, dtype, *filters, **placing), device=device)
+
+
+def test_a_dense_layer_is_refused_on_a_gpu(device):
+    if device != "cpu":
+        with pytest.raises(pw.ValidationError, match="only a depthwise layer"):
+            pw.conv(np.ones((2, 5), "f4"), np.ones((3, 2, 2), "f4"), layout="CW", device=device)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize(
+    ("shape", "layout", "kernel", "placing"),
+    [
+        ((3, 4, 2501), "HWC", (2, 2), {"padding": 1}),
+        ((700, 4, 5), "CHW", (3, 3), {"padding": 1}),
+        ((3100, 3), "WC", (3001,), {"stride": 40}),
+        ((9000, 2), "WC", (3001,), {"stride": 2900}),
+        ((1, 5000), "CW", (4500,), {"stride": 99}),
+    ],
+)
+def test_long_sums_are_taken_in_slices(rng, shape, layout, kernel, placing, dtype):
+    outputs = 1 if shape[0] == 1 else 18
+    check_both_ways(*layer(rng, shape, layout, dtype, outputs, kernel, **placing))
+
+
+@pytest.mark.parametrize(("groups", "layout"), [(1, "HWC"), (1, "CHW"), (50, "HWC"), (50, "CHW")])
+def test_the_bits_depend_on_neither_threads_nor_parts(rng, groups, layout):
+    x, arrays, options = layer(rng, (50, 50, 50), layout, "float32", 50, (3, 3), groups, padding=1)
+    plan = planned(x, arrays, options)
+    with threads(1):
+        y = plan.run(x)
+    with threads(3):
+        assert_same(plan.run(x), y)
+    assert len(plan.window) > 1
+    writes = np.zeros(y.shape, int)
+    for part in plan.window.split(5):
+        out = plan.run(x, out=np.full_like(y, np.nan), window=part)
+        assert_same(out[out == out], y[out == out])
+        writes += out == out
+    assert (writes == 1).all()
+    assert_same(pickle.loads(pickle.dumps(plan)).run(x), y)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("groups", [1, 64])
+def test_the_largest_codes_do_not_saturate(dtype, groups):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    weights = np.full((64, 3, 64 // groups), -128, "int8")
+    quants = {"quant": pw.Quant(1, low), "weight_quant": pw.Quant(1)}
+    y = pw.conv(np.full((4, 64), high, dtype), weights, layout="WC", groups=groups, **quants)
+    assert_same(y, np.full((2, 64), -128 * 255 * weights[0].size, "int32"))
+
+
+def test_sums_that_could_overflow_are_refused():
+    x, weights = np.full((1, 2), 255, "uint8"), np.int8([[[100, -50]]])
+    options = {"layout": "WC", "quant": pw.Quant(1), "weight_quant": pw.Quant(1)}
+    for edge, step in ((2**31 - 1 - 255 * 100, 1), (1 - 2**31 + 255 * 50, -1)):
+        assert pw.conv(x, weights, [edge], **options) == edge + 255 * 50
+        with pytest.raises(pw.ValidationError, match="could reach"):
+            pw.conv(x, weights, [edge + step], **options)
+        with pytest.raises(pw.ValidationError, match="could reach"):
+            planned(x, (weights, [edge + step]), options)
+    with pytest.raises(pw.ValidationError, match="could reach"):
+        pw.conv(np.ones((1, 70_000), "uint8"), np.full((1, 1, 70_000), 127, "int8"), **options)
+
+
+@pytest.mark.unemulated
+@pytest.mark.parametrize(
+    ("cpu", "instruction"),
+    [
+        ("x86-64", "pmaddwd"),
+        ("znver3", "vpmaddwd.*ymm"),
+        ("skylake-avx512", "vpmaddwd.*zmm"),
+        ("alderlake", "vpdpbusd.*ymm"),
+        ("znver4", "vpdpbusd.*zmm"),
+        ("cortex-a53", r"smlal.*\["),
+        ("neoverse-n1", r"sdot.*\["),
+    ],
+)
+def test_each_cpu_gets_its_best_instruction(cpu, instruction):
+    spec = pw.TensorSpec((9, 9, 32), "int8", "HWC", pw.Quant(1, 3))
+    quants = {"weight_quant": pw.Quant(0.01), "out_quant": pw.Quant(1)}
+    text = pw.Conv(np.ones((64, 3, 3, 32), "int8"), **quants).configure(spec, target=cpu).assembly()
+    assert re.search(instruction, text)
+    assert "maddubs" not in text
+
+
+@pytest.mark.unemulated
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("number", range(4))
+def test_the_layout_for_vnni_with_its_instruction_spelt_out(number, dtype, monkeypatch):
+    """So that a machine without VNNI checks all that lies around `vpdpbusd`."""
+
+    def four_products(sums, cells, weights):
+        assert (cells.type, weights.type) == (U8, I8)
+        products = cells.to(I32) * weights.to(I32)
+        return sum((products.shuffle(range(i, products.lanes, 4)) for i in range(4)), sums)
+
+    monkeypatch.setattr(Product, "of_codes", lambda *_: Product(U8, I8, I32, 4))
+    monkeypatch.setattr(tiles, "accumulated", four_products)
+    shape, layout, *filters, placing = LAYERS[number]
+    x, (weights, bias), options = layer(
+        np.random.default_rng(number), shape, layout, dtype, *filters, **placing
+    )
+    options["weight_quant"] = pw.Quant(
+        options["weight_quant"].scale, 128 * (weights.dtype == "uint8")
+    )
+    check_both_ways(x, (weights, bias), options)
+    forget_plans()
 
 
 def test_a_plan_keeps_its_own_weights_and_serves_many_threads(rng):
@@ -73,8 +247,8 @@ def test_a_plan_keeps_its_own_weights_and_serves_many_threads(rng):
     expected = reference.conv(images, weights, bias, layout="NHWC")
     plan = pw.Conv(weights, bias).configure(pw.TensorSpec(images.shape[1:], "float32", "HWC"))
     weights[...] = bias[...] = 0
-    with ThreadPoolExecutor(3) as threads:
-        assert_same(np.stack(list(threads.map(plan.run, images))), expected)
+    with ThreadPoolExecutor(3) as pool:
+        assert_same(np.stack(list(pool.map(plan.run, images))), expected)
 
 
 @pytest.mark.parametrize("layout", ["CHW", "HWC"])
@@ -87,10 +261,11 @@ def test_out_may_be_a_view(rng, layout):
     assert not room.any()
 
 
-def test_a_nan_reaches_only_its_own_windows():
-    x = np.float32([[1, 2, np.nan, 4, 5, 6]])
-    y = check("conv", x, np.ones((1, 1, 2), "float32"), np.float32([1]), layout="CW")
-    assert_same(y, np.float32([[4, np.nan, np.nan, 10, 12]]))
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_nan_reaches_its_own_windows_through_any_weight_and_activation(outputs):
+    x, weights = np.float32([[1, 2, np.nan, 4, 5, 6]]), np.float32([[[1, 0]]] * outputs)
+    y = check("conv", x, weights, np.full(outputs, 1.5), layout="CW", activation="relu6")
+    assert_same(y, np.float32([[2.5, np.nan, np.nan, 5.5, 6]] * outputs))
 
 
 def test_an_empty_batch():
@@ -109,6 +284,21 @@ def test_an_empty_batch():
         ({"weights": np.ones((6, 4, 10))}, "kernel"),
         ({"groups": 3}, "divide the 4 channels"),
         ({"bias": np.ones(4)}, "one number for each output channel"),
+        ({"activation": "gelu"}, "'relu', 'relu6', or the least"),
+        ({"activation": (1, 0)}, "activation"),
+        ({"activation": (0, np.nan)}, "activation"),
+        ({"rounding": "half_even"}, "litert"),
+        ({"out_quant": pw.Quant(1)}, "goes with int8"),
+        ({"pad_mode": "mirror"}, "pad_mode"),
+        (CODES | {"quant": None}, "with quant="),
+        (CODES | {"x": np.ones((4, 9), "int16")}, "int8 and uint8"),
+        (CODES | {"weights": np.ones((6, 4, 3))}, "weights.dtype"),
+        (CODES | {"bias": np.ones(6)}, "must be integers"),
+        (CODES | {"weight_quant": None}, "weight_quant"),
+        (CODES | {"weight_quant": pw.Quant(np.ones(5))}, "each of 6 output channels"),
+        (CODES | {"weight_quant": pw.Quant([1, 1, 1, 0, 1, 1])}, "weight_quant.scale"),
+        (CODES | {"weight_quant": pw.Quant(1, 200)}, "weight_quant.zero_point"),
+        (CODES | {"activation": "relu"}, "pass out_quant="),
     ],
 )
 def test_refusals(changes, message):

@@ -17,7 +17,8 @@ def test_patches(name, seed, device):
         check(name, x, *arguments, device=device, **options)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(40))
 def test_conv(seed):
     x, arguments, options = CALLS["conv"](np.random.default_rng(seed))
-    check("conv", x, *arguments, **options)
+    with launches_repeated(SIDES[seed % 2]):
+        check("conv", x, *arguments, **options)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,6 +23,8 @@ class Case:
 
     For col2im and max_unpool, `shape` is that of the result, and the input is made to fit.
     The name "gradient" stands for the gradient of the pooling that the option "op" names.
+    For conv, `window` is the shape of random weights, with so many "filters" in a group; "groups"
+    of 0 are depthwise, and the weights' zero point is their "centre".
     """
 
     name: str
@@ -61,6 +64,9 @@ class Case:
             shape = reference.im2col(x, self.window, **geometry).shape
             cols = self._place(arrays.values(rng, shape, self.dtype, self.flavour))
             return (cols, tuple(self.shape), self.window), options
+        if self.name == "conv":
+            filters, options = self.filters(rng, options)
+            return (self._place(x), *(guarded(a, self.side) for a in filters)), options
         if self.name == "max_unpool":
             kind, layout = options.pop("return_indices"), options.get("layout")
             pair = reference.max_pool(x, self.window, return_indices=kind, **options)
@@ -73,6 +79,28 @@ class Case:
             mask = arrays.sprinkle(rng, np.zeros(x.shape, bool), [True])
             x = np.ma.MaskedArray(x, self._place(mask))
         return (x, self._drawn(rng, options)), options
+
+    def filters(self, rng, options):
+        """The weights and any bias of a convolution, and its keywords."""
+        layout, options = options["layout"], dict(options)
+        channels, axes = self.shape[layout.index("C")], pooled_axes(layout, len(layout))
+        groups = options["groups"] = math.gcd(channels, options.get("groups", 1))
+        outputs, kernel = groups * options.pop("filters", 1), per_axis(self.window, len(axes))
+        each = channels // groups
+        shape = (each, *kernel) if layout.index("C") < axes[0] else (*kernel, each)
+        weights = arrays.values(rng, (outputs, *shape), self.dtype)
+        if self.dtype in arrays.FLOATS:
+            bias = arrays.values(rng, outputs, self.dtype)
+        else:
+            bias = rng.integers(-9999, 9999, outputs, "int32")
+            scales = rng.uniform(0.002, 0.01, outputs) / math.sqrt(math.prod(shape))
+            centre = options.pop("centre", 128 * (self.dtype == "uint8"))
+            options = {
+                "quant": pw.Quant(0.1, 9),
+                **options,
+                "weight_quant": pw.Quant(scales, centre),
+            }
+        return (weights, bias)[: 1 + options.pop("bias", True)], options
 
     def _drawn(self, rng, options):
         """Fills in the arrays that are "drawn", and gives the kernel if none stands in for it."""

@@ -5,7 +5,7 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
-from poolwright.reference.numbers import from_float, is_float, neighbours
+from poolwright.reference.numbers import activation_limits, from_float, is_float, neighbours
 from poolwright.reference.pooling import pyramid_calls
 
 # Of the sum of magnitudes. The second is the same number of float64 roundings.
@@ -75,6 +75,8 @@ def _judge(actual, expected, name, x, args, options):
 
 def _is_exact(name, source, result, options):
     quant, out_quant = options.get("quant"), options.get("out_quant")
+    if name == "conv":
+        return quant is not None
     if out_quant and out_quant.scale != quant.scale:
         return False
     weighs = options.get("weights") is not None or "cell_weights" in options
@@ -96,6 +98,7 @@ def _interval(name, x, args, options, result):
         (plain["pad_value"],) = np.ma.filled(_real_values(name, pad, options), np.nan)
         if np.ma.is_masked(_real_values(name, pad, options)):  # it is `nodata`
             plain["nodata"] = np.nan
+    limits = activation_limits(plain.pop("activation", None))
     exact = function(real, *args, **plain)
     for key in {"weights", "pad_value"} & plain.keys():
         if plain[key] is not None:
@@ -122,7 +125,7 @@ def _interval(name, x, args, options, result):
     step = np.positive if is_float(result) else step
     return [
         np.ma.MaskedArray(_plain(from_float(step(end), result)), mask)
-        for end in (exact - bound, exact + bound)
+        for end in np.clip([exact - bound, exact + bound], *limits)
     ]
 
 

@@ -34,7 +34,7 @@ POOLING = {
 }
 TYPED = ("median", "quantile", "avg", "sum", "lp", "var", "std")
 SIZED = ("adaptive_avg_pool", "adaptive_max_pool", "resample")
-OPERATIONS = POOLING | {"im2col": 2, "col2im": 2, "max_unpool": 1, "gradient": 2}
+OPERATIONS = POOLING | {"im2col": 2, "col2im": 2, "max_unpool": 1, "gradient": 2, "conv": 4}
 BLENDING = ("avg", "median", "quantile")
 LAYOUTS = ["NCHW", "NHWC"] * 3 + ["HW", "HWC", "CHW", "W", "NCW", "NWC", "DHW", "NCDHW", "NDHWC"]
 EDGES = sorted({max(1, 2**power + step) for power in range(9) for step in (-1, 0, 1)})
@@ -48,6 +48,8 @@ def family(seed, members=10, operations=OPERATIONS):
     dtype = draw.choice(["float32"] * 5 + ["uint8", "int8", "float16"] * 2 + list(DTYPES))
     if name == "gradient" and dtype not in FLOATS:
         dtype = draw.choice(FLOATS)
+    if name == "conv" and dtype not in FLOATS:
+        dtype = draw.choice(["int8", "int8", "uint8"])
     layout = _layout(draw, name)
     window, options = _window(draw, name, len(pooled_axes(layout, len(layout))))
     if set(layout) - set("DHW") or window == "global" or draw.random() < 0.5:
@@ -57,7 +59,7 @@ def family(seed, members=10, operations=OPERATIONS):
         window = per_axis(window, len(layout))
     if name in POOLING:
         options |= _pooling_options(draw, name, dtype)
-    else:
+    elif name != "conv":
         options |= _other_options(draw, name, dtype, options.get("layout"), window)
     if name in POOLING and window != "global" and name not in SIZED:
         options |= _shaping_options(draw, name, len(pooled_axes(layout, len(layout))), options)
@@ -67,6 +69,8 @@ def family(seed, members=10, operations=OPERATIONS):
     storage, flavours = _storage(draw, dtype, layout), ("plain", *FLAVOURS)
     if name == "gradient":
         storage, flavours = {"order": storage.get("order")}, ("plain", "ties")
+    if name == "conv":
+        options, flavours = _layer_options(draw, dtype, layout, options), ("plain", "ties")
     case = Case(name, [], dtype, window, options, masked=masked, **storage)
 
     cases = []
@@ -82,6 +86,8 @@ def _per_axis_keys(options):
 
 
 def _layout(draw, name):
+    if name == "conv":
+        return draw.choice([layout for layout in LAYOUTS if "C" in layout])
     if name in ("im2col", "col2im") or draw.random() < 0.85:
         return draw.choice(LAYOUTS)
     names = draw.sample("DHWZ", draw.randint(1, 4)) + draw.sample("NCTS", draw.randint(0, 3))
@@ -189,6 +195,25 @@ def _shaping_options(draw, name, rank, options):
     return more
 
 
+def _layer_options(draw, dtype, layout, placing):
+    options = {"stride": 1, **placing, "layout": layout, "bias": draw.random() < 0.8}
+    options.pop("ceil_mode", None)
+    options["groups"] = draw.choice([1, 1, 1, 0, 0, 0, 2, 12])
+    options["filters"] = draw.choice(
+        [1, 2, 3, 4, 7, 16, 24, 33] if options["groups"] else [1, 1, 2]
+    )
+    if draw.random() < 0.3:
+        options |= {"pad_mode": draw.choice(PAD_MODES), "pad_value": draw.choice([0, 1])}
+    if dtype not in FLOATS:
+        options |= {"quant": [0.1, _quant(draw, dtype)[1]]}
+        options |= {"centre": _quant(draw, dtype)[1]} if draw.random() < 0.2 else {}
+        if draw.random() < 0.1:
+            return options
+        options["out_quant"] = [draw.choice([0.1, 0.1, 0.1, 1e-4]), _quant(draw, dtype)[1]]
+        options["rounding"] = draw.choice(["litert", "litert", "xnnpack", "onnxruntime"])
+    return options | {"activation": draw.choice([None, None, "relu", "relu6", [-1, 0.5]])}
+
+
 def _quant(draw, dtype):
     low, high = limits(np.dtype(dtype))
     scale = draw.choice([0.2, 0.1, 2.0, 1 / 255, round(draw.uniform(0.01, 3), 4)])
@@ -266,7 +291,7 @@ def _shapes(draw, case, layout):
         others = [axis for axis in order if extra[axis] and (axis != long or draw.random() < 0.2)]
         extra[draw.choice(others or [long])] //= 2
     shape = list(map(operator.add, least, extra))
-    if "groups" in case.options:
+    if case.options.get("groups"):
         channels = layout.index("C")
         strides[channels] = case.options["groups"]
         shape[channels] += -shape[channels] % strides[channels]

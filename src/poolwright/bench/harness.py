@@ -71,7 +71,7 @@ class Row:
         return {
             name: outcome.seconds
             for name, outcome in self.outcomes.items()
-            if outcome.seconds and name not in (OURS, "floor")
+            if outcome.seconds and name != "floor" and not name.startswith(OURS)
         }
 
     @property

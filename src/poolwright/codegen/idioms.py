@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from poolwright.codegen.llvm import overload_suffix
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import F32, F64, I32, I64, U8, U16, U32, Type
+from poolwright.codegen.types import F32, F64, I16, I32, I64, U8, U16, U32, Type
 from poolwright.codegen.values import Value, agree, concatenate, maximum, minimum, select
 
 # The last digit of float64s around this number is worth 1, so their bits count as integers do.
@@ -41,12 +41,46 @@ def float_extreme(a: Value, b: Value, largest: bool, fast: bool = False) -> Valu
         family = "avx.{}.256" if bits == 256 else "sse.{}" if a.type == F32 else "sse2.{}"
         return k.intrinsic("llvm.x86." + family.format(name), a.type, a.lanes, a, b)
 
-    result = _by_register(instruction, a, b)
+    result = by_register(instruction, a, b)
     if fast:
         return result
     # All ones is a NaN, and `or` is cheaper than a blend.
     ones = -(a.is_nan() | b.is_nan()).to(a.type.signed)
     return (result.bitcast(a.type.signed) | ones).bitcast(a.type)
+
+
+def clamped(x: Value, low: float, high: float) -> Value:
+    """Limits that the type cannot pass cost nothing. NaN stays NaN."""
+    for limit, extreme in ((low, maximum), (high, minimum)):
+        if limit <= x.type.lowest if extreme is maximum else limit >= x.type.highest:
+            continue
+        bound = x.k.constant(limit, x.type, x.lanes)
+        native = x.type.is_float and propagates_nan(x.k.target)
+        x = float_extreme(bound, x, extreme is maximum) if native else extreme(bound, x)
+    return x
+
+
+def saturated_bytes(x: Value, type: Type, halfway: Callable[[Value], Value]) -> Value:
+    """From 32 bits to 16, through a function of each lane, and on to 8.
+
+    AVX2 packs within the halves of a register, and the lanes are put in order only once.
+    """
+    if x.k.target.isa != "avx2" or x.lanes not in (16, 32):
+        return clamped(
+            halfway(clamped(x, I16.lowest, I16.highest).to(I16)), type.lowest, type.highest
+        ).to(type)
+    pairs = ((x.part(i, 8), x.part(i + 8, 8)) for i in range(0, x.lanes, 16))
+    short = [halfway(x.k.intrinsic("llvm.x86.avx2.packssdw", I16, 16, *pair)) for pair in pairs]
+    name = f"llvm.x86.avx2.pack{'s' if type.is_signed else 'u'}swb"
+    packed = x.k.intrinsic(name, type, 32, short[0], short[-1]).bitcast(I32)
+    return packed.shuffle([0, 4, 1, 5, 2, 6, 3, 7][: x.lanes // 4]).bitcast(type)
+
+
+def saturating_sum(a: Value, b: int) -> Value:
+    """For signed lanes of up to 16 bits."""
+    if a.k.target.is_gpu:
+        return clamped(a.to(I32) + b, a.type.lowest, a.type.highest).to(a.type)
+    return a.k.intrinsic(f"llvm.sadd.sat.{overload_suffix(a)}", a.type, a.lanes, *agree(a, b))
 
 
 def pair_sums(a: Value, small: bool = False) -> Value:
@@ -76,12 +110,12 @@ def pair_sums(a: Value, small: bool = False) -> Value:
         return k.intrinsic(f"llvm.x86.{names[bits]}", wide, a.lanes // 2, *operands)
 
     if k.target.isa == "neon":
-        return _by_register(arm, a)
+        return by_register(arm, a)
     multiplies_bytes = a.type.bits == 8 and k.target.isa != "sse2"
     if k.target.is_x86 and (
         multiplies_bytes or (a.type.bits == 16 and (a.type.is_signed or small))
     ):
-        return _by_register(x86, a)
+        return by_register(x86, a)
     both = a.bitcast(wide)
     return (both << a.type.bits >> a.type.bits) + (both >> a.type.bits)
 
@@ -96,7 +130,7 @@ def multiply_high(a: Value, b: Value) -> Value:
         name = {8: "sse2.pmulhu.w", 16: "avx2.pmulhu.w", 32: "avx512.pmulhu.w.512"}[a.lanes]
         return a.k.intrinsic(f"llvm.x86.{name}", U16, a.lanes, a, b)
 
-    return _by_register(instruction, a, b)
+    return by_register(instruction, a, b)
 
 
 def short_quotient(x: Value, n: Value | int, largest: int, most_n: int) -> Value:
@@ -122,7 +156,7 @@ def short_quotient(x: Value, n: Value | int, largest: int, most_n: int) -> Value
 def _multiply_high_doubled(a: Value, b: Value) -> Value:
     """`a * b >> 15` on NEON, for operands below 2**15."""
     name = "llvm.aarch64.neon.sqdmulh.v8i16"
-    return _by_register(lambda a, b: a.k.intrinsic(name, U16, 8, a, b), a, b)
+    return by_register(lambda a, b: a.k.intrinsic(name, U16, 8, a, b), a, b)
 
 
 def with_sign(size: Value, model: Value) -> Value:
@@ -136,7 +170,7 @@ def with_sign(size: Value, model: Value) -> Value:
         name = f"avx2.psign.{suffix}" if wide else f"ssse3.psign.{suffix}.128"
         return a.k.intrinsic(f"llvm.x86.{name}", a.type, a.lanes, a, b)
 
-    return _by_register(instruction, *agree(size, model))
+    return by_register(instruction, *agree(size, model))
 
 
 def narrowed(x: Value, type: Type) -> Value:
@@ -205,7 +239,7 @@ def _fused(a: Value, b: Value, c: Value) -> Value:
     return a.k.intrinsic(name, a.type, a.lanes, a, b, c)
 
 
-def _by_register(instruction: Callable[..., Value], *operands: Value) -> Value:
+def by_register(instruction: Callable[..., Value], *operands: Value) -> Value:
     """Applies an instruction of 128 bits or a wider register to vectors of any length."""
     lanes, type = operands[0].lanes, operands[0].type
     whole = max(16 // type.size, 1 << (lanes - 1).bit_length())

@@ -47,6 +47,7 @@ class Stage:
     scratch_bytes: int = 0
     hazards: Hazard = Hazard.NONE
     exact: Code | None = None
+    most_threads: int = 1 << 30  # which bounds the scratch of them all
     data: bytes = field(default=b"", repr=False)
 
     def block(self) -> "np.ndarray[Any, Any]":

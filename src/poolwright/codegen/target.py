@@ -59,6 +59,7 @@ class Target:
     features: str = ""
     half_arithmetic: bool = False
     float64: bool = True
+    byte_products: bool = False  # one instruction adds four to a 32-bit sum: VNNI, or sdot
     # On a GPU: the most threads in one group, and the local memory that they may share.
     group_threads: int = 1024
     local_bytes: int = 48 << 10

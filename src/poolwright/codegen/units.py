@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from poolwright.codegen.builder import Builder
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import bind, parameters, tables
 from poolwright.codegen.program import Code, Hazard, Stage
@@ -94,7 +95,7 @@ def units(k: CpuKernel, counts: Sequence[Int]) -> Iterator[list[Int]]:
             yield [found.get(i, 0) for i in range(len(counts))]
 
 
-def overlapping(k: CpuKernel, start: Int, stop: Int, step: int) -> Iterator[Int]:
+def overlapping(k: Builder, start: Int, stop: Int, step: int) -> Iterator[Int]:
     """Loops over blocks of `step` in a range at least that long. The last moves back to fit."""
     if step == 1 or (
         isinstance(start, int) and isinstance(stop, int) and (stop - start) % step == 0
@@ -116,6 +117,16 @@ def overlapping(k: CpuKernel, start: Int, stop: Int, step: int) -> Iterator[Int]
             k.leave_unless(cursor.get() <= stop - step)
         k.leave_unless(cursor.get() < stop)
         cursor.set(stop - step)
+
+
+def pieces(k: Builder, total: int, step: int) -> Iterator[tuple[Int, int]]:
+    """Loops over the start and size of each piece. The body is built again for a short last one."""
+    whole = total - total % step
+    if whole:
+        with k.loop(0, whole, step) as start:
+            yield start, step
+    if whole < total:
+        yield whole, total - whole
 
 
 def segment(index: Int, segments: Int, length: Int, total: Int) -> tuple[Int, Int]:

@@ -72,6 +72,13 @@ class Grouped(TypedDict, total=False):
     groups: Annotated[int, Default(1)]
 
 
+class Activated(TypedDict, total=False):
+    """What becomes of a result before it is stored."""
+
+    activation: Annotated[Literal["relu", "relu6"] | Sequence[float] | None, Default(None)]
+    out_quant: Annotated[Quant | None, Default(None)]
+
+
 class Cells(TypedDict, total=False):
     """Every statistic takes these."""
 
@@ -105,8 +112,11 @@ class Destination(TypedDict, total=False):
     device: Annotated[str | None, Default(None)]
 
 
-class Arrays(Laid, Destination, total=False):
+class Quantised(TypedDict, total=False):
     quant: Annotated[Quant | None, Default(None)]
+
+
+class Arrays(Laid, Destination, Quantised): ...
 
 
 class PooledArrays(Arrays, total=False):

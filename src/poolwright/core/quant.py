@@ -1,6 +1,7 @@
 """Affine quantisation."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from poolwright.core.arguments import as_number, integer, refusal
 from poolwright.core.dtypes import QUANTISED, DType, integer_range, native
@@ -11,13 +12,15 @@ from poolwright.core.limits import MAX_SCALE, MIN_SCALE
 class Quant:
     """Says that real = scale * (code - zero_point), for uint8, int8 and int16 codes.
 
+    For a convolution's weights, either number may be an array with one for each output channel.
+
     >>> import numpy as np, poolwright as pw
     >>> pw.max_pool(np.uint8([12, 14]), 2, quant=pw.Quant(0.5, 10), out_quant=pw.Quant(0.25))
     array([8], dtype=uint8)
     """
 
-    scale: float
-    zero_point: int = 0
+    scale: Any
+    zero_point: Any = 0
 
 
 def checked_quant(name: str, quant: object, dtype: DType) -> Quant:

@@ -65,4 +65,5 @@ def _reduction(reduction: Reduction) -> _Text:
     types = {"source": reduction.source, "result": reduction.result, "index": reduction.index}
     own = {"p": 2.0, "mean": False} | reduction.own
     more = {name: getattr(reduction, name) for name in _REDUCTION}
+    more |= {} if reduction.layer is None else {"layer": reduction.layer}
     return _call("Reduction", op=reduction.statistic.name, **types, **own, **more)

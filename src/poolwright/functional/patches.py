@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from poolwright.core.keywords import Arrays, Destination, Kernel
+from poolwright.core.keywords import Arrays, Destination, Kernel, Quantised
 from poolwright.core.signatures import parted, with_defaults
 from poolwright.functional.apply import apply
 from poolwright.functional.cached import cached
@@ -19,7 +19,7 @@ class Extracting(Im2ColKeywords, Arrays): ...
 class Blending(Col2ImKeywords, Destination): ...
 
 
-class Convolving(ConvKeywords, Destination): ...
+class Convolving(ConvKeywords, Destination, Quantised): ...
 
 
 def _extract(_: Any, x: Any, arguments: dict[str, Any], options: Any) -> Any:
@@ -66,14 +66,16 @@ def col2im(cols: Any, shape: Sequence[int], kernel: Kernel, **keywords: Unpack[B
 def conv(
     x: Any, weights: Any, bias: Any = None, *, layout: str, **keywords: Unpack[Convolving]
 ) -> Any:
-    """Cross-correlation, as in a convolutional network, by tiles of `im2col` and NumPy's BLAS.
+    """Cross-correlation, as in a convolutional network: dense, grouped or depthwise.
 
     >>> conv([[1.0, 2.0, 4.0, 8.0]], [[[-1.0, 1.0]]], layout="CW")
     array([[1., 2., 4.]])
 
     `weights` are (O, I/groups, *kernel) with channels first, and (O, *kernel, I/groups) with
-    channels last. The result has the type and layout of `x`.
+    channels last. The result has the type and layout of `x`. Codes of 8 bits take `quant`,
+    `weight_quant` and `out_quant`; without the last, the result is their sums, in int32.
+    `Conv` packs the weights once, for many calls.
     """
-    destination, others = parted(Destination, keywords)
+    about_arrays, others = parted(Arrays, {"layout": layout, **keywords})
     arrays = (x, weights) if bias is None else (x, weights, bias)
-    return apply(Conv(**others), *arrays, layout=layout, **destination)
+    return apply(Conv(**others), *arrays, **about_arrays)

@@ -90,6 +90,23 @@ TILE_READS = {"unrolled": 2, "looped": 8, "running": 4, "sliding": 4}  # vectors
 PASS_TERMS = 5
 FAR_APART = 6  # cells from one window to the next, from which each is folded across the lanes
 
+# Convolution.
+DEEPEST_SLICE = 2304  # products; a panel of their weights stays in the second cache
+FEW_CHANNELS = 32  # which join the taps of a row even if that leaves a ragged end
+BOX_WINDOWS = 1024  # at most, for a product
+TILE_POINTERS = 10  # to the windows of a tile, each in a general register
+PRODUCT_TURNS = (4, 3, 5, 7)  # steps in a turn of its loop: the first that divides them
+PRODUCT_CHAINS = 8  # sums that keep the multipliers busy
+# In multiply-adds of whole vectors: to stage a vector of cells; to fetch one of weights, or to
+# pack it; and to start a unit of work.
+STAGING, FETCHING, PACKING, STARTING = 4, 2, 8, 400
+PRODUCT_BYTES = 4  # that could be moved in the time of one
+FILTER_TAPS = 4096  # that one float32 adds up
+FILTER_VECTORS = 2  # of channels, in a box
+FILTER_ROW = 3  # vectors of windows, from which a plane is filtered as it lies
+FAR_BOX = 1.4  # the price of staging into the second cache, and not the first
+LAYER_WORKSPACE = 15_900_000  # bytes, of all threads
+
 # Memory.
 CACHE_LINE = 64
 PAGE_BYTES = 4096  # a run this long streams, and is about what arrives while a request waits
@@ -108,6 +125,11 @@ def unit_bytes(target: Target) -> int:
 
 def tile_bytes(target: Target) -> int:
     return target.caches.second * 3 // 4
+
+
+def box_bytes(target: Target) -> int:
+    """Of staged cells, which share the second cache with weights."""
+    return min(target.caches.second * 5 // 16, 256 << 10)
 
 
 def streamed_bytes(target: Target) -> int:

@@ -84,9 +84,9 @@ def checked_reduction(
         nodata=nodata,
         masked=masked,
         min_count=min_count,
-        empty=None if given.empty is None else _held("empty", given.empty, result),
+        empty=None if given.empty is None else held_number("empty", given.empty, result),
         quant=spec.quant,
-        pad_value=_held("pad_value", given.pad_value, spec.dtype),
+        pad_value=held_number("pad_value", given.pad_value, spec.dtype),
         footprint=bool(placing.weights) and not weighted,
         weighted=weighted,
         cell_weights=area_type,
@@ -142,7 +142,7 @@ def _result_quant(
     return quant
 
 
-def _held(name: str, value: object, dtype: DType) -> int | float:
+def held_number(name: str, value: object, dtype: DType) -> int | float:
     number = cast_scalar(value, dtype)
     if number is None:
         raise refusal(name, value, f"it must be a number that {dtype.name} can hold")
@@ -150,7 +150,7 @@ def _held(name: str, value: object, dtype: DType) -> int | float:
 
 
 def _checked_nodata(value: object, source: DType, result: DType) -> int | float:
-    nodata = _held("nodata", value, source)
+    nodata = held_number("nodata", value, source)
     kept = cast_scalar(nodata, result)
     if kept is None or (kept != nodata and nodata is not math.nan):
         rule = f"it marks results too, and {result.name} cannot hold it exactly"

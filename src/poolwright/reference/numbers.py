@@ -102,3 +102,21 @@ def from_float(values: Array, dtype: DType) -> Array:
     fraction, whole = np.modf(values)
     rounded = np.frompyfunc(int, 1, 1)(whole + np.trunc(2 * fraction))
     return np.asarray(rounded.clip(*limits(dtype)), dtype)
+
+
+def activation_limits(activation: Any) -> tuple[float, float]:
+    named = {None: (-np.inf, np.inf), "relu": (0, np.inf), "relu6": (0, 6)}
+    low, high = named[activation] if isinstance(activation, str | None) else activation
+    return low, high
+
+
+def code_limits(real: tuple[float, float], quant: Quant, dtype: DType, rounding: str) -> Array:
+    """The codes of two real numbers, as a runtime finds them in float32."""
+    steps = (np.array(real, "float32") / np.float32(quant.scale)).clip(-(2**17), 2**17)
+    if rounding == "xnnpack":
+        codes = np.rint(steps + np.float32(quant.zero_point))
+    elif rounding in ("onnxruntime", "half_even"):
+        codes = np.rint(steps) + quant.zero_point
+    else:
+        codes = from_float(steps.astype(float), np.dtype("int64")) + quant.zero_point
+    return np.asarray(codes.clip(*limits(dtype)), dtype)

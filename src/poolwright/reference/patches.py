@@ -16,11 +16,14 @@ def _channels_first(layout: str | None, rank: int) -> bool:
     return 0 <= letters(layout, rank).find("C") < pooled_axes(layout, rank)[0]
 
 
-def _taps(x: Array, kernel: Any, fill: Any, layout: str | None, **window: Any) -> Array:
+def _taps(
+    x: Array, kernel: Any, fill: Any, layout: str | None, pad_value: Any = 0, **window: Any
+) -> Array:
     """Every tap, shaped (*batch, C, *windows, K)."""
     windows = sliding_windows(x.shape, kernel, layout=layout, **window)
     dtype = x.dtype.newbyteorder("=")
-    taps = np.where(windows.real, windows.gather(x.astype(dtype)), np.array(fill, dtype))
+    cells = np.where(windows.constant, np.array(pad_value, dtype), windows.gather(x.astype(dtype)))
+    taps = np.where(windows.real, cells, np.array(fill, dtype))
     names, pooled = letters(layout, x.ndim), pooled_axes(layout, x.ndim)
     batch = [axis for axis, name in enumerate(names) if name in "NTS"]
     if "C" in names:
@@ -112,28 +115,60 @@ def conv(
     bias: Any = None,
     *,
     stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
     groups: int = 1,
     layout: str,
+    activation: Any = None,
+    quant: Quant | None = None,
+    weight_quant: Quant | None = None,
+    out_quant: Quant | None = None,
+    rounding: str = "litert",
+    **window: Any,
 ) -> Array:
     """Cross-correlation. Weights are (O, I/groups, *k), or (O, *k, I/groups) channels-last."""
     x, weights = np.asarray(x), np.asarray(weights).astype(float)
     names, pooled = letters(layout, x.ndim), pooled_axes(layout, x.ndim)
     if not _channels_first(layout, x.ndim):
         weights = np.moveaxis(weights, -1, 1)
+    if weight_quant is not None:
+        weights = (weights.T - weight_quant.zero_point).T
     outputs, channels, *kernel = weights.shape
-    window = {"stride": stride, "padding": padding, "dilation": dilation}
-    taps = _taps(x.astype(float), kernel, 0, layout, **window)
+    zero = quant.zero_point if quant else 0
+    taps = _taps(x, kernel, zero, layout, stride=stride, **window).astype(float) - zero
     batch, counts = taps.shape[: -len(pooled) - 2], taps.shape[-len(pooled) - 1 : -1]
 
     taps = taps.reshape(*batch, groups, channels, math.prod(counts), math.prod(kernel))
     weights = weights.reshape(groups, outputs // groups, channels, math.prod(kernel))
-    y = np.einsum("...gclk,gock->...gol", taps, weights)
+    y = np.einsum("...gclk,gock->...gol", taps, weights).reshape(*batch, outputs, -1)
     if bias is not None:
-        y = y + np.asarray(bias).astype(float).reshape(groups, -1, 1)
+        y = y + np.asarray(bias).astype(float)[:, None]
+    limits = numbers.activation_limits(activation)
+    if quant is None or weight_quant is None:
+        y = numbers.from_float(y.clip(*limits), x.dtype.newbyteorder("="))
+    elif out_quant is None:
+        y = y.astype("int32")
+    else:
+        scales = np.float32(quant.scale), np.float32(np.reshape(weight_quant.scale, (-1, 1)))
+        y = _requantised(y, *scales, out_quant, rounding, x.dtype)
+        y = y.clip(*numbers.code_limits(limits, out_quant, x.dtype, rounding)).astype(x.dtype)
     y = y.reshape(*batch, outputs, *counts)
-    if "C" in names:
-        places = [axis for axis, name in enumerate(names) if name in "NTS"]
-        y = y.transpose(np.argsort([*places, names.index("C"), *pooled]))
-    return numbers.from_float(y, x.dtype.newbyteorder("="))
+    places = [axis for axis, name in enumerate(names) if name in "NTS"]
+    return np.asarray(y.transpose(np.argsort([*places, names.index("C"), *pooled])))
+
+
+def _requantised(
+    sums: Array, scale: Any, weight_scales: Any, out_quant: Quant, rounding: str, dtype: Any
+) -> Array:
+    """Codes that are not yet saturated. The scales are float32."""
+    out_scale = np.float32(out_quant.scale)
+    if rounding != "litert":
+        steps = np.rint(sums.astype("float32") * (scale * weight_scales / out_scale))
+        return np.asarray(steps + out_quant.zero_point)
+    products = scale * (weight_scales if dtype == "uint8" else weight_scales.astype(float))
+    fractions, exponents = np.frexp(products.astype(float) / out_scale)
+    whole = np.frompyfunc(int, 1, 1)
+    multipliers = whole(fractions * 2**31 + 0.5)
+    exponents = exponents + (multipliers == 2**31)
+    multipliers = np.where(multipliers == 2**31, 2**30, multipliers)
+    left, right = (2 ** whole(shift.clip(0)) for shift in (exponents, -exponents))
+    high = (whole(sums) * left * multipliers + 2**30) // 2**31
+    return np.asarray(numbers.round_quotient(high, right, "half_away") + out_quant.zero_point)

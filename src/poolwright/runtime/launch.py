@@ -98,7 +98,8 @@ class _LoadedStage:
         record.cost = min(stage.cost, _MAX_COST)
         record.piece = max(1, min(stage.units, stage.units * PIECE_COST // max(stage.cost, 1)))
         record.crumb = min(stage.units, stage.units * CRUMB_COST // max(stage.cost, 1))
-        record.threads = max(1, min(stage.units, stage.cost // THREAD_COST, MAX_THREADS))
+        useful = min(stage.units, stage.cost // THREAD_COST)
+        record.threads = max(1, min(useful, stage.most_threads, MAX_THREADS))
 
     def __call__(self, _: int) -> None:
         """Native code calls this when a hazard is first raised."""

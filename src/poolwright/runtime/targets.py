@@ -34,7 +34,7 @@ _NEON_ONLY = "+neon,+fp-armv8,-sve,-sme"
 _NO_SSE4A = "-sse4a"
 
 _AT_HWCAP = 16
-_HWCAP_ASIMDHP = 1 << 10
+_HWCAP_ASIMDHP, _HWCAP_ASIMDDP = 1 << 10, 1 << 20
 
 _PROBE = """
 define void @probe(ptr %bytes, ptr %halves) {
@@ -45,6 +45,20 @@ define void @probe(ptr %bytes, ptr %halves) {
   %h2 = fmul <8 x half> %h, %h
   store <8 x half> %h2, ptr %halves
   ret void
+}
+define i32 @products(ptr %first, ptr %second) {
+  %a = load <32 x i8>, ptr %first
+  %b = load <32 x i8>, ptr %second
+  %a2 = and <32 x i8> %a, splat (i8 127)
+  %a3 = zext <32 x i8> %a2 to <32 x i32>
+  %b3 = sext <32 x i8> %b to <32 x i32>
+  %c = sext <32 x i8> %a to <32 x i32>
+  %mixed = mul <32 x i32> %a3, %b3
+  %signed = mul <32 x i32> %c, %b3
+  %one = call i32 @llvm.vector.reduce.add.v32i32(<32 x i32> %mixed)
+  %two = call i32 @llvm.vector.reduce.add.v32i32(<32 x i32> %signed)
+  %both = xor i32 %one, %two
+  ret i32 %both
 }
 """
 
@@ -66,11 +80,11 @@ def named_target(name: str, system: str | None = None) -> Target:
             f"target={name!r} is not a 64-bit x86 or Arm CPU that LLVM knows; "
             "use a name such as 'cortex-a53', 'neoverse-n1', 'apple-m1', 'x86-64-v3' or 'znver4'"
         )
-    isa, half_arithmetic = found
+    isa, halves, products = found
     x86_triple, arm_triple = _TRIPLES[system]
     if isa == "neon":
-        return Target(isa, arm_triple, name, _NEON_ONLY, half_arithmetic)
-    return Target(isa, x86_triple, name, f"+64bit,{_NO_SSE4A}")
+        return Target(isa, arm_triple, name, _NEON_ONLY, halves, byte_products=products)
+    return Target(isa, x86_triple, name, f"+64bit,{_NO_SSE4A}", byte_products=products)
 
 
 def ptx_target(architecture: str = "sm_80") -> Target:
@@ -92,29 +106,32 @@ def _host_target(forced: str) -> Target:
         features = binding.get_host_cpu_features()
     if triple.startswith(("aarch64", "arm64")):
         # LLVM's feature list is incomplete here, and under an emulator lacks even NEON.
-        half = _arm_host_has_half_arithmetic()
-        return Target("neon", triple, cpu, f"{_NEON_ONLY},{'+' if half else '-'}fullfp16", half)
+        half, dot = _arm_host_has(_HWCAP_ASIMDHP), _arm_host_has(_HWCAP_ASIMDDP)
+        extras = f"{'+' if half else '-'}fullfp16,{'+' if dot else '-'}dotprod"
+        return Target("neon", triple, cpu, f"{_NEON_ONLY},{extras}", half, byte_products=dot)
     if not triple.startswith("x86_64"):
         raise DeviceError(f"poolwright runs on x86-64 and AArch64 CPUs, and this is {triple}")
     present = {name for name, enabled in features.items() if enabled}
     levels = [level for level, (_, _, needed) in _X86_LEVELS.items() if needed <= present]
     if not forced:
-        return Target(_X86_LEVELS[levels[0]][0], triple, cpu, f"{features.flatten()},{_NO_SSE4A}")
+        isa, listed = _X86_LEVELS[levels[0]][0], f"{features.flatten()},{_NO_SSE4A}"
+        vnni = {"avx512": "avx512vnni", "avx2": "avxvnni"}.get(isa) in present
+        return Target(isa, triple, cpu, listed, byte_products=vnni)
     if forced not in levels:
         raise DeviceError(f"POOLWRIGHT_ISA={forced!r} is beyond this CPU; use {levels[0]!r}")
     isa, cpu, _ = _X86_LEVELS[forced]
     return Target(isa, triple, cpu)
 
 
-def _arm_host_has_half_arithmetic() -> bool:
+def _arm_host_has(capability: int) -> bool:
     if sys.platform == "linux":
-        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDHP)
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & capability)
     return _HOST_SYSTEM == "macos"
 
 
 @functools.lru_cache(maxsize=256)
-def _probe(name: str) -> tuple[Isa, bool] | None:
-    """The instruction set of a CPU and whether it multiplies halves, read from its code.
+def _probe(name: str) -> tuple[Isa, bool, bool] | None:
+    """A CPU's instruction set, and whether it multiplies halves and bytes, read from its code.
 
     LLVM cannot be asked for its names. It warns of one that it does not know, and then uses
     no vector registers (on x86, only in 32-bit mode).
@@ -122,11 +139,11 @@ def _probe(name: str) -> tuple[Isa, bool] | None:
     with LOCK, _warnings_dropped():
         arm = llvm.assembly(_PROBE, Target("neon", _TRIPLES["linux"][1], name))
         if ".16b" in arm:
-            return "neon", re.search(r"fmul\s+v\d+\.8h", arm) is not None
+            return "neon", re.search(r"fmul\s+v\d+\.8h", arm) is not None, "sdot" in arm
         x86 = llvm.assembly(_PROBE, Target("sse2", "i686-unknown-linux-gnu", name))
     widest = re.search(r"paddb\s+%([xyz])mm", x86)
     isas: dict[str, Isa] = {"x": "sse2", "y": "avx2", "z": "avx512"}
-    return (isas[widest[1]], False) if widest else None
+    return (isas[widest[1]], False, "vpdpbusd" in x86) if widest else None
 
 
 @contextmanager

@@ -28,7 +28,7 @@ def runs(case: Case, threads: int) -> Iterator[Run]:
     if not plain or not fits:
         return
     rows, columns = (AxisWindow(1, 1), *case.windows)[-2:]
-    agreed = [p for p in _paddings(rows) if p in _paddings(columns)]
+    agreed = [p for p in paddings(rows) if p in paddings(columns)]
     if not agreed:
         return
     padding, mirrored = agreed[0]
@@ -50,7 +50,7 @@ def runs(case: Case, threads: int) -> Iterator[Run]:
     yield Run(call, result)
 
 
-def _paddings(w: AxisWindow) -> list[tuple[str, bool]]:
+def paddings(w: AxisWindow) -> list[tuple[str, bool]]:
     """LiteRT's paddings that give these windows, each with whether the axis must be mirrored.
 
     "same" puts an odd cell at the end. A mirrored input moves it to the start, for equal work.

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -20,46 +20,55 @@ _TYPES = ("float32", "float16", "uint8", "int8")
 
 @transposing
 def onnx_runtime(case: Case, threads: int) -> Iterator[Run]:
-    import onnxruntime
-
     quantised = case.op == "avg" and case.is_integer
     if case.op not in _OPERATORS or case.dtype not in _TYPES or (quantised and case.dilation > 1):
         return
+    x, copying = dense_input(case)
+    outputs = _outputs(case)
+    constants = {"scale": np.ones((), np.float32), "zero": np.zeros((), x.dtype)}
+    for nodes in [[_quantised_mean(case)]] if quantised else _graphs(case):
+        call = ort_call(model_of(nodes, x, outputs, constants), x, outputs, threads)
+        yield Run(copying(call), partial(_result, case, outputs), _label(nodes))
+
+
+def ort_call(model: bytes, x: Array, outputs: dict[str, Array], threads: int) -> Callable[[], Any]:
+    import onnxruntime
+
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
-    x, copying = dense_input(case)
-    outputs = _outputs(case)
-    for nodes in [[_quantised_mean(case)]] if quantised else _graphs(case):
-        model = _model(nodes, x, outputs)
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        binding = session.io_binding()
-        binding.bind_cpu_input("x", x)
-        for name, array in outputs.items():
-            binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-        call = copying(partial(session.run_with_iobinding, binding))
-        yield Run(call, partial(_result, case, outputs), _label(nodes))
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    for name, array in outputs.items():
+        binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+    return partial(session.run_with_iobinding, binding)
 
 
 @transposing
 def openvino(case: Case, threads: int) -> Iterator[Run]:
-    ov, core = _openvino()
     if case.op not in _OPERATORS or case.dtype not in _TYPES:
         return
     x, copying = dense_input(case)
     outputs = _outputs(case)
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     graphs = _graphs(case)
     if case.op == "avg" and case.is_integer:
         graphs.append(_between_quantisers(case, graphs[0]))
     for nodes in graphs:
-        model = core.read_model(_model(nodes, x, outputs))
-        request = core.compile_model(model, "CPU", settings).create_infer_request()
-        for name, array in {"x": x, **outputs}.items():
-            request.set_tensor(name, ov.Tensor(array, shared_memory=True))
-        call = copying(partial(request.infer, share_outputs=True))
-        yield Run(call, partial(_result, case, outputs), _label(nodes))
+        call = openvino_call(model_of(nodes, x, outputs, {}), x, outputs, threads)
+        yield Run(copying(call), partial(_result, case, outputs), _label(nodes))
+
+
+def openvino_call(
+    model: bytes, x: Array, outputs: dict[str, Array], threads: int
+) -> Callable[[], Any]:
+    ov, core = _openvino()
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    for name, array in {"x": x, **outputs}.items():
+        request.set_tensor(name, ov.Tensor(array, shared_memory=True))
+    return partial(request.infer, share_outputs=True)
 
 
 @cache
@@ -142,18 +151,19 @@ def _outputs(case: Case) -> dict[str, Array]:
     return {name: aligned_empty(case.batched(case.pooled_shape), t) for name, t in types.items()}
 
 
-def _model(nodes: list[NodeProto], x: Array, outputs: dict[str, Array]) -> bytes:
+def model_of(
+    nodes: list[NodeProto], x: Array, outputs: dict[str, Array], constants: dict[str, Any]
+) -> bytes:
     def declare(name: str, array: Array) -> Any:
         element = helper.np_dtype_to_tensor_dtype(array.dtype)
         return helper.make_tensor_value_info(name, element, array.shape)
 
-    constants = {"scale": np.ones((), np.float32), "zero": np.zeros((), x.dtype)}
     graph = helper.make_graph(
         nodes,
         "case",
         [declare("x", x)],
         [declare(name, array) for name, array in outputs.items()],
-        [numpy_helper.from_array(array, name) for name, array in constants.items()],
+        [numpy_helper.from_array(np.asarray(array), name) for name, array in constants.items()],
     )
     opsets = [helper.make_opsetid(*o) for o in (("", 19), ("com.microsoft", 1), (_OPENVINO, 1))]
     model: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from poolwright.codegen.builder import Builder
 from poolwright.codegen.cpu import CpuKernel
@@ -15,6 +15,7 @@ from poolwright.codegen.types import BOOL, U8
 from poolwright.codegen.values import Int, Pointer, Value, is_number, maximum, select
 from poolwright.kernels import tuning
 from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.epilogue import PerChannel
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import cell
 from poolwright.kernels.statistics.statistic import Reduction
@@ -73,6 +74,11 @@ class Input:
         for padding in _constant(k, at, lanes):
             value = select(padding, cell(reduction.pad_value, reduction.source), value)
             mask = None if mask is None else select(padding, 0, mask)
+        if reduction.layer is not None:
+            own = PerChannel(reduction.layer, self.arrays, at.position, [p.position for p in lanes])
+            weights = self.arrays["weights"] + (at.area + at.weight)
+            loaded = gather(weights, [lane.area for lane in lanes])
+            return Cells(value, weight=own.weights(loaded, self.reducer.identity[0][0]))
         if (weight := self._weight(at, lanes)) is not None:
             idle = weight.equals(0).to(U8).spread(value.lanes)
             mask = idle if mask is None else mask | idle
@@ -109,6 +115,7 @@ class Output:
     pointers: Sequence[Pointer]
     flag: Pointer | None
     indexed: tuple[Axis[Int], ...]
+    inputs: Pointers
 
     def store(self, at: Slot, lanes: Sequence[Slot], state: State) -> None:
         """Finishes the windows that lie these steps from `at`, whose own counts are ignored."""
@@ -124,16 +131,11 @@ class Output:
         if bounds.position_unit:
             steps = vector_of(k, [lane.origin for lane in lanes], bounds.position)
             origin = steps + k.value(at.origin, bounds.position)
-        return self.reducer.finish(
-            state,
-            Tally(
-                at.real,
-                at.declared,
-                origin,
-                weight=at.weight,
-                located=self._located if self.indexed else None,
-            ),
-        )
+        layer, located = self.reducer.reduction.layer, self._located if self.indexed else None
+        origins = at.origin, [lane.origin for lane in lanes]
+        own = None if layer is None else PerChannel(layer, self.inputs, *origins)
+        tally = Tally(at.real, at.declared, origin, weight=at.weight, located=located, channels=own)
+        return self.reducer.finish(state, tally)
 
     def _located(self, position: Value) -> Value:
         """From an index into the padded array to that of the cell which was read."""
@@ -171,6 +173,7 @@ class Pooling:
     stencil: Table | None  # the weight of each tap
     indexed: tuple[Axis[Int], ...]  # see `ReduceProblem`
     prefetches: bool = False
+    tables: tuple[tuple[str, Any], ...] = ()
 
     def reducer(self, target: Target, fast: bool = False) -> Reducer:
         return make_reducer(self.reduction, self.bounds, target, fast)
@@ -185,7 +188,8 @@ class Pooling:
     def source(self, reducer: Reducer, arrays: Pointers, group: int = 1, pixel: int = 1) -> Source:
         if "cells" not in arrays:
             return States(tuple(arrays.values()))
-        return Input(reducer, arrays, cast(Pointer | None, self.stencil), self.origin, group, pixel)
+        stencil = cast(Pointer | None, self.stencil)
+        return Input(reducer, arrays | dict(self.tables), stencil, self.origin, group, pixel)
 
     def prefetch(self, k: CpuKernel, at: Place, cells: int, ahead: Int) -> None:
         """Asks for the memory that lies some cells `ahead` of those that are being read."""
@@ -198,4 +202,6 @@ class Pooling:
         if "results" not in arrays:
             return PartialOutput(reducer, States(tuple(arrays.values())))
         results = [pointer for name, pointer in arrays.items() if name != FLAG]
-        return Output(reducer, results, arrays.get(FLAG), self.indexed)
+        k = cast(CpuKernel, results[0].k)
+        reads = opened(k, inputs(self.operands)) | dict(self.tables) if self.reduction.layer else {}
+        return Output(reducer, results, arrays.get(FLAG), self.indexed, reads)

@@ -42,6 +42,7 @@ class ReduceProblem(Problem):
     # One array with a weight for each tap, at the axes' `weight` strides; or one for each axis of
     # the input, whose outer product that array is.
     weights: tuple["np.ndarray[Any, Any]", ...] = field(default=(), compare=False)
+    tables: tuple[tuple[str, Table], ...] = field(default=(), compare=False)  # constant inputs
 
     def kernels(self, target: Target) -> Sequence[Kernel]:
         if self.reduction.in_order:
@@ -68,6 +69,7 @@ class ReduceProblem(Problem):
             "footprint": reduction.footprint and self.reads_cells,
             "weights": reduction.weighted and self.reads_cells,
             "cell_weights": reduction.cell_weights is not None and self.reads_cells,
+            "filters": reduction.layer is not None,
             "scans": is_large and not reduction.statistic.separable,
         }
         return super().needs | {name for name, is_wanted in wanted.items() if is_wanted}
@@ -137,7 +139,8 @@ class ReduceProblem(Problem):
         origin = Dynamic(self.origin) if self.reduction.parted or self.origin else 0
         stencil = Table(self._flat_weights) if self.weights and taps and self.reads_cells else None
         indexed = tuple(axis.baked() for axis in self.indexed)
-        return Pooling(self.reduction, bounds, self.operands, origin, stencil, indexed, prefetches)
+        given = self.reduction, bounds, self.operands
+        return Pooling(*given, origin, stencil, indexed, prefetches, self.tables)
 
     def states(
         self, reducer: Reducer, length: int, start: int = 0

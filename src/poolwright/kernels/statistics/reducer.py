@@ -6,7 +6,7 @@ A reducer knows no loop and no device. It works on values of any number of lanes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from poolwright.codegen.builder import Builder
 from poolwright.codegen.idioms import multiply_add
@@ -15,6 +15,9 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, F64, I32, Type, storage
 from poolwright.codegen.values import Int, Value, select
 from poolwright.kernels.statistics.statistic import Reduction
+
+if TYPE_CHECKING:
+    from poolwright.kernels.statistics.epilogue import PerChannel
 
 State: TypeAlias = tuple[Value, ...]
 # A number, a number for each lane, or a run-time value of any integer type.
@@ -60,6 +63,7 @@ class Tally:
     present: Value | None = None  # the real cells that are not no-data
     weight: Value | None = None  # of all those cells, for `complete` bounds
     located: Callable[[Value], Value] | None = None  # turns a position into an index
+    channels: "PerChannel | None" = None  # of a layer
 
     @property
     def varies(self) -> bool:

@@ -20,6 +20,7 @@ from poolwright.core.quant import Quant
 from poolwright.core.signatures import Keyword, declared
 
 if TYPE_CHECKING:
+    from poolwright.kernels.statistics.epilogue import Numbers
     from poolwright.kernels.statistics.reducer import Bounds, Reducer
 
 
@@ -184,6 +185,7 @@ class Reduction:
     weighted: bool = False  # taps have weights, and those of 0 take no part
     cell_weights: DType | None = None
     float_shares: bool = False  # the shares of cells are weights, and not repeats
+    layer: Numbers | None = None  # each channel has its own weights and bias, as in a network
     refuses_empty: bool = False  # a window in which nothing takes part sets the flag
     refuses_overflow: bool = False  # an integer total that the result cannot hold sets the flag
     parted: bool = False  # states travel between calls, so they count cells and suit any CPU

@@ -33,6 +33,8 @@ class _Linear(Statistic):
     resamples = True
 
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
+        if reduction.layer is not None:
+            return LayerSum
         if reduction.weighs:
             return FloatSum if bounds.complete else WeightedSum
         if is_float(reduction.source):
@@ -165,3 +167,21 @@ class WeightedSum(FloatReducer):
     def finish(self, state: State, tally: Tally) -> State:
         divisor = state[1] if len(state) == 2 else self.reduction.divisor or 1
         return (encode_real(state[0] / divisor, self.reduction),)
+
+
+class LayerSum(WeightedSum):
+    """A depthwise convolution. Codes are summed exactly, and every tap takes part."""
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        assert self.reduction.layer is not None
+        self.type, self.zero_point = self.reduction.layer.sums, self.reduction.layer.zero_point
+        if self.type == F32:
+            self.type = self.float_type(precise=self.bounds.long_chains)
+        return ((self.type, 0),)
+
+    def number(self, cells: Cells) -> Value:
+        return super().number(cells) - (self.zero_point or 0)
+
+    def finish(self, state: State, tally: Tally) -> State:
+        """A kernel that only estimates its cost has no channels."""
+        return state if tally.channels is None else (tally.channels.finish(state[0]),)

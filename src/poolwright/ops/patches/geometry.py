@@ -48,7 +48,8 @@ class Patches:
     ) -> "Patches":
         if given.stride is None:
             raise refusal("stride", None, "it must be an integer, or one for each axis")
-        window = given.stride, given.padding, given.dilation, ceil_mode
+        pad_mode = getattr(given, "pad_mode", None)
+        window = given.stride, given.padding, given.dilation, ceil_mode, pad_mode
         windows = resolve_windows(shape, layout, kernel, *window, default_stride=1)
         pooled = pooled_axes(layout, len(shape))
         channel = tuple(axis for axis, letter in enumerate(layout or "") if letter == "C")

@@ -1,6 +1,7 @@
 """The CPU's pooling kernels."""
 
 from poolwright.kernels.reduce.cpu import (
+    channel_filters,
     channel_vectors,
     global_chunks,
     mode_rounds,
@@ -27,4 +28,5 @@ KERNELS: tuple[Kernel, ...] = (
     mode_table,
     stencil_columns,
     window_lanes,
+    channel_filters,
 )

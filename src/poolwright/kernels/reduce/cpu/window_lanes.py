@@ -24,7 +24,7 @@ from poolwright.kernels.windows.folds import chains_are_long
 from poolwright.kernels.windows.places import Place, Slot, slot_of
 from poolwright.kernels.windows.taps import real_cells, reduced
 
-HANDLES = {"borders", "footprint", "weights", "cell_weights", "shares", "scans"}
+HANDLES = {"borders", "footprint", "weights", "cell_weights", "shares", "scans", "filters"}
 
 
 @dataclass(frozen=True)

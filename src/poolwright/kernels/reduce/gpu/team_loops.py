@@ -31,7 +31,8 @@ from poolwright.kernels.windows.operands import Operand, States, inputs, opened,
 from poolwright.kernels.windows.places import Place, slot_of, steps
 from poolwright.kernels.windows.taps import real_cells
 
-HANDLES = {"borders", "footprint", "weights", "cell_weights", "shares"}
+HANDLES = {"borders", "footprint", "weights", "cell_weights", "shares", "filters"}
+_UNALIGNED = ("areas", "weights", "bias", "factors")
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,8 @@ def _shape(
     columns = min(tuning.WARP, ceil_power(w.size // lanes)) if inner.carried else 1
     largest = floor_power(min(tuning.LARGEST_GROUP, target.group_threads))
     columns = min(columns, largest)
-    shares = _shares(
-        problem, run, results, largest // columns, 1 if heavy else 8, not problem.whole
-    )
+    may_part = not (problem.whole or problem.reduction.layer)
+    shares = _shares(problem, run, results, largest // columns, 1 if heavy else 8, may_part)
     return lanes, run, shares, Team(math.prod(share.members for share in shares), columns)
 
 
@@ -192,7 +192,7 @@ def emit(k: GpuKernel, d: Loops) -> None:
     reducer = d.pooling.reducer(k.target)
     width = max(d.lanes, d.run)
     source = d.pooling.source(
-        reducer, widened(k, opened(k, inputs(d.pooling.operands)), width, ["areas"])
+        reducer, widened(k, opened(k, inputs(d.pooling.operands)), width, _UNALIGNED)
     )
     (part, *windows), spare = d.team.result(k, [d.parts, *d.counts], k.group)
     windows[-1] *= d.lanes

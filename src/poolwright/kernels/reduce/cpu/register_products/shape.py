@@ -1,0 +1,171 @@
+"""How a layer's product is cut: into register tiles, slices of a sum, and units of work."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from poolwright.codegen.products import Product
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import storage
+from poolwright.kernels import tuning
+from poolwright.kernels.reduce.cpu.boxes import staged_cells
+from poolwright.kernels.reduce.layer import Layer
+from poolwright.kernels.statistics.epilogue import Numbers
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A panel is `width` filters. Each step multiplies `step` cells of a window by all of them.
+
+    The cells of a window lie in runs: the channels, of all the last axis's taps if `joined`.
+    Filters that would not fill a vector take `fold` lanes each, which are added in the end.
+    """
+
+    product: Product
+    lanes: int
+    fold: int
+    width: int
+    joined: bool
+    slice: tuple[int, ...]  # the taps of each axis, and the channels, that are summed at once
+    steps: tuple[int, ...]  # in a packed filter, from a tap or a channel to the next
+    depth: int  # of a packed filter
+
+    @property
+    def step(self) -> int:
+        return self.product.pack * self.fold
+
+    def vectors(self, filters: int) -> int:
+        return -(-filters * self.fold // self.lanes)
+
+    def padded(self, filters: int) -> int:
+        return self.vectors(filters) * self.lanes // self.fold
+
+    def run(self, sizes: tuple[int, ...]) -> int:
+        """How many steps a run of a slice takes."""
+        return -(-math.prod(sizes[-1 - self.joined :]) // self.step)
+
+    def length(self, sizes: tuple[int, ...]) -> int:
+        """Of a slice of a packed filter."""
+        return math.prod(sizes[: -1 - self.joined]) * self.run(sizes) * self.step
+
+
+def tiling(layer: Layer, target: Target) -> Tiling:
+    product, row, channels = _product(layer.numbers, target), layer.axes[-1], layer.channels.kernel
+    lanes, filters = target.vector_bytes // product.sums.size, layer.filters.size
+    adjoin = row.dilation == 1 and row.stride <= row.kernel
+    fold = 1 << max(lanes // filters, 1).bit_length() - 1
+    # A float's zero weight would not cancel a NaN, so only integers' runs may be padded.
+    fold = math.gcd(fold, -(-channels * (row.kernel if adjoin else 1) // product.pack))
+    if not (channels < tuning.FEW_CHANNELS and channels * row.kernel <= tuning.DEEPEST_SLICE):
+        fold = math.gcd(fold, -(-channels // product.pack))
+        adjoin &= channels % (fold * product.pack) == 0
+        adjoin &= channels * min(row.kernel, 2 * row.stride) <= tuning.DEEPEST_SLICE
+    step, vectors = fold * product.pack, -(-filters * fold // lanes)
+    most = 4 if target.registers > 16 else 3 if vectors % 6 == 3 else 2
+    width = min(filters, -(-vectors // -(-vectors // most)) * lanes // fold)
+
+    sizes = [*(axis.kernel for axis in layer.axes), channels]
+    steps, depth, some = [0] * len(sizes), 1, list(sizes)
+    for level in reversed(range(len(sizes))):
+        steps[level] = depth
+        room = (
+            max(1, tuning.DEEPEST_SLICE // depth) if some[level + 1 :] == sizes[level + 1 :] else 1
+        )
+        some[level] = -(-sizes[level] // -(-sizes[level] // room))
+        depth *= sizes[level]
+        if level == len(sizes) - 1 - adjoin:
+            depth += -depth % step
+    some[-1] = min(channels, some[-1] + -some[-1] % step)
+    return Tiling(product, lanes, fold, width, adjoin, tuple(some), tuple(steps), depth)
+
+
+def _product(numbers: Numbers, target: Target) -> Product:
+    if numbers.zero_point is None:
+        return Product(numbers.sums, numbers.sums, numbers.sums)
+    middle = 0 if numbers.weights.kind == "i" else 128
+    return Product.of_codes(target, numbers.weight_zero_point == middle)
+
+
+def tile_height(t: Tiling, filters: int, fewest: int, target: Target) -> int:
+    """How many windows share the loads of a panel, in a box that has `fewest` or one row more."""
+    vectors = t.vectors(filters)
+    if target.is_x86:
+        spare = 3 if t.product.pack == 2 else 2 if target.isa == "sse2" else 1
+        most = (target.registers - vectors - spare) // vectors
+    else:  # a register holds several steps' cells of each window
+        most = (target.registers - vectors - 1) // (vectors + 1)
+    most = min(most, tuning.TILE_POINTERS, fewest)
+    heights = range(most, max(most * 4 // 5, 1) - 1, -1)
+    return min(heights, key=lambda height: -(-fewest // height) * (height + 0.4))
+
+
+def reads_in_place(layer: Layer, t: Tiling) -> bool:
+    source, row, channels = layer.numbers.source, layer.axes[-1], layer.channels
+    as_it_is = source.isnative and storage(source) == t.product.cells
+    runs = not (t.joined and row.kernel > 1) or row.source == channels.kernel
+    whole = channels.kernel * (row.kernel if t.joined else 1) % t.step == 0
+    padded = any(axis.clipped or axis.border for axis in layer.axes)
+    return as_it_is and runs and whole and not padded and 1 in (channels.source, channels.kernel)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A unit of work is a box of windows, for a block of the filters of some groups."""
+
+    parts: tuple[int, ...]  # boxes along each axis
+    block: int
+    groups: int
+    units: int
+    work: float  # of all units, in multiply-adds of whole vectors
+
+
+def cut(layer: Layer, t: Tiling, target: Target) -> Cut:
+    """The cheapest, if the last unit to finish leaves a thread idle for a part of its time."""
+    cuts = list(_cuts(layer, t, target))
+    return min(cuts, key=lambda cut: cut.work * (1 + (0.6 if cut.units % 2 else 0.3) / cut.units))
+
+
+def _cuts(layer: Layer, t: Tiling, target: Target) -> Iterator[Cut]:
+    filters, groups = layer.filters.size, layer.channels.count
+    panels, is_sliced = -(-filters // t.width), t.length(t.slice) < t.depth
+    weights = groups * t.vectors(filters) * t.depth // t.step
+    fetching = tuning.FETCHING if "weights" in layer.constants else tuning.PACKING
+    stages = not reads_in_place(layer, t)
+    for parts in _boxes(layer):
+        counts = [-(-axis.count // part) for axis, part in zip(layer.axes, parts, strict=True)]
+        boxes, windows = math.prod(parts), math.prod(counts)
+        cells = math.prod(map(staged_cells, layer.axes, counts, t.slice)) * t.slice[-1]
+        fewest = math.prod(a.count // part for a, part in zip(layer.axes, parts, strict=True))
+        height = tile_height(t, t.width, fewest, target)
+        tiles = -(-windows // height) * max(
+            height + 0.4, tuning.PRODUCT_CHAINS / t.vectors(t.width)
+        )
+        staged = cells * t.product.cells.size / target.vector_bytes * t.depth / t.length(t.slice)
+        for each in {-(-panels >> halvings) for halvings in range(panels.bit_length() + 1)}:
+            sums = windows * (each if is_sliced else 1) * t.width * t.product.sums.size
+            if (
+                cells * t.product.cells.size + sums > tuning.box_bytes(target)
+                and windows * each > 1
+            ):
+                continue
+            blocks = -(-panels // each)
+            together = math.gcd(groups, 1 << max(128 // filters, 1).bit_length() - 1)
+            units = boxes * blocks * groups // together
+            work = weights * (tiles + fetching) + staged * groups * blocks * (
+                tuning.STAGING * stages + 1
+            )
+            yield Cut(
+                parts, each * t.width, together, units, boxes * work + units * tuning.STARTING
+            )
+
+
+def _boxes(layer: Layer) -> set[tuple[int, ...]]:
+    """Ways to part the axes. A box is whole along the last few, and one window thick before."""
+    found = set()
+    for size in range(2 * tuning.BOX_WINDOWS.bit_length() - 1):
+        room, parts = int(2 ** (size / 2)), []
+        for axis in reversed(layer.axes):
+            parts.append(-(-axis.count // max(room, 1)))
+            room //= axis.count
+        found.add(tuple(reversed(parts)))
+    return found

@@ -1,0 +1,280 @@
+"""The loops of the product: slices, panels, tiles, and the steps within a tile."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from poolwright.codegen.builder import Variable
+from poolwright.codegen.copies import Extent
+from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.products import Product, accumulated
+from poolwright.codegen.types import Type, storage
+from poolwright.codegen.units import pieces, units
+from poolwright.codegen.values import Int, Pointer, Value, concatenate, dot, minimum, select
+from poolwright.kernels import tuning
+from poolwright.kernels.reduce.cpu import boxes
+from poolwright.kernels.reduce.cpu.register_products.panels import Packer
+from poolwright.kernels.reduce.cpu.register_products.shape import Tiling
+from poolwright.kernels.statistics.epilogue import Numbers, PerChannel
+from poolwright.kernels.windows.borders import Span
+from poolwright.kernels.windows.operands import Operand, Workspace, opened
+
+Slice = Sequence[tuple[Int, int]]  # for each axis and the channels: the first tap, and how many
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """From a box's first window to the others: evenly spaced, or listed."""
+
+    step: int
+    table: Any = None
+
+    def of(self, window: Int) -> Int:
+        if self.table is None:
+            return window * self.step
+        table: Pointer = self.table
+        return (table + window).load().to(table.k.index)
+
+
+@dataclass(frozen=True)
+class Products:
+    tiling: Tiling
+    numbers: Numbers
+    operands: tuple[Operand, ...]
+    constants: tuple[tuple[str, Any], ...]
+    sides: tuple[boxes.Side, ...]
+    stages: bool
+    channels: int  # of a group
+    channel_stride: Int
+    groups: int
+    groups_together: int
+    filters: int  # of a group
+    filter_stride: Int
+    block: int  # filters in a unit of work
+    heights: tuple[tuple[int, int], ...]  # of a tile, for each width of a panel
+    cells: Offsets
+    results: Offsets | None  # None if they go through scratch
+    flat: int
+    prefetches: bool
+    packer: Packer | None
+    scratch: tuple[tuple[Type, Int], ...]
+
+
+def zero_cell(numbers: Numbers, product: Product) -> int:
+    """What stands for zero among the cells that are multiplied. Bytes cannot be centred."""
+    if numbers.zero_point is None or product.cells.bits > 8:
+        return 0
+    return numbers.zero_point + int(product.cells.lowest - storage(numbers.source).lowest)
+
+
+def emit(k: CpuKernel, d: Products) -> None:
+    blocks, together = -(-d.filters // d.block), d.groups_together
+    counts = [*(side.parts for side in d.sides), d.groups // together, blocks]
+    for *parts, groups, block in units(k, counts):
+        windows = [side.windows(part) for side, part in zip(d.sides, parts, strict=True)]
+        with k.loop(0, together) as group:
+            _Unit(k, d, windows, groups * together + group).run(block * d.block)
+
+
+class _Panel(NamedTuple):
+    first: Int  # filter of the group
+    filters: int
+    weights: Pointer
+    starts: list[Value]
+    partial: Pointer  # the sums of earlier slices
+
+
+class _Unit:
+    """A box of windows, in one group."""
+
+    def __init__(self, k: CpuKernel, d: Products, windows: Sequence[Span], group: Int) -> None:
+        self.k, self.d, self.t, self.windows, self.group = k, d, d.tiling, windows, group
+        self.arrays = opened(k, d.operands) | dict(d.constants)
+        room = Workspace(k.scratch)
+        self.box, self.panel, self.rows, self.sums, self.staged = (
+            room.array(*array) for array in d.scratch
+        )
+        self.count = math.prod(span.length for span in windows)
+        self.sizes = (*(int(side.axis.kernel) for side in d.sides), d.channels)
+        self.is_sliced = self.t.slice != self.sizes
+        self.results = self.arrays["results"] + boxes.corner(d.sides, windows)
+
+    def run(self, start: Int) -> None:
+        k, d, t = self.k, self.d, self.t
+        whole, stop = d.filters - d.filters % t.width, start + d.block
+        for taps in self._slices():
+            cells = self._cells(taps)
+            with k.loop(start, minimum(stop, whole), t.width) as first:
+                self._tiles(cells, taps, self._panel(first, t.width, taps, first - start))
+            if whole < d.filters:
+                with k.when(stop > whole):
+                    panel = self._panel(whole, d.filters - whole, taps, whole - start)
+                    self._tiles(cells, taps, panel)
+
+    def _slices(self, *outer: tuple[Int, int]) -> Iterator[Slice]:
+        if (level := len(outer)) == len(self.sizes):
+            yield outer
+            return
+        for taps in pieces(self.k, self.sizes[level], self.t.slice[level]):
+            yield from self._slices(*outer, taps)
+
+    def _cells(self, taps: Slice) -> Pointer:
+        """Where the box's first window has the first cell of a slice."""
+        k, d, (channel, channels) = self.k, self.d, taps[-1]
+        source = self.arrays["cells"] + (self.group * d.channels + channel) * d.channel_stride
+        if not d.stages:
+            each = zip(d.sides, self.windows, taps, strict=False)
+            return source + sum(s.axis.start(w.start, t) * s.cell for s, w, (t, _) in each)
+        zero, type = zero_cell(d.numbers, self.t.product), self.box.type
+
+        def convert(cells: Value) -> Value:
+            return d.numbers.number(cells, type) + (zero - (d.numbers.zero_point or 0))
+
+        boxes.Staging(
+            d.sides,
+            self.windows,
+            taps[:-1],
+            Extent(channels, d.channel_stride, 1),
+            convert,
+            boxes.Padding(k.constant(zero, type), convert(d.numbers.padding(k))),
+        ).run(source, self.box)
+        return self.box
+
+    def _panel(self, first: Int, filters: int, taps: Slice, in_block: Int) -> _Panel:
+        k, d, t = self.k, self.d, self.t
+        channel, width = self.group * d.filters + first, t.padded(filters)
+        begins = dot([tap for tap, _ in taps], t.steps)
+        starts = self._channels(first, filters).bias(t.product.sums)
+        if self.is_sliced:
+            starts = select(k.value(begins, k.index) > 0, 0, starts)
+        lanes = [i // t.fold if i % t.fold == 0 else filters for i in range(width * t.fold)]
+        starts = starts.shuffle(
+            [min(lane, filters) for lane in lanes], k.constant(0, starts.type, filters)
+        )
+        vectors = [starts.part(i, t.lanes) for i in range(0, width * t.fold, t.lanes)]
+        partial = self.sums + in_block
+        if d.packer is None:
+            before = (self.group * t.padded(d.filters) + first) * t.depth + begins * width
+            return _Panel(first, filters, self.arrays["weights"] + before, vectors, partial)
+        weights = self.arrays["weights"] + channel * d.packer.filter_stride
+
+        def centred(own: Int, loaded: Value) -> Value:
+            return self._channels(first + own, 1).weights(loaded, self.panel.type)
+
+        d.packer.pack(weights, centred, filters, taps, self.rows, self.panel)
+        if zero := zero_cell(d.numbers, t.product):
+            zeros = k.constant(zero, t.product.cells, t.lanes * t.product.pack)
+            sums = [k.variable(k.constant(0, v.type, t.lanes)) for v in vectors]
+            with k.loop(0, t.length(tuple(size for _, size in taps)) // t.step) as step:
+                self._step([sums], [zeros], self.panel + step * (width * t.step))
+            vectors = [vector - added.get() for vector, added in zip(vectors, sums, strict=True)]
+        return _Panel(first, filters, self.panel, vectors, partial)
+
+    def _channels(self, first: Int, count: int) -> PerChannel:
+        channel = self.group * self.d.filters + first
+        return PerChannel(self.d.numbers, self.arrays, channel, range(count))
+
+    def _tiles(self, cells: Pointer, taps: Slice, panel: _Panel) -> None:
+        k, d, t = self.k, self.d, self.t
+        height, channel = dict(d.heights)[panel.filters], self.group * d.filters + panel.first
+        each = list(zip(taps, self.sizes, strict=True))
+        ends = math.prod(
+            [
+                k.value(tap + some, k.index).equals(size).to(k.index)
+                for (tap, some), size in each
+                if some < size
+            ]
+        )
+        is_last = not self.is_sliced or ends > 0
+        own = self._channels(panel.first, panel.filters)
+        results = self.results + channel * d.filter_stride
+        with k.loop(0, self.count, height) as place:
+            window = minimum(place, self.count - height)
+            if d.results is not None:
+                for i in range(height):
+                    k.prefetch(results + d.results.of(window + i))
+            starts = [cells + d.cells.of(window + i) for i in range(height)]
+            sums = self._tile(starts, taps, panel, place // height)
+            if self.is_sliced:
+                sums = self._with_earlier(sums, taps, panel.partial + place * t.padded(d.block))
+            with k.when(is_last):
+                for i, total in enumerate(sums):
+                    finished = d.numbers.epilogue.cells(total, own.factor)
+                    if d.results is None:
+                        (self.staged + (window + i) * panel.filters).store(finished)
+                    else:
+                        (results + d.results.of(window + i)).store(finished)
+        if d.results is None:
+            with k.when(is_last):
+                channels = Extent(panel.filters, 1, d.filter_stride)
+                boxes.unstage(self.staged, results, d.sides, self.windows, d.flat, channels)
+
+    def _with_earlier(self, sums: list[Value], taps: Slice, partial: Pointer) -> list[Value]:
+        k, t = self.k, self.t
+        is_first = k.value(dot([tap for tap, _ in taps], t.steps), k.index).equals(0)
+        totals = []
+        for i, own in enumerate(sums):
+            place = partial + i * t.padded(self.d.block)
+            totals.append(own + select(is_first, 0, place.load(own.lanes)))
+            place.store(totals[-1])
+        return totals
+
+    def _tile(
+        self, windows: Sequence[Pointer], taps: Slice, panel: _Panel, number: Int
+    ) -> list[Value]:
+        """The sums of each window, in a lane for each filter."""
+        k, t, sizes = self.k, self.t, tuple(size for _, size in taps)
+        sums = [[k.variable(start) for start in panel.starts] for _ in windows]
+        run, width = t.run(sizes), t.padded(panel.filters)
+        turns = [n for n in tuning.PRODUCT_TURNS if run % n == 0] or tuning.PRODUCT_TURNS
+        turn = 2 if t.product.pack == 2 else turns[0] if run > tuning.FEW_TAPS else run
+        for offset, packed in self._runs(sizes[: -1 - t.joined]):
+            for first, steps in pieces(k, run, turn):
+                weights = panel.weights + (packed + first * t.step) * width
+                if self.d.prefetches:  # the tiles take turns to fetch the next panel
+                    k.prefetch(weights + (t.depth + number % turn * t.step) * width)
+                starts = [window + (offset + first * t.step) for window in windows]
+                for step, cells in enumerate(self._spread(starts, steps)):
+                    self._step(sums, cells, weights + step * t.step * width)
+        totals = [concatenate([variable.get() for variable in row]) for row in sums]
+        for _ in range(t.fold.bit_length() - 1):
+            totals = [
+                total.shuffle(range(0, total.lanes, 2)) + total.shuffle(range(1, total.lanes, 2))
+                for total in totals
+            ]
+        return [total.part(0, panel.filters) for total in totals]
+
+    def _runs(self, sizes: Sequence[int]) -> Iterator[tuple[Int, Int]]:
+        """Loops over a slice's runs: where each starts in a window, and in a packed filter."""
+        if not sizes:
+            yield 0, 0
+            return
+        level = len(sizes) - 1
+        for offset, packed in self._runs(sizes[:-1]):
+            with self.k.loop(0, sizes[-1]) as tap:
+                yield offset + tap * self.d.sides[level].tap, packed + tap * self.t.steps[level]
+
+    def _spread(self, starts: Sequence[Pointer], steps: int) -> Iterator[Iterator[Value]]:
+        """For each step, the cells of each window in every lane. NEON multiplies by any lane of a
+        register, so it loads several steps at once."""
+        t, type = self.t, self.t.product.cells
+        bits = min(t.step * type.bits, 64)
+        item = type if t.step == 1 else Type("i", bits)
+        items, lanes = t.step * type.bits // bits, t.lanes * t.product.pack * type.bits // bits
+        at_once = 1 if self.k.target.is_x86 else lanes // items
+        for first in range(0, steps, at_once):
+            count = min(at_once, steps - first)
+            loads = ((start.cast(item) + first * items).load(count * items) for start in starts)
+            loaded = loads if count == 1 else list(loads)
+            for step in range(count):
+                picks = [step * items + lane % items for lane in range(lanes)]
+                yield (cells.shuffle(picks).bitcast(type) for cells in loaded)
+
+    def _step(self, sums: Sequence[Sequence[Variable]], cells: Any, weights: Pointer) -> None:
+        lanes = self.t.lanes * self.t.product.pack
+        loaded = weights.load(lanes * len(sums[0]))
+        vectors = [loaded.part(i * lanes, lanes) for i in range(len(sums[0]))]
+        for row, spread in zip(sums, cells, strict=True):
+            for total, vector in zip(row, vectors, strict=True):
+                total.set(accumulated(total.get(), spread, vector))
