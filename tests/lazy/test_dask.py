@@ -2,6 +2,8 @@
 
 import pickle
 import random
+from dataclasses import replace
+from functools import partial
 
 import dask
 import dask.array as da
@@ -10,11 +12,12 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
+from poolwright.core.geometry import PAD_MODES
 from poolwright.functional import dispatch
 from poolwright.interop.dask import block, tree
 from poolwright.ops.pyramid import PoolLevels
 from tests.support import arrays, draw
-from tests.support.compare import assert_same, check_call
+from tests.support.compare import assert_conforms, assert_same, check_call
 from tests.support.probes import forget_plans
 
 
@@ -28,8 +31,10 @@ def one_thread():
 def chunks_by_reference(monkeypatch):
     """Pools each chunk with the reference, so that thousands of chunk shapes compile nothing."""
 
-    def by_reference(operator, x, *, layout, quant, out, device, options=None):
+    def by_reference(operator, x, areas=None, *, layout, quant, out, device, options=None):
         keywords = {name: getattr(operator, name) for name in operator.operation[1]}
+        if operator.cell_weights is not None:
+            (keywords["cell_weights"],) = areas if isinstance(areas, tuple) else [areas]
         function = getattr(reference, f"{operator.op}_pool")
         return function(x, operator.kernel, layout=layout, quant=quant, **keywords)
 
@@ -56,9 +61,14 @@ def check_chunked(name, x, chunks, window, **options):
     return check_call(computed, name, x, window, **options)
 
 
+def joinable(case):
+    """Dask cannot join masked arrays of bfloat16."""
+    return replace(case, dtype="float16") if case.masked and case.dtype == "bfloat16" else case
+
+
 def check_family(seed, members):
     for case in draw.family(seed, members, draw.POOLING):
-        (x, window), options = case.arguments()
+        (x, window), options = joinable(case).arguments()
         chunks = random_chunks(x.shape, case.seed, 3 if x.ndim < 4 else 1)
         print(case, chunks)
         check_chunked(case.name, x, chunks, window, **options)
@@ -77,9 +87,9 @@ def test_any_call_and_chunks_on_kernels(seed):
 @pytest.mark.parametrize("seed", range(24))
 def test_windows_over_many_chunks(seed, chunks_by_reference):
     """Global, wide and adaptive windows, which a small chunk budget sends through the tree."""
-    (case,) = draw.family(seed, 1, draw.POOLING)
+    case = joinable(*draw.family(seed, 1, draw.POOLING))
     _, options = case.arguments()
-    for key in ("stride", "padding", "dilation"):
+    for key in ("stride", "padding", "dilation", "pad_mode", "footprint", "weights"):
         options.pop(key, None)
     choose, rng = random.Random(seed), np.random.default_rng(seed)
     x = arrays.values(rng, (2, 11, 9), case.dtype, case.flavour)
@@ -87,6 +97,8 @@ def test_windows_over_many_chunks(seed, chunks_by_reference):
         x = arrays.sprinkle(rng, x, np.array([options["nodata"]], x.dtype))
     if case.masked:
         x = np.ma.MaskedArray(x, arrays.sprinkle(rng, np.zeros(x.shape, bool), [True]))
+    if options.get("cell_weights") is not None:
+        options["cell_weights"] = rng.integers(0, 4, choose.choice([(11, 1), (2, 1, 9)]))
     windows = [1, (2, 4), (3, None)] if "adaptive" in case.name else ["global", (5, 2), (11, 1)]
     options["layout"] = choose.choice(["CHW", "NHW"])
     with dask.config.set({"array.chunk-size": "1B"}):
@@ -105,6 +117,7 @@ def test_every_window_on_chunks_of_one_cell(size, chunks_by_reference):
             "padding": [choose.choices(range(7), k=2)],
         }
         window["ceil_mode"] = choose.choice([False, True, "keep"])
+        window["pad_mode"] = choose.choice([None, None, *PAD_MODES])
         check_chunked("avg_pool", x, [1], kernel, count_include_pad=True, **window)
         check_chunked("max_pool", x, [1], kernel, return_indices=True, **window)
 
@@ -157,6 +170,42 @@ def test_global_pooling_never_joins_chunks(monkeypatch):
     for name in ("max_pool", "avg_pool", "lp_pool", "mode_pool"):
         check_chunked(name, x, (10, 10), "global")
     check_chunked("adaptive_avg_pool", x, (10, 10), 1)
+
+
+@pytest.mark.parametrize("areas", [np.asarray, partial(da.from_array, chunks=6)])
+def test_weights_of_cells(areas, monkeypatch, rng):
+    x, latitudes = rng.random((2, 9, 10)), rng.random((9, 1))
+    lazy, options = da.from_array(x, 3), {"axes": (2, 1), "cell_weights": areas(latitudes)}
+    for name, window, more in [
+        ("avg_pool", (2, 3), {"padding": 2, "pad_mode": ["wrap", "reflect"]}),
+        ("adaptive_avg_pool", (4, 7), {}),
+        ("mode_pool", "global", {}),
+    ]:
+        result = getattr(pw, name)(lazy, window, **options, **more).compute()
+        assert_conforms(result, name, x, window, **options | {"cell_weights": latitudes}, **more)
+    monkeypatch.setattr(block, "concatenate3", None)
+    weights = np.broadcast_to(latitudes, x.shape)
+    mean = np.average(x, (1, 2), weights, keepdims=True)
+    np.testing.assert_allclose(pw.avg_pool(lazy, "global", **options), mean)
+    variance = np.average((x - mean) ** 2, (1, 2), weights, keepdims=True)
+    np.testing.assert_allclose(pw.var_pool(lazy, "global", **options), variance)
+
+
+def test_a_list_of_weights_is_one_array():
+    x = da.ones((2, 2), chunks=1)
+    assert pw.sum_pool(x, weights=[[1, 2], [3, 4]]).compute() == 10
+    assert pw.sum_pool(x, weights=([1, 2], [3, 4])).compute() == 21
+
+
+@pytest.mark.parametrize("mode", [None, "wrap"])
+@pytest.mark.parametrize("kernel", [3, 4, 25])
+def test_windows_at_stride_1_keep_the_chunks(kernel, mode, tmp_path, rng):
+    x, window = rng.random((43, 30)), {"stride": 1, "padding": "same", "pad_mode": mode}
+    lazy = da.from_array(x, (10, 8))
+    result = pw.max_pool(lazy, kernel, **window)
+    assert result.chunks == lazy.chunks
+    result.to_zarr(tmp_path / "result.zarr")
+    assert_same(da.from_zarr(tmp_path / "result.zarr").compute(), pw.max_pool(x, kernel, **window))
 
 
 def test_nothing_is_computed_until_asked():

@@ -15,6 +15,7 @@ Sizes: TypeAlias = int | Sequence[int] | Mapping[Any, int]
 Kernel: TypeAlias = Sizes | Literal["global"]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]] | Mapping[Any, Any]
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"] | None
+AxisList: TypeAlias = int | str | Sequence[int | str] | None  # names are for xarray
 # That of an adaptive result, where None keeps an axis.
 Size: TypeAlias = int | Sequence[int | None] | Mapping[Any, int | None]
 
@@ -39,7 +40,7 @@ class Stepping(TypedDict, total=False):
 
 
 class Axes(TypedDict, total=False):
-    axes: Annotated[int | Sequence[int] | None, Default(None)]
+    axes: Annotated[AxisList, Default(None)]
 
 
 class Bordered(TypedDict, total=False):

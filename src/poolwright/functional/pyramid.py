@@ -11,9 +11,10 @@ import numpy as np
 from poolwright.arrays import adapter_for, is_instance
 from poolwright.core.arguments import choice, is_default, refusal
 from poolwright.core.errors import ValidationError
-from poolwright.core.keywords import Sizes
-from poolwright.core.layout import checked_layout, pooled_axes
-from poolwright.core.levels import Level, resolve_levels
+from poolwright.core.geometry import resolve_windows
+from poolwright.core.keywords import AxisList, Sizes
+from poolwright.core.layout import checked_layout, lettered, pooled_axes
+from poolwright.core.levels import Level, is_per_level, refusing_factor, resolve_levels
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import same_strides
 from poolwright.functional.apply import apply
@@ -23,6 +24,7 @@ from poolwright.functional.tallies import elected
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.ops import binding
+from poolwright.ops.placing import layout_of
 from poolwright.ops.pool import Pool
 from poolwright.ops.pyramid import PoolLevels
 from poolwright.ops.reduction import unreached_marker
@@ -40,6 +42,8 @@ def pyramid(
     levels: int | None = None,
     op: str = "avg",
     layout: str | None = None,
+    axes: AxisList = None,
+    cell_weights: Any = None,
     nodata: float | None = None,
     empty: float | None = None,
     out: Any = None,
@@ -57,17 +61,39 @@ def pyramid(
     """
     statistic = STATISTICS[choice("op", op, STATISTICS)]
     call: Any = None
-    if type(x) is np.ndarray and out is None:
+    if type(x) is np.ndarray and out is None and cell_weights is None:
         signature = x.shape, x.strides, x.dtype
-        call = signature, Pyramid, type(statistic), factor, levels, layout, nodata, empty, device
+        call = signature, Pyramid, type(statistic), factor, levels, layout, axes
+        call += nodata, empty, device
         if make := calls.find(*call):
             return make(x)  # type: ignore[no-any-return]
     function = function_of(op)
     options = dict(function.__kwdefaults__ or {}, ceil_mode=True, nodata=nodata, empty=empty)
     options |= {"layout": layout, "device": device}
+    if cell_weights is not None:
+        if "cell_weights" not in options:
+            raise refusal("cell_weights", cell_weights, f"{op!r} has no weights; drop them")
+        options["cell_weights"] = cell_weights
+    if hasattr(container_for(x), "NAMES_AXES"):
+        options["axes"] = axes
+    elif axes is not None:
+        options["layout"], factor = _in_layout(np.ndim(x), axes, layout, factor)
     if "rounding" in options:
         options["rounding"] = "half_even"
     return Pyramid(function, options).of(x, factor, levels, out, call)
+
+
+def _in_layout(rank: int, axes: Any, layout: str | None, factor: Any) -> tuple[str | None, Any]:
+    """A layout for `axes`, and the factor for the axes that it pools."""
+    order = layout_of(axes, layout, rank)[1]
+    layout = lettered([axis in order for axis in range(rank)])
+
+    def spread(entry: Any) -> tuple[int, ...]:
+        with refusing_factor(entry):
+            windows = resolve_windows([1] * rank, "X" * rank, entry, ceil_mode=True, order=order)
+        return tuple(windows[axis].kernel for axis in pooled_axes(layout, rank))
+
+    return layout, list(map(spread, factor)) if is_per_level(factor) else spread(factor)
 
 
 @dataclass(frozen=True)
@@ -76,6 +102,10 @@ class Pyramid:
 
     function: Callable[..., Any]
     options: dict[str, Any]
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.options.get("cell_weights") is not None
 
     def of(
         self, x: Any, factor: Any, levels: int | None = None, out: Any = None, call: Any = None
@@ -158,7 +188,7 @@ class Pyramid:
     ) -> PoolLevels | None:
         """The operator for as many of the levels as the CPU can make in one pass."""
         adapter = adapter_for(x)
-        if is_instance(x, "numpy.ma", "MaskedArray") or adapter.tracks(x):
+        if is_instance(x, "numpy.ma", "MaskedArray") or adapter.tracks(x) or self.is_weighted:
             return None
         view = adapter.view(x, "x")
         if view.device != "cpu" or not any(
@@ -183,7 +213,12 @@ class Pyramid:
     def _tallies(self, x: Any, level: Level) -> bool:
         is_large = math.prod(window.most_cells for window in level) > _LARGEST_UNTALLIED
         is_here = isinstance(x, np.ndarray) and self.options["device"] is None and x.size > 0
-        return is_large and is_here and self.operator(level).operation[0].votes
+        return (
+            is_large
+            and is_here
+            and not self.is_weighted
+            and self.operator(level).operation[0].votes
+        )
 
     def kernel(self, level: Level) -> list[int]:
         axes = pooled_axes(self.layout(len(level)), len(level))
@@ -194,7 +229,10 @@ class Pyramid:
         return None if layout is None else checked_layout(layout, rank)
 
     def operator(self, level: Level) -> Pool:
-        return Pool.for_function(self.function.__name__, self.kernel(level), self.options)
+        options = self.options
+        if self.is_weighted:  # they may be lazy, and no more than their presence matters here
+            options = options | {"cell_weights": 1.0}
+        return Pool.for_function(self.function.__name__, self.kernel(level), options)
 
     def reduction(self, x: Any, level: Level) -> Reduction:
         spec = TensorSpec([window.size for window in level], x.dtype, self.options["layout"])

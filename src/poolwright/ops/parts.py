@@ -17,11 +17,12 @@ from poolwright.kernels.windows.axis import axes_of, tap_class
 from poolwright.ops.operator import Job, Operator, Specs
 from poolwright.ops.pool import Resolved
 from poolwright.ops.reduction import refusals
+from poolwright.ops.weights import area_strides
 
 
 @dataclass
 class PoolPart(Operator):
-    """Reduces cells (and their mask) or states, into states or results, on the CPU.
+    """Reduces cells (and their mask and weights) or states, into states or results, on the CPU.
 
     `whole` is the call that this is a part of, whose statistic must be separable. `windows` has
     one for each axis of the input, and no declared padding. States are a few arrays of one shape
@@ -59,11 +60,13 @@ class PoolPart(Operator):
         states = [number.dtype for number in self.empty_state]
         results = [reduction.result, reduction.index, np.dtype(bool) if reduction.masked else None]
         dtypes = [dtype for dtype in results if dtype is not None] if self.finishes else states
+        areas = more[-1:] if reduction.cell_weights is not None and not self.reads_states else ()
         shape = tuple(window.count for window in self.windows)
         outputs = tuple(dense_spec(shape, dtype, order=spec.order) for dtype in dtypes)
 
         def problem(reads: Specs, writes: Specs) -> ReduceProblem:
             seen = reduction if self.reads_states else replace(reduction, source=reads[0].dtype)
+            seen = replace(seen, cell_weights=reads[-1].dtype) if areas else seen
             index = (
                 [0] * len(shape)
                 if self.reads_states or reduction.index is None
@@ -74,12 +77,12 @@ class PoolPart(Operator):
                 source=reads[0].element_strides,
                 result=writes[0].element_strides,
                 index=index,
+                area=area_strides(reads[-1] if areas else None, shape),
             )
             arrays = pooling_operands(
                 seen, states * self.reads_states, states * (not self.finishes)
             )
             return ReduceProblem(axes, arrays, seen, origin=self.origin, whole=bounds)
 
-        return Job(
-            (spec, *more), outputs, problem, True, refusals(reduction) if self.finishes else ()
-        )
+        errors = refusals(reduction) if self.finishes else ()
+        return Job((spec, *more[: len(more) - len(areas)]), outputs, problem, True, errors, areas)

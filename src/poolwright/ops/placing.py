@@ -58,7 +58,7 @@ def placed(
         found = " and ".join(named) or "none"
         raise ValidationError(f"one of kernel, footprint and weights gives the window; got {found}")
     (name,), kernel = named, given.kernel
-    arrays = () if name == "kernel" else _arrays(name, forms[name], len(order))
+    arrays = () if name == "kernel" else stencil_arrays(name, forms[name], len(order))
     if arrays:
         kernel = [length for array in arrays for length in array.shape]
     placing = given.stride, given.padding, given.dilation, given.ceil_mode, given.pad_mode
@@ -97,7 +97,7 @@ def spelt_out(
     return keywords
 
 
-def _arrays(name: str, value: Any, rank: int) -> tuple[NDArray[Any], ...]:
+def stencil_arrays(name: str, value: Any, rank: int) -> tuple[NDArray[Any], ...]:
     is_separable = name == "weights" and type(value) is tuple and len(value) == rank
     is_separable = is_separable and all(np.ndim(part) == 1 for part in value)
     arrays = [_array(name, part) for part in (value if is_separable else [value])]

@@ -94,7 +94,9 @@ def pyramid_calls(
 ) -> Iterator[tuple[str, list[int], dict[str, Any]]]:
     """The function, kernel and keywords of each level: `levels`, or until none is smaller."""
     options |= {"ceil_mode": True} | ({"rounding": "half_even"} if op in ("avg", "median") else {})
-    sizes = np.take(np.shape(x), pooled_axes(options.get("layout"), np.ndim(x)))
+    sizes = np.take(
+        np.shape(x), listed_axes(options.get("axes"), options.get("layout"), np.ndim(x))
+    )
     dtype, nodata = np.asarray(x).dtype, options.get("nodata")
     if op == "sum" and dtype.kind in "biu" and nodata is not None and options.get("empty") is None:
         reachable = not np.ma.isMaskedArray(x) and (nodata != 0 or dtype.kind == "i")

@@ -8,7 +8,7 @@ import sys
 from ctypes import Structure, c_int64
 
 MAX_THREADS = 256
-MAX_BUFFERS = 16
+MAX_BUFFERS = 20
 SPARE_BLOCKS = 8
 CACHE_LINES = 128  # bytes that keep two threads' data apart: processors fetch lines in pairs
 WORKSPACE_ALIGNMENT = 4096

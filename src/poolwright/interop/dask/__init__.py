@@ -6,16 +6,26 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import dask.array as da
 from dask.base import tokenize
 
 from poolwright.core.arguments import refusal
 from poolwright.core.levels import resolve_levels
+from poolwright.core.spec import TensorSpec
 from poolwright.functional.pyramid import Pyramid
 from poolwright.interop.dask import tree
 from poolwright.interop.dask.block import Call, pool_block
 from poolwright.interop.dask.cuts import Cut, cut_axis, split_at_chunks
-from poolwright.interop.dask.graph import Graph, chunk_bytes, described, each_place, known_shape
+from poolwright.interop.dask.graph import (
+    Graph,
+    chunk_bytes,
+    described,
+    each_place,
+    known_shape,
+    lazy_areas,
+)
 from poolwright.interop.dask.levels import lazy_levels
+from poolwright.ops.placing import host_array
 
 _FAN_IN = 8
 
@@ -24,44 +34,56 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
     """`function(x, kernel, **options)` as a Dask array, or a pair of them with indices."""
     if options["out"] is not None:
         raise refusal("out", type(options["out"]), "a Dask result is lazy; use dask.array.store")
+    if (areas := options.get("cell_weights")) is not None:
+        areas = areas if isinstance(areas, da.Array) else host_array("cell_weights", areas)
+        options = options | {"cell_weights": TensorSpec(known_shape(areas), areas.dtype)}
     call, name = described(function, x, kernel, options), function.__name__
+    areas = None if areas is None else lazy_areas(areas, x)
     long_axes = _long_axes(call, x)
     cuts = [
         cut_axis(window, chunks, each_window=axis in long_axes)
         for axis, (window, chunks) in enumerate(zip(call.resolved.windows, x.chunks, strict=True))
     ]
-    graph = Graph(x, tokenize(x, name, kernel, options, long_axes))
+    graph = Graph(x, tokenize(x, name, kernel, options, areas, long_axes), areas)
     for place, block in each_place(cuts):
         if long_axes:
             graph.add(name, place, tree.finish, call, block, _tree(graph, call, block, long_axes))
         else:
-            graph.add(name, place, pool_block, call, block, graph.pieces(block))
+            graph.add(name, place, pool_block, call, block, *graph.inputs(block))
 
     (result,) = graph.arrays(call, [(name, [[cut.count for cut in along] for along in cuts])])
     if (index := call.resolved.reduction.index) is None:
-        return result
-    return (
-        result.map_blocks(operator.getitem, 0, meta=result._meta),
-        result.map_blocks(operator.getitem, 1, meta=graph.meta(index)),
+        return _chunked_as(x, result)
+    return tuple(
+        _chunked_as(x, result.map_blocks(operator.getitem, place, meta=meta))
+        for place, meta in enumerate([result._meta, graph.meta(index)])
     )
+
+
+def _chunked_as(x: Any, result: Any) -> Any:
+    """Along the axes that keep their length, though small chunks were joined for a long window."""
+    kept = [axis for axis, size in enumerate(x.shape) if size and size == result.shape[axis]]
+    return result.rechunk({axis: tuple(filter(None, x.chunks[axis])) for axis in kept})
 
 
 def pyramid(pooling: Pyramid, x: Any, factor: Any, levels: int | None) -> list[Any]:
     wanted = resolve_levels(known_shape(x), pooling.layout(x.ndim), factor, levels)
     pooling = pooling.marking(x._meta, wanted)
+    if pooling.is_weighted:
+        return [pooling.function(x, pooling.kernel(level), **pooling.options) for level in wanted]
     return lazy_levels(pooling, x, wanted) if wanted else []
 
 
 def _long_axes(call: Call, x: Any) -> list[int]:
     """The axes along which windows are reduced chunk by chunk, in place of being gathered."""
-    windows = call.resolved.windows
-    if not x.size or not tree.has_parts(call.resolved.reduction.statistic):
+    windows, reduction = call.resolved.windows, call.resolved.reduction
+    if not x.size or not tree.has_parts(reduction.statistic) or reduction.statistic.ranks:
+        return []
+    if call.resolved.weights or (reduction.weighs and reduction.statistic.votes):
         return []
     if any(w.before or w.after or w.dilation > 1 for w in windows):
         return []
-    if any(w.has_empty_windows for w in windows) or call.resolved.reduction.statistic.ranks:
-        return []
-    if call.resolved.reduction.weighs and call.resolved.reduction.statistic.votes:
+    if any(w.has_empty_windows for w in windows):
         return []
     axes = [
         axis
@@ -81,7 +103,7 @@ def _tree(graph: Graph, call: Call, block: Sequence[Cut], long_axes: list[int]) 
         for axis, cut in enumerate(block)
     ]
     level = [
-        graph.add("pool_part", None, tree.reduce_part, call, part, graph.pieces(part))
+        graph.add("pool_part", None, tree.reduce_part, call, part, *graph.inputs(part))
         for part in itertools.product(*along)
     ]
     while len(level) > 1:

@@ -12,6 +12,7 @@ from poolwright.core.layout import pooled_axes
 from poolwright.functional.dispatch import function_of
 from poolwright.interop.dask.cuts import Cut
 from poolwright.ops.indices import index_weights, indexed_axes
+from poolwright.ops.placing import spelt_out
 from poolwright.ops.pool import Resolved
 from poolwright.ops.tally import groups_by_length
 from poolwright.runtime.threads import thread_limit
@@ -38,35 +39,33 @@ def joined(pieces: Any) -> Any:
     return concatenate3(pieces) if isinstance(only, list) else only
 
 
-def pool_block(call: Call, block: Sequence[Cut], pieces: list[Any]) -> Any:
+def pool_block(call: Call, block: Sequence[Cut], *pieces: Any) -> Any:
+    """`pieces` are those of the cells, and of any cell weights."""
     with thread_limit(1):  # Dask has a thread on every core already
-        return _pool_cells(call, block, joined(pieces))
+        return _pool_cells(call, block, *map(joined, pieces))
 
 
-def _pool_cells(call: Call, block: Sequence[Cut], cells: Any) -> Any:
+def _pool_cells(call: Call, block: Sequence[Cut], cells: Any, areas: Any = None) -> Any:
     """The windows of `block`, with indices into all of x."""
     pooled = pooled_axes(call.layout, len(block))
     function, options = function_of(call.resolved.reduction.statistic.name), dict(call.options)
+    if areas is not None:
+        options["cell_weights"] = areas
     adaptive = [cut for cut in block if cut.axis.adaptive]
     if call.function.__name__.startswith("area_"):
         size = [cut.resampled if cut.axis.shares else cut.count for cut in block]
         return call.function(cells, [size[axis] for axis in pooled], **options)
     if not adaptive:
-        axes = [block[axis].axis for axis in pooled]
-        options |= {
-            "stride": [axis.stride for axis in axes],
-            "padding": [block[axis].padding for axis in pooled],
-            "dilation": [axis.dilation for axis in axes],
-            "ceil_mode": "keep",
-        }
-        result = function(cells, [axis.kernel for axis in axes], **options)
+        options |= spelt_out([cut.alone for cut in block], call.resolved.weights, pooled)
+        options |= {"ceil_mode": "keep", "pad_value": call.resolved.reduction.pad_value}
+        result = function(cells, **options)
         wanted = tuple(slice(cut.count) for cut in block)
         result = tuple(r[wanted] for r in result) if isinstance(result, tuple) else result[wanted]
     elif all(cut.count == cut.axis.count for cut in adaptive):
         result = call.function(cells, [block[axis].count for axis in pooled], **options)
     else:
         return _pool_irregular(call, block, cells, function, options)
-    origins = [np.arange(cut.start, cut.stop) for cut in block]
+    origins = [cut.cells for cut in block]
     return _with_global_indices(call, result, origins)
 
 
@@ -82,10 +81,12 @@ def _pool_irregular(
     outputs: list[Any] = []
     for groups in itertools.product(*[groups_by_length(cut.bounds) for cut in block]):
         lengths, places, taps = zip(*groups, strict=True)
-        gathered = cells
+        gathered, own = cells, dict(options)
         for axis in pooled:
             gathered = gathered.take(taps[axis], axis)
-        result = function(gathered, [lengths[axis] for axis in pooled], **options)
+            if (areas := own.get("cell_weights")) is not None and areas.shape[axis] > 1:
+                own["cell_weights"] = areas.take(taps[axis], axis)
+        result = function(gathered, [lengths[axis] for axis in pooled], **own)
         origins = [along + cut.start for along, cut in zip(taps, block, strict=True)]
         result = _with_global_indices(call, result, origins)
         parts = result if isinstance(result, tuple) else (result,)

@@ -4,19 +4,31 @@ import bisect
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from poolwright.core.window import AxisWindow
 
 
 @dataclass(frozen=True)
 class Cut:
-    """Windows `first` up to `first + count` of `axis`, which read cells `start` up to `stop`."""
+    """Windows `first` up to `first + count` of `axis`, which read cells `start` up to `stop`.
+
+    If the cut is `unrolled`, those include the padding, which is fetched like any other cell.
+    """
 
     axis: AxisWindow
     first: int
     count: int
     start: int
     stop: int
+    unrolled: bool = False
+
+    @property
+    def cells(self) -> Any:
+        """Where in the axis each of them lies."""
+        return self.axis.source(np.arange(self.start, self.stop))
 
     @property
     def bounds(self) -> list[tuple[int, int]]:
@@ -25,15 +37,18 @@ class Cut:
         return [(max(a, self.start) - self.start, min(b, self.stop) - self.start) for a, b in each]
 
     @property
-    def padding(self) -> tuple[int, int]:
-        """With this and `ceil_mode="keep"`, the cut's cells have the same windows on their own."""
-        begin, end = (
-            self.axis.bounds(self.first)[0],
-            self.axis.bounds(self.first + self.count - 1)[1],
-        )
-        if end <= 0:  # No window gets to the one cell that we read, so one more window must.
-            return -begin, end + self.axis.stride - self.stop
-        return self.start - begin, min(end - self.stop, self.axis.after)
+    def alone(self) -> AxisWindow:
+        """With `ceil_mode="keep"`, the same windows over just the cut's cells."""
+        axis = self.axis
+        begin, end = axis.bounds(self.first)[0], axis.bounds(self.first + self.count - 1)[1]
+        before, after = self.start - begin, min(end - self.stop, axis.after)
+        if self.unrolled:
+            after = 0
+        elif end <= 0:  # No window gets to the one cell that we read, so one more window must.
+            after = end + axis.stride - self.stop
+        mode = axis.mode if before or after else None
+        size = self.stop - self.start
+        return replace(axis, size=size, count=self.count, before=before, after=after, mode=mode)
 
     @property
     def resampled(self) -> AxisWindow:
@@ -43,8 +58,16 @@ class Cut:
         moved = replace(shares, phase=shares.edge(self.first) - self.start * shares.cell)
         return replace(self.axis, size=self.stop - self.start, count=self.count, shares=moved)
 
-    def in_chunks(self, edges: Sequence[int]) -> list[tuple[int, slice]]:
-        """The number of each chunk that holds some of the cells, and its slice that does."""
+    def in_chunks(self, edges: Sequence[int]) -> list[tuple[int, Any]]:
+        """The number of each chunk that holds some cells in a row, and their slice or places."""
+        size = self.axis.size
+        if self.start < 0 or self.stop > size:
+            real = replace(self, start=max(0, self.start), stop=min(size, self.stop))
+            return [
+                *self._repeated(self.start, min(0, self.stop), edges),
+                *(real.in_chunks(edges) if real.stop > 0 else ()),
+                *self._repeated(size, self.stop, edges),
+            ]
         parts = []
         for index in range(
             bisect.bisect(edges, self.start) - 1, bisect.bisect_left(edges, self.stop)
@@ -57,16 +80,23 @@ class Cut:
                 )
         return parts or [(0, slice(None))]  # an empty carried axis
 
+    def _repeated(self, start: int, stop: int, edges: Sequence[int]) -> list[tuple[int, Any]]:
+        cells = self.axis.source(np.arange(start, stop)).tolist()
+        runs = itertools.groupby(cells, lambda cell: bisect.bisect(edges, cell) - 1)
+        return [(index, np.array(list(run)) - edges[index]) for index, run in runs]
+
 
 def cut_axis(axis: AxisWindow, chunks: Sequence[int], *, each_window: bool) -> list[Cut]:
-    """A window goes with the chunk that it starts in, so aligned chunks map one to one."""
+    """Each chunk has as many windows as strides start in it, so even chunks stay even."""
     if not axis.size:
         return [Cut(axis, 0, 0, 0, 0)]
     firsts = list(range(axis.count)) if each_window else _first_windows(axis, chunks)
+    unrolled = axis.mode not in (None, "constant") and (len(firsts) > 1 or axis.overhang < 0)
+    low, high = (-axis.before, axis.size + axis.after) if unrolled else (0, axis.size)
     cuts = []
     for first, end in itertools.pairwise([*firsts, axis.count]):
-        start, stop = max(0, axis.bounds(first)[0]), min(axis.size, axis.bounds(end - 1)[1])
-        cuts.append(Cut(axis, first, end - first, start, max(1, stop)))
+        start, stop = max(low, axis.bounds(first)[0]), min(high, axis.bounds(end - 1)[1])
+        cuts.append(Cut(axis, first, end - first, start, max(low + 1, stop), unrolled))
     return cuts
 
 
@@ -75,10 +105,7 @@ def _first_windows(axis: AxisWindow, chunks: Sequence[int]) -> list[int]:
     fewest = -(-axis.span // axis.stride)
     firsts = [0]
     for edge in itertools.accumulate(chunks[:-1]):
-        if axis.adaptive:
-            first = -(-edge * axis.count // axis.size)
-        else:
-            first = -(-(edge + axis.before) // axis.stride)
+        first = -(-edge * axis.count // axis.size) if axis.adaptive else -(-edge // axis.stride)
         # Windows that lie wholly in the padding stay with a neighbour that has cells.
         both_have_cells = axis.bounds(first - 1)[1] > 0 and axis.bounds(first)[0] < axis.size
         if firsts[-1] + fewest <= first < axis.count and both_have_cells:

@@ -15,11 +15,14 @@ from dask.task_spec import List, Task, TaskRef
 from dask.utils import parse_bytes
 
 from poolwright.core.errors import ValidationError
+from poolwright.core.layout import pooled_axes
 from poolwright.core.spec import TensorSpec
 from poolwright.core.window import AxisWindow
 from poolwright.interop.dask.block import Call, joined
 from poolwright.interop.dask.cuts import Cut
 from poolwright.ops.pool import Pool
+
+_WHOLE = Cut(AxisWindow(1, 1), 0, 1, 0, 1)
 
 
 def chunk_bytes() -> int:
@@ -37,8 +40,19 @@ def known_shape(x: Any) -> tuple[int, ...]:
 def described(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, Any]) -> Call:
     spec = TensorSpec(known_shape(x), x.dtype, options["layout"], options["quant"])
     operator = Pool.for_function(function.__name__, kernel, options)
-    return Call(
-        function, options, operator.resolve(spec, np.ma.isMaskedArray(x._meta)), spec.layout
+    resolved = operator.resolve(spec, np.ma.isMaskedArray(x._meta))
+    if options["axes"] is not None:  # blocks list their windows in the order of the axes
+        options = options | {"axes": pooled_axes(resolved.layout, x.ndim)}
+    return Call(function, options, resolved, resolved.layout)
+
+
+def lazy_areas(areas: Any, x: Any) -> Any:
+    """Cell weights that broadcast to x, as a Dask array with as many axes."""
+    areas = areas[(None,) * (x.ndim - areas.ndim)]
+    if isinstance(areas, da.Array):
+        return areas
+    return da.from_array(
+        areas, [-1 if n == 1 else c for n, c in zip(areas.shape, x.chunks, strict=True)]
     )
 
 
@@ -47,12 +61,23 @@ def each_place(along_axes: Sequence[Sequence[Any]]) -> Iterator[tuple[tuple[int,
     return zip(np.ndindex(*map(len, along_axes)), product(*along_axes), strict=True)
 
 
-class Graph:
-    """Tasks on the chunks of `x`, by the step that they belong to."""
+def _edges(array: Any) -> list[list[int]]:
+    return [[0, *accumulate(map(int, chunks))] for chunks in array.chunks]
 
-    def __init__(self, x: Any, token: str) -> None:
-        self.x, self.token, self.source = x, token, x.name
-        self.edges = [[0, *accumulate(map(int, chunks))] for chunks in x.chunks]
+
+def _halo(chunk: Any, region: Sequence[Any]) -> Any:
+    """Each axis has a slice, or the places to take."""
+    for axis, part in enumerate(region):
+        chunk = chunk if isinstance(part, slice) else chunk[*[slice(None)] * axis, part]
+    return getitem(chunk, tuple(p if isinstance(p, slice) else slice(None) for p in region))
+
+
+class Graph:
+    """Tasks on the chunks of `x`, and of any `areas`, by the step that they belong to."""
+
+    def __init__(self, x: Any, token: str, areas: Any = None) -> None:
+        self.x, self.token, self.source, self.areas = x, token, x.name, areas
+        self.edges = _edges(x)
         self.steps: dict[str, dict[Any, Task]] = defaultdict(dict)
 
     def add(
@@ -76,27 +101,39 @@ class Graph:
                 self.add("pool_join", place, joined, self.pieces(block))
             self.source, self.edges = f"pool_join-{self.token}", edges
 
-    def pieces(self, block: Sequence[Cut], chosen: tuple[tuple[int, slice], ...] = ()) -> Any:
+    def pieces(self, block: Sequence[Cut]) -> Any:
         """The parts of input chunks that make up a block, as nested lists."""
-        axis = len(chosen)
-        if axis < len(block):
-            parts = block[axis].in_chunks(self.edges[axis])
-            return List([self.pieces(block, (*chosen, part)) for part in parts])
+        return self._nested(self.source, list(map(Cut.in_chunks, block, self.edges)))
+
+    def inputs(self, block: Sequence[Cut]) -> list[Any]:
+        """Its `pieces`, and those of its cells' weights if it has any."""
+        if self.areas is None:
+            return [self.pieces(block)]
+        parts = [
+            _WHOLE.in_chunks(edges) if edges[-1] == 1 else cut.in_chunks(edges)
+            for cut, edges in zip(block, _edges(self.areas), strict=True)
+        ]
+        return [self.pieces(block), self._nested(self.areas.name, parts)]
+
+    def _nested(self, source: str, parts: list[Any], chosen: tuple[Any, ...] = ()) -> Any:
+        if len(chosen) < len(parts):
+            return List([self._nested(source, parts, (*chosen, p)) for p in parts[len(chosen)]])
         place, region = zip(*chosen, strict=True)
-        key: Any = (self.source, *place)
-        chunk = TaskRef(key)
-        if all(part == slice(None) for part in region):
-            return chunk
+        key: Any = (source, *place)
+        if all(isinstance(part, slice) and part == slice(None) for part in region):
+            return TaskRef(key)
         # A task of its own, so that only the halo is kept in memory or sent to another worker.
-        return self.add("pool_halo", None, getitem, chunk, region)
+        return self.add("pool_halo", None, _halo, TaskRef(key), region)
 
     def arrays(self, call: Call, results: Sequence[tuple[str, Any]]) -> list[Any]:
         """An array for each pair of a step and its chunks. They share all the other steps."""
         finals, shared = dict(results), f"pool_steps-{self.token}"
         tasks = {k: t for s, each in self.steps.items() if s not in finals for k, t in each.items()}
-        source = self.x.dask
-        layers, needs = dict(source.layers), dict(source.dependencies)
-        inputs = {self.x.name}
+        given = [array for array in (self.x, self.areas) if array is not None]
+        source = HighLevelGraph.merge(*[array.dask for array in given])
+        layers: dict[str, Any] = dict(source.layers)
+        needs = dict(source.dependencies)
+        inputs = {array.name for array in given}
         if tasks:
             layers[shared], needs[shared], inputs = tasks, inputs, {shared, *inputs}
         meta = self.meta(call.resolved.reduction.result)

@@ -34,29 +34,31 @@ def has_parts(statistic: Statistic) -> bool:
     return statistic.separable or statistic.votes
 
 
-def reduce_part(call: Call, block: Sequence[Cut], pieces: Any) -> Part:
+def reduce_part(call: Call, block: Sequence[Cut], pieces: Any, *areas: Any) -> Part:
     reduction, cells = call.resolved.reduction, joined(pieces)
     if reduction.statistic.votes:
         return Tally.of(cells, [cut.bounds for cut in block], reduction.nodata)
-    return _states(call, block, cells)
+    return _states(call, block, cells, *[np.broadcast_to(joined(a), cells.shape) for a in areas])
 
 
-def _states(call: Call, block: Sequence[Cut], cells: Any) -> States:
+def _states(call: Call, block: Sequence[Cut], cells: Any, *areas: Any) -> States:
     for axis, cut in enumerate(block):
         # No kernel takes just some adaptive windows.
         if cut.axis.adaptive and not cut.axis.shares and 1 < cut.count < cut.axis.count:
             parts = []
             for start, stop in cut.bounds:
                 one = replace(cut, count=1, start=cut.start + start, stop=cut.start + stop)
-                within = cells[*[slice(None)] * axis, start:stop]
-                parts.append(_states(call, [*block[:axis], one, *block[axis + 1 :]], within))
+                within = [a[*[slice(None)] * axis, start:stop] for a in (cells, *areas)]
+                parts.append(_states(call, [*block[:axis], one, *block[axis + 1 :]], *within))
             return tuple(np.concatenate(arrays, axis) for arrays in zip(*parts, strict=True))
     whole = _whole(call)
     origin = sum(map(operator.mul, whole.index_weights, (cut.start for cut in block)))
     arrays = (
         (np.ma.getdata(cells), np.ma.getmaskarray(cells)) if whole.reduction.masked else [cells]
     )
-    return _run(PoolPart(whole, tuple(map(_windows, block)), False, False, origin), arrays)
+    return _run(
+        PoolPart(whole, tuple(map(_windows, block)), False, False, origin), [*arrays, *areas]
+    )
 
 
 def _windows(cut: Cut) -> AxisWindow:
@@ -66,9 +68,7 @@ def _windows(cut: Cut) -> AxisWindow:
         return cut.resampled
     if cut.count == 1:
         return blocks(size, size)
-    return replace(
-        cut.axis, size=size, count=cut.count, before=cut.padding[0] * (not cut.axis.adaptive)
-    )
+    return replace(cut.axis, size=size) if cut.axis.adaptive else cut.alone
 
 
 def merge(call: Call, *parts: Any) -> Part:

@@ -11,22 +11,26 @@ from poolwright.interop.xarray.grid import Grid
 from poolwright.interop.xarray.labels import Labels
 from poolwright.interop.xarray.metadata import portable
 from poolwright.interop.xarray.variables import Pooling
-from poolwright.interop.xarray.windows import moving, named_levels, named_windows
+from poolwright.interop.xarray.windows import moving, named_areas, named_levels, named_windows
 
 TAKES_SKIPNA = True  # for other arrays, the functions refuse it
+NAMES_AXES = True
 
 
 def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, Any]) -> Any:
     """`function(x, kernel, **options)` for a DataArray or Dataset; with indices, a pair of them."""
     if options["out"] is not None:
         raise refusal("out", type(options["out"]), "xarray results are new objects; drop out")
-    (results,) = _levels(x, Pooling(function, options, [named_windows(x, kernel, options)]))
+    windows, stencil = named_windows(x, kernel, options)
+    areas = named_areas(x, options.get("cell_weights"))
+    (results,) = _levels(x, Pooling(function, options, [windows], stencil, areas))
     return tuple(results) if len(results) > 1 else results[0]
 
 
 def pyramid(call: Pyramid, x: Any, factor: Any, levels: int | None) -> list[Any]:
     wanted = named_levels(x, factor, levels, call.options)
-    pooling = Pooling(call.function, call.options, wanted, is_pyramid=True)
+    areas = named_areas(x, call.options.get("cell_weights"))
+    pooling = Pooling(call.function, call.options, wanted, areas=areas, is_pyramid=True)
     return [level for (level,) in _levels(x, pooling)] if wanted else []
 
 

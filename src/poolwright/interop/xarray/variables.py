@@ -1,5 +1,6 @@
 """Pooling the cells of one variable, whatever they hold."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ import xarray as xr
 from poolwright.core.arguments import flag, integer, refusal
 from poolwright.core.dtypes import is_supported
 from poolwright.core.errors import ValidationError
-from poolwright.core.layout import CARRIED, POOLED
+from poolwright.core.layout import CARRIED, lettered, pooled_axes
 from poolwright.core.levels import factors_of
 from poolwright.core.limits import MAX_TAPS
 from poolwright.core.spec import TensorSpec
@@ -24,6 +25,7 @@ from poolwright.interop.xarray import metadata
 from poolwright.interop.xarray.metadata import Outcome
 from poolwright.interop.xarray.windows import GEOMETRY, Windows, fewest_cells
 from poolwright.kernels.statistics.statistic import Linear, Reduction, Statistic
+from poolwright.ops.placing import spelt_out
 from poolwright.ops.pool import Pool, operations
 from poolwright.ops.reduction import unreached_marker
 
@@ -38,6 +40,8 @@ class Pooling:
     function: Callable[..., Any]
     options: dict[str, Any]
     levels: list[Windows]
+    stencil: tuple[Any, ...] = ()  # see `named_windows`
+    areas: Any = None
     is_pyramid: bool = False
 
     def __call__(self, name: Hashable, variable: Any) -> list[list[Any]]:
@@ -64,7 +68,9 @@ class Pooling:
     def measure(self, variable: Any, windows: Windows) -> Any:
         """The areas or volumes of the windows, from those of the cells."""
         total = self._other(sum_pool if "stride" in self.options else function_of("area_sum"))
-        return replace(total, levels=[windows], is_pyramid=False)._numbers(variable)[0][0]
+        # Like the bounds, they are of all the real cells in a window, each once.
+        real = {dim: replace(w, mode=w.mode and "constant") for dim, w in windows.items()}
+        return Pooling(total.function, total.options, [real])._numbers(variable)[0][0]
 
     def _numbers(self, variable: Any) -> list[list[Any]]:
         options = self.options
@@ -74,7 +80,7 @@ class Pooling:
             options = options | {"nodata": None}
         data, nodata = metadata.absent_cells(variable, options["nodata"])
         least = integer("min_count", options["min_count"], 1, MAX_TAPS)
-        fewest = min(self._taps(variable, fewest_cells))
+        fewest = self._fewest(variable)
         if nodata is None and least > max(1, fewest):  # as in xarray, integers get NaN as floats
             data, nodata = data.astype(np.float64), math.nan
         skips = options.get("skipna") is None or flag("skipna", options["skipna"])
@@ -105,6 +111,11 @@ class Pooling:
         """Makes each window absent that holds an absent cell."""
         absent = np.isnan(data) if nodata != nodata else data == np.array(nodata, data.dtype)
         any_of = self._other(max_pool if "stride" in self.options else adaptive_max_pool)
+        if self.areas is not None:
+            absent = absent & (self._areas(dims, data) != 0)
+        if "pad_value" in self.options:
+            pad, mark = (np.array(n, data.dtype) for n in (self.options["pad_value"], nodata))
+            any_of.options["pad_value"] = int(np.array_equal(pad, mark, equal_nan=True))
         return [
             [
                 np.where(spoilt, np.array(mark).astype(array.dtype), array)
@@ -138,7 +149,12 @@ class Pooling:
             rule = f"{reduction.statistic.name!r} cannot pool {variable.dtype} part by part"
             raise ValidationError(f"{rule}; drop it, or take its absolute value")
         data = np.where(np.isnan(variable.data), complex(math.nan, math.nan), variable.data)
-        parts = [self._numbers(variable.copy(data=part)) for part in (data.real, data.imag)]
+        is_real = not np.isnan(self.options.get("pad_value", math.nan))
+        unpadded = replace(self, options=self.options | {"pad_value": 0}) if is_real else self
+        parts = [
+            pooling._numbers(variable.copy(data=part))
+            for pooling, part in ((self, data.real), (unpadded, data.imag))
+        ]
         return [
             [real.copy(data=real.data + np.complex64(1j) * imaginary.data)]
             for (real,), (imaginary,) in zip(*parts, strict=True)
@@ -150,11 +166,22 @@ class Pooling:
 
     def _keeps_range(self, variable: Any) -> bool:
         options, windows = self.options, self.levels[0]
-        padded = any(w.before or w.after for dim, w in windows.items() if dim in variable.dims)
+        own = [w for dim, w in windows.items() if dim in variable.dims]
+        padded = any((w.before or w.after) and not w.mode for w in own)
+        if any(w.mode == "constant" for w in own) or any(w.min() < 0 for w in self.stencil):
+            return False
         rescaled = options.get("divisor") is not None or options["quant"] is not None
         diluted = padded and options.get("count_include_pad")
         statistic = self._statistic
         return statistic.keeps_range and not (rescaled or diluted)
+
+    def _fewest(self, variable: Any) -> int:
+        """No window has fewer cells that take part, if none is absent."""
+        real, idle = min(self._taps(variable, fewest_cells)), 0
+        if self.stencil:
+            taps = math.prod(part.size for part in self.stencil)
+            idle = taps - math.prod(int(np.count_nonzero(part.data)) for part in self.stencil)
+        return max(0, real - idle) if self.areas is None else 0
 
     def _taps(self, variable: Any, count: Callable[[AxisWindow], int]) -> list[int]:
         return [
@@ -165,16 +192,47 @@ class Pooling:
     def _reduction(self, source: Any, quant: Any = None, **numbers: Any) -> Reduction:
         dropped = (*GEOMETRY, *_ABOUT_NUMBERS, "nodata", "min_count", "empty", "skipna")
         options = {key: value for key, value in self.options.items() if key not in dropped}
-        operator = Pool.for_function(self.function.__name__, 1, options | numbers)
+        weights = self.stencil[0].dtype if self.stencil else None
+        if weights is not None and weights.kind != "b":  # their type decides that of a sum
+            options["weights"] = np.ones(1, weights)
+        if self.areas is not None:
+            options["cell_weights"] = 1.0
+        kernel = None if "weights" in options else 1
+        operator = Pool.for_function(self.function.__name__, kernel, options | numbers)
         return operator.resolve(TensorSpec((1,), source, quant=quant)).reduction
 
     def _other(self, function: Callable[..., Any]) -> "Pooling":
-        options = dict(function.__kwdefaults__ or {}) | _only(self.options, *GEOMETRY, "device")
-        return replace(self, function=function, options=options)
+        """Over the same taps, without weights."""
+        shared = _only(self.options, "padding", "ceil_mode", "device")
+        options = dict(function.__kwdefaults__ or {}) | shared
+        return replace(self, function=function, options=options, areas=None)
+
+    def _areas(self, dims: tuple[Hashable, ...], data: Any) -> Any:
+        areas, sizes = self.areas, dict(zip(dims, data.shape, strict=True))
+        if any(sizes.get(dim) != size for dim, size in areas.sizes.items()):
+            raise refusal("cell_weights.sizes", dict(areas.sizes), f"they must be among {sizes}")
+        return (areas.compute() if isinstance(data, np.ndarray) else areas).set_dims(dims).data
+
+    def _weights(self, dims: tuple[Hashable, ...], takes_weights: bool) -> list[Any]:
+        """As `Placed` has them."""
+        stencil = self.stencil
+        if stencil[1:]:
+            factors = {part.dims[0]: part.data for part in stencil}
+            arrays = [factors.get(dim, np.ones(1, stencil[0].dtype)) for dim in dims]
+        elif stencil and not set(stencil[0].dims) <= set(dims):
+            raise ValidationError(f"the window spans {stencil[0].dims}, and some are missing")
+        else:
+            arrays = [part.set_dims(dims).data for part in stencil]
+        if takes_weights or not arrays:
+            return arrays
+        return [functools.reduce(np.multiply.outer, [array != 0 for array in arrays])]
 
     def _run(self, dims: tuple[Hashable, ...], data: Any, options: dict[str, Any]) -> list[Any]:
-        layout = options["layout"] or _layout(dims, self.levels[0])
-        options = options | {"layout": layout} | dict.fromkeys(_only(options, "skipna"))
+        layout = options["layout"] or lettered([dim in self.levels[0] for dim in dims])
+        unnamed = dict.fromkeys(_only(options, "skipna", "axes", "weights"))
+        options = options | {"layout": layout} | unnamed
+        if self.areas is not None:
+            options["cell_weights"] = self._areas(dims, data)
         levels = [
             tuple(windows.get(d) or AxisWindow(n, n) for d, n in zip(dims, data.shape, strict=True))
             for windows in self.levels
@@ -188,28 +246,16 @@ class Pooling:
             )
             raise refusal("return_indices", options["return_indices"], rule)
         # Without a layout every axis is pooled, and the carried ones have windows of one cell.
-        axes = [
-            w for d, w in zip(dims, levels[0], strict=True) if d in self.levels[0] or not layout
-        ]
+        axes = pooled_axes(layout, len(dims))
         if "stride" in options:
-            extent = [axis.kernel for axis in axes]
-            options["stride"] = [axis.stride for axis in axes]
-            options["dilation"] = [axis.dilation for axis in axes]
             if isinstance(options["padding"], str):
                 options["ceil_mode"] = False
-            options["padding"] = [(axis.before, axis.after) for axis in axes]
+            options |= spelt_out(levels[0], self._weights(dims, "weights" in options), axes)
         else:
-            extent = [axis.count for axis in axes]
-        result = self.function(data, extent, **options)
+            options["size"] = [levels[0][axis].count for axis in axes]
+        result = self.function(data, **options)
         return [result if isinstance(result, tuple) else [result]]
 
 
 def _only(options: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: options[key] for key in keys if key in options}
-
-
-def _layout(dims: tuple[Hashable, ...], pooled: Windows) -> str | None:
-    """None if there are too few letters. N comes last, as "image" indices leave it out."""
-    letters = {True: iter(POOLED), False: iter(reversed(CARRIED))}
-    layout = "".join(next(letters[dim in pooled], "") for dim in dims)
-    return layout if len(layout) == len(dims) else None
