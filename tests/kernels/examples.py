@@ -48,6 +48,7 @@ LAYERS = [
     ("W", [1_000_000], "global", {}),
     ("HW", [20, 70], 17, {}),
     ("CW", [2, 900], 80, {"stride": 3}),
+    ("W", [9000], 2000, SAME),
     ("HW", [12, 70], 5, {**SAME, "footprint": "drawn", "pad_mode": "reflect"}),
 ]
 PATCHES = [

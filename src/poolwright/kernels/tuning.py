@@ -107,6 +107,11 @@ FILTER_ROW = 3  # vectors of windows, from which a plane is filtered as it lies
 FAR_BOX = 1.4  # the price of staging into the second cache, and not the first
 LAYER_WORKSPACE = 15_900_000  # bytes, of all threads
 
+# Down running lines.
+LINE_BANDS = range(32, 57)  # windows; the longest keeps a band's states in the nearest cache
+BAND_STEPS = 12  # what starting a band is worth
+STRETCH_WINDOWS = 8  # a stretch starts by combining a whole window, so it is this many long
+
 # Memory.
 CACHE_LINE = 64
 PAGE_BYTES = 4096  # a run this long streams, and is about what arrives while a request waits

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from poolwright.codegen.builder import Builder
-from poolwright.codegen.types import BOOL, I64, U8, Type
+from poolwright.codegen.types import BOOL, F64, I64, U8, Type
 from poolwright.codegen.values import Int, Value, select
 from poolwright.kernels.statistics.reducer import (
     MET_MARKER,
@@ -62,27 +62,32 @@ class SkipAbsent(Wrapper):
     """Leaves out absent cells, and those of no weight. The state's last part counts the others."""
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
-        self.idempotent = False
+        self.idempotent, self.own = False, slice(len(self.inner.identity))
         # As wide as the values, so that one comparison serves both.
         bits = self.inner.identity[0][0].bits
         while self.bounds.taps >= 1 << bits - 1:
             bits *= 2
-        self.counter = Type("i", bits)
-        return (*self.inner.identity, (self.counter, 0))
+        # Few vector units convert 64-bit integers to floats.
+        self.counter = F64 if self.inner.identity[0][0] == F64 else Type("i", bits)
+        return (*self.inner.identity, *[(self.counter, 0)] * (not self.inner.counts))
 
     def widen(self, cells: Cells) -> State:
         present = self._present(cells)
-        return (*self.inner.only(present, self.inner.widen(cells)), present.to(self.counter))
+        count = select(present, present.k.constant(1, self.counter), 0)
+        return self._with(self.inner.only(present, self.inner.widen(cells)), [count])
 
     def combine(self, a: State, b: State) -> State:
-        return (*self.inner.combine(a[:-1], b[:-1]), a[-1] + b[-1])
+        return self._with(self.inner.combine(a[self.own], b[self.own]), [a[-1], b[-1]])
 
     def add_weighted(self, total: State, state: State, weight: Value) -> State:
         return (*self.inner.add_weighted(total[:-1], state[:-1], weight), total[-1] + state[-1])
 
     def reduce(self, states: Sequence[State]) -> State:
-        count = sum((state[-1] for state in states[1:]), states[0][-1])
-        return (*self.inner.reduce([state[:-1] for state in states]), count)
+        own = self.inner.reduce([state[self.own] for state in states])
+        return self._with(own, [state[-1] for state in states])
+
+    def _with(self, own: State, counts: Sequence[Value]) -> State:
+        return own if self.inner.counts else (*own, sum(counts[1:], counts[0]))
 
     def repeated(self, state: State, times: Int) -> State:
         if self.reduction.weighs:  # the weights are in the state, and the count is of cells
@@ -97,7 +102,7 @@ class SkipAbsent(Wrapper):
 
     def finish(self, state: State, tally: Tally) -> State:
         reduction, count = self.reduction, state[-1]
-        values, *indices = self.inner.finish(state[:-1], replace(tally, present=count))
+        values, *indices = self.inner.finish(state[self.own], replace(tally, present=count))
         too_few = self._too_few(count)
         if reduction.nodata is not None and reduction.marker is not None:
             values = select(too_few, cell(reduction.marker, reduction.result), values)
@@ -111,7 +116,7 @@ class SkipAbsent(Wrapper):
         return (values, *indices, *([too_few.to(U8)] if reduction.masked else []))
 
     def fault(self, state: State, result: Value) -> Value:
-        fault, marker = self.inner.fault(state[:-1], result), self.reduction.avoided
+        fault, marker = self.inner.fault(state[self.own], result), self.reduction.avoided
         if self.reduction.refuses_marker and marker is not None:
             fault = select(equals(result, marker, self.reduction.result), MET_MARKER, fault)
         return select(self._too_few(state[-1]), WAS_EMPTY * self.reduction.refuses_empty, fault)

@@ -117,6 +117,8 @@ class Reducer(ABC):
     linear = False
     # Whether `combine` takes tens of instructions.
     heavy = False
+    # Whether the last part of a state is the number of its cells.
+    counts = False
 
     def __init__(self, reduction: Reduction, bounds: Bounds, target: Target, fast: bool) -> None:
         self.reduction = reduction

@@ -151,7 +151,7 @@ class WholeSums(_Sums):
 
 
 class PivotedSums(_Sums):
-    """The state is a count, a pivot, and the sums of the distances from it and of their squares.
+    """The state is a pivot, the sums of the distances from it and of their squares, and a count.
 
     The pivot is one of the cells, so that `combine` needs no division, unless that would magnify
     rounding too much: then it follows the mean. Where squares may leave the range, an exact
@@ -159,7 +159,6 @@ class PivotedSums(_Sums):
     """
 
     inexact = True
-    hands_over = False
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.type = self.float_type(precise=True)
@@ -172,52 +171,50 @@ class PivotedSums(_Sums):
         down, up, self.tiny = (2.0**exponent for exponent in exponents)
         self.scales = (1.0, down, up) if may_leave_range and not self.fast else (1.0,)
         self.heavy = len(self.scales) > 1 or self.follows_mean
-        self.hands_over = not may_leave_range
+        self.hands_over, self.counts = not may_leave_range, not self.reduction.weighs
         self.splits = self.source.bits == 64 and not self.source.is_float and self.type == F64
-        return ((self.type, 0.0),) * (2 + 2 * len(self.scales))
+        # Adding a negative zero is no operation, which the compiler knows.
+        return (self.type, 0.0), *[(self.type, -0.0)] * (2 * len(self.scales)), (self.type, 0.0)
 
     def widen(self, cells: Cells) -> State:
         value, k = cells.value, cells.value.k
-        # Adding a negative zero is no operation, which the compiler knows.
         zero = k.constant(-0.0, self.type, value.lanes)
         count = k.value(1 if cells.weight is None else cells.weight, self.type, value.lanes)
         if not self.splits:
             pivot = to_float(value, self.reduction.source, self.type)
-            return count, pivot, *(zero, zero) * len(self.scales)
+            return pivot, *(zero, zero) * len(self.scales), count
         high, low = (
             small_to_float(half, 1 << 32, F64) for half in (value >> 32, value & 0xFFFFFFFF)
         )
         pivot = high * 2.0**32 + low
         rest = high * 2.0**32 - pivot + low
-        return count, pivot, count * rest, count * rest * rest
+        return pivot, count * rest, count * rest * rest, count
 
     def combine(self, a: State, b: State) -> State:
-        count, pivot = a[0] + b[0], select(a[0] > 0, a[1], b[1])
-        if not self.follows_mean:
-            sums = zip(a[2:], self._about(pivot, b), strict=True)
-            return count, pivot, *(x + y for x, y in sums)
-        between = multiply_add(b[1] - pivot, b[0] / select(count > 0, count, 1), pivot)
-        pivot = select(abs(between) < math.inf, between, pivot)
-        sums = zip(self._about(pivot, a), self._about(pivot, b), strict=True)
-        return count, pivot, *(x + y for x, y in sums)
+        count, pivot = a[-1] + b[-1], select(a[-1] > 0, a[0], b[0])
+        if self.follows_mean:
+            between = multiply_add(b[0] - pivot, b[-1] / select(count > 0, count, 1), pivot)
+            pivot = select(abs(between) < math.inf, between, pivot)
+        own = self._about(pivot, a) if self.follows_mean else a[1:-1]
+        return pivot, *(x + y for x, y in zip(own, self._about(pivot, b), strict=True)), count
 
-    def _about(self, pivot: Value, state: State) -> list[Value]:
-        sums: list[Value] = []
-        for scale, first, second in zip(self.scales, state[2::2], state[3::2], strict=True):
-            step = state[1] * scale - pivot * scale if scale < 1 else (state[1] - pivot) * scale
-            sums += _moved(state[0], first, second, step)
+    def _about(self, pivot: Value, state: State) -> State:
+        sums: State = ()
+        for scale, first, second in zip(self.scales, state[1:-1:2], state[2::2], strict=True):
+            step = state[0] * scale - pivot * scale if scale < 1 else (state[0] - pivot) * scale
+            sums += _moved(state[-1], first, second, step)
         return sums
 
     def finish(self, state: State, tally: Tally) -> State:
-        count, pivot, first, second = state[:4]
+        pivot, first, second, *_, count = state
         if len(self.scales) == 1:
             spread = self.spread(count, first, second, whole=self.splits)
         else:
             huge = ~(count * second < math.inf)
-            tiny = (second < self.tiny) & (state[7] < math.inf)
+            tiny = (second < self.tiny) & (state[6] < math.inf)
             first, second = (
                 select(huge, down, select(tiny, up, plain))
-                for plain, down, up in (state[2::2], state[3::2])
+                for plain, down, up in (state[1:-1:2], state[2::2])
             )
             spread = self.spread(count, first, second)
             for _ in range(1 if self.root else 2):

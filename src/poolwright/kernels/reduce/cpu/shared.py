@@ -23,10 +23,10 @@ from poolwright.kernels.windows.problem import once
 @once
 def sketch(problem: ReduceProblem, target: Target) -> Reducer:
     """The reducer that a kernel will have, near enough to plan its vectors by."""
-    return _quickest(problem, problem.bounds(), target)
+    return quickest(problem, problem.bounds(), target)
 
 
-def _quickest(problem: ReduceProblem, bounds: Bounds, target: Target) -> Reducer:
+def quickest(problem: ReduceProblem, bounds: Bounds, target: Target) -> Reducer:
     fast = make_reducer(problem.reduction, bounds, target, True)
     if problem.reads_cells and (problem.finishes or fast.hands_over):
         return fast
@@ -91,7 +91,7 @@ def program(
 ) -> Program:
     """One stage. `effort` is its time relative to that of reading and writing the data once."""
     pooling: Pooling = description.pooling
-    quick = _quickest(problem, pooling.bounds, target)
+    quick = quickest(problem, pooling.bounds, target)
     moved = problem.source_bytes + problem.outputs * quick.state_bytes
     room = max(scratch(quick), scratch(pooling.reducer(target)))
     only = stage(emit, description, target, units, moved * effort, room, quick.hazards)
