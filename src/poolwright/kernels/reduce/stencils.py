@@ -83,16 +83,17 @@ def parted(problem: ReduceProblem) -> tuple[list[Axis[int]], Axis[int], Axis[int
     return outer or [UNIT], row, channel
 
 
-def passes(problem: ReduceProblem) -> tuple[Stencil | None, Stencil]:
-    """Separable weights may leave all outer axes but the last to a pass that comes first."""
-    outer, row, _ = parted(problem)
-    shape, factors = [axis.most for axis in (*outer, row)], problem.factors
+def passes(
+    problem: ReduceProblem, axes: Sequence[Axis[int]], apart: bool
+) -> tuple[Stencil | None, Stencil]:
+    """If `apart`, separable weights leave all but the last two axes to a pass that comes first."""
+    shape, factors = [axis.most for axis in axes], problem.factors
     if factors is None:
         return None, Stencil.of(np.reshape(cast(Array, problem.stencil), shape))
     long = (factor for factor in factors if len(factor) > 1)
     *each, along = (next(long) if length > 1 else np.ones(1) for length in shape)
     along = along * math.prod(factor[0] for factor in factors if len(factor) == 1)
-    if min(math.prod(shape[:-2]), shape[-2]) <= 3:
+    if not apart or math.prod(shape[:-2]) == 1:
         return None, Stencil.of_factors(each, along)
     return Stencil.of_factors(each[:-1], np.ones(1)), Stencil.of_factors(each[-1:], along)
 

@@ -81,7 +81,9 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
 @once
 def _passes(problem: ReduceProblem, target: Target) -> tuple[list[Strips], int] | None:
     """With the workspace that they need."""
-    (outer, row, channel), (first, last) = stencils.parted(problem), stencils.passes(problem)
+    outer, row, channel = stencils.parted(problem)
+    apart = min(math.prod(axis.most for axis in outer[:-1]), outer[-1].most) > 3
+    first, last = stencils.passes(problem, [*outer, row], apart)
     terms = [last.entries, len(last.row), first.entries if first else 0]
     full, light = stencils.bounds_of(problem, sum(map(chain, terms)) + len(last.columns))
     if light is None or stencils.counts_at_edges(

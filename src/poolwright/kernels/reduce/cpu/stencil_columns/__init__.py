@@ -1,0 +1,166 @@
+"""Footprints and weights: columns of taps are reduced along a strip, then taken by each window.
+
+Each cell of a strip becomes a state once, borders included, so the loops that add terms see only
+aligned rows that are in the cache. Separable weights add up their outer axes on the way there.
+"""
+
+import functools
+import math
+import operator
+
+import numpy as np
+
+from poolwright.codegen.dynamic import Dynamic, Table
+from poolwright.codegen.lanes import floor_power
+from poolwright.codegen.program import Program
+from poolwright.codegen.target import Target
+from poolwright.codegen.types import F32
+from poolwright.codegen.units import stage
+from poolwright.kernels.reduce import stencils
+from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.cpu.stencil_columns import terms
+from poolwright.kernels.reduce.cpu.stencil_columns.strips import Planes, Strips, emit, turn
+from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.reducer import Reducer
+from poolwright.kernels.windows.axis import UNIT, Axis, tap_class
+from poolwright.kernels.windows.folds import chain
+from poolwright.kernels.windows.problem import once
+
+HANDLES = {"borders", "footprint", "weights", "cell_weights"}
+_ROW_BYTES = 4 << 10  # of a strip's states
+_PLANES_BYTES = 192 << 10  # unless the windows are large ...
+_USUAL_BYTES = 3 << 20  # ... and then, unless one nearly fills that
+_MOST_BYTES = 64 << 20
+_ROWS = 4
+
+
+def misfit(problem: ReduceProblem, target: Target) -> str | None:
+    if reason := stencils.misfit(problem, target):
+        return reason
+    fits = _scratch(_describe(problem, target)[0], target) <= _MOST_BYTES
+    return None if fits else "a strip would be too large"
+
+
+def plan(problem: ReduceProblem, target: Target) -> Program:
+    d, loads = _describe(problem, target)
+    reducers = _reducers(d, target, True)
+    hazards = functools.reduce(operator.or_, (reducer.hazards for reducer in reducers))
+    count = math.prod(int(n) for n in (*(axis.count for axis in d.outer[:-1]), d.strips, d.bands))
+    effort = problem.outputs * reducers[-1].state_bytes * max(2, loads / 4)
+    only = stage(emit, d, target, count, effort, _scratch(d, target), hazards)
+    return Program((only,), explanation=f"{int(d.columns)} columns; {loads:.0f} loads for a result")
+
+
+def _reducers(d: Strips, target: Target, fast: bool) -> list[Reducer]:
+    bounds = filter(None, (d.pooling.bounds, d.light))
+    return [make_reducer(d.pooling.reduction, each, target, fast) for each in bounds]
+
+
+def _scratch(d: Strips, target: Target) -> int:
+    lengths = d.planes.count * d.planes.size, d.rows * d.columns * d.pitch
+    reducers = _reducers(d, target, False) + _reducers(d, target, True)
+    return max(sum(shared.states_bytes(r, int(n)) for n in lengths) for r in reducers)
+
+
+@once
+def _describe(problem: ReduceProblem, target: Target) -> tuple[Strips, float]:
+    """With the vectors of states that are loaded for one of results."""
+    outer, _, _ = stencils.parted(problem)
+    found = _over(problem, outer, target)
+    if problem.factors is not None and found[0].band < outer[-1].window.span < outer[-1].count:
+        # Few windows would share the rows of a plane, so each adds up its own.
+        found = min(found, _over(problem, [*outer, UNIT], target), key=lambda each: each[1])
+    return found
+
+
+def _over(problem: ReduceProblem, outer: list[Axis[int]], target: Target) -> tuple[Strips, float]:
+    (_, row, channel), down = stencils.parted(problem), outer[-1]
+    first, stencil = stencils.passes(problem, [*outer, row], apart=True)
+    far_taps = sorted({taps[:-1] for column in stencil.columns for taps, _ in column.taps})
+    added = dict(first.columns[0].taps) if first else dict.fromkeys(far_taps, 1.0)
+    planes, depth = len(far_taps), len(added) // len(far_taps)
+    chains = (min(n, terms.CHAIN) + n // 40 + 8 for n in (stencil.entries, len(stencil.row)))
+    full, light = stencils.bounds_of(problem, sum(chains) + chain(depth) + len(stencil.columns))
+    reducer = make_reducer(problem.reduction, light or full, target, True)
+    always_light = light is not None and not stencils.counts_at_edges(problem, reducer)
+    widest = reducer if always_light else make_reducer(problem.reduction, full, target)
+    kind = np.dtype("f4" if reducer.identity[0][0] == F32 else "f8")
+    lanes = shared.register_lanes(reducer)
+    pixels = min(256, floor_power(max(1, min(row.in_memory.size, row.count))))
+
+    for reach in (6, 3, 1.5, 0.5):  # how many windows high and wide a strip is, at least
+        cells = _ROW_BYTES * reach / 6 / (channel.size * reducer.state_bytes)
+        strips, width, length = _cut(row, max(cells, reach * row.window.span), pixels)
+        # An odd number of cache lines, so that rows do not contend for the same sets.
+        pitch = (-(-(length * channel.size + 2 * turn(reducer)) // 64) | 1) * 64
+        lines = _PLANES_BYTES / (planes * pitch * reducer.state_bytes)
+        bands, band, height = _cut(down, max(lines, reach * (down.window.span - 1)), 1)
+        if planes * height * pitch * widest.state_bytes <= _USUAL_BYTES:
+            break
+
+    columns = [
+        {(far_taps.index(t[:-1]) * height + t[-1] * down.dilation) * pitch: w for t, w in c.taps}
+        for c in stencil.columns
+    ]
+    columns = [] if columns == [{0: 1.0}] else columns
+    rows = min(_ROWS, turn(reducer) // lanes, floor_power(band))
+    run, column_loads = _best_run(columns, down.stride * pitch, rows, (3, 4, 5, 7))
+    taken = [{n * pitch + tap * row.dilation * channel.size: w for tap, n, w in stencil.row}]
+    step = math.lcm(lanes, row.dilation * channel.size) if row.stride == 1 else 0
+    together = min(turn(reducer), pixels * channel.size) // step if step else 1
+    along, row_loads = _best_run(taken, step, together, (2, 3, 4, 5))
+    lines_ahead = (_ROWS * axis.source for axis in reversed(outer) if axis.size > 1)
+    weighs = first is not None and problem.reduction.weighted
+    d = Strips(
+        pooling=shared.pooling_of(
+            problem, light if light and always_light else full, True, taps=False
+        ),
+        light=light,
+        always_light=always_light,
+        outer=tuple(axis.baked(taps=False) for axis in outer),
+        row=row.baked(strides=abs(row.source) <= 4 * channel.size, taps=False),
+        channel=channel.baked(size=True, strides=True),
+        totals=Table(np.array(stencils.totals(problem), float)),
+        planes=Planes(
+            count=Dynamic(planes) if planes > 1 else 1,
+            depth=Dynamic(depth) if depth > 1 else 1,
+            most=tap_class(depth),
+            taps=Table(np.array(list(added), np.int64)),
+            weights=Table(np.array(list(added.values()), kind)) if weighs else None,
+            size=Dynamic(height * pitch),
+        ),
+        columns=Dynamic(len(columns)) if columns[1:] else len(columns),
+        parents=Table(np.array([-1 if c.parent is None else c.parent for c in stencil.columns])),
+        down=terms.tabled(columns, down.stride * pitch, run, kind) if columns else (),
+        rows=rows if run > 1 else 1,
+        along=terms.tabled(taken, step, along, kind),
+        step=step if along > 1 else 0,
+        pitch=Dynamic(pitch),
+        strips=Dynamic(strips),
+        width=Dynamic(width),
+        bands=Dynamic(bands),
+        band=Dynamic(band),
+        pixels=pixels,
+        ahead=Dynamic(next(lines_ahead, width * row.stride * row.source)),
+    )
+    widened = planes * (depth + 1) * min(height / band, down.window.span)
+    return d, (widened + column_loads + len(columns)) * length / width + row_loads
+
+
+def _cut(axis: Axis[int], cells: float, unit: int) -> tuple[int, int, int]:
+    """Into stretches of about so many cells: how many, their windows, and the longest's cells."""
+    windows = max(1, axis.count // max(1, round(axis.count * axis.stride / max(1, cells))))
+    windows -= windows % unit if windows > 2 * unit else 0
+    count = axis.count // windows
+    return count, windows, (axis.count - (count - 1) * windows - 1) * axis.stride + axis.window.span
+
+
+def _best_run(
+    sums: list[terms.Weights], step: int, together: int, lengths: tuple[int, ...]
+) -> tuple[int, float]:
+    """The length of run that saves most loads, if that is a quarter of them; and those left."""
+    plain = terms.loads(sums, step, 1, 1)
+    costs = {n: terms.loads(sums, step, n, together) for n in lengths if together > 1}
+    best = min(costs, key=costs.__getitem__, default=1)
+    return (best, costs[best]) if costs.get(best, plain) < 0.75 * plain else (1, plain)
