@@ -103,10 +103,16 @@ def _over(problem: ReduceProblem, outer: list[Axis[int]], target: Target) -> tup
         {(far_taps.index(t[:-1]) * height + t[-1] * down.dilation) * pitch: w for t, w in c.taps}
         for c in stencil.columns
     ]
-    columns = [] if columns == [{0: 1.0}] else columns
     rows = min(_ROWS, turn(reducer) // lanes, floor_power(band))
     run, column_loads = _best_run(columns, down.stride * pitch, rows, (3, 4, 5, 7))
-    taken = [{n * pitch + tap * row.dilation * channel.size: w for tap, n, w in stencil.row}]
+    shifts = [(tap * row.dilation * channel.size, n, w) for tap, n, w in stencil.row]
+    taken = [{n * pitch + shift: w for shift, n, w in shifts}]
+    if stencils.totals(problem)[0] <= depth * (column_loads + 2 * len(columns) + len(shifts)):
+        # So few taps are read sooner than their columns are stored.
+        for own, column in zip(columns, stencil.columns, strict=True):
+            own.update({} if column.parent is None else columns[column.parent])
+        taken = [{at + shift: v * w for shift, n, w in shifts for at, v in columns[n].items()}]
+        columns, run, column_loads = [], 1, 0
     step = math.lcm(lanes, row.dilation * channel.size) if row.stride == 1 else 0
     together = min(turn(reducer), pixels * channel.size) // step if step else 1
     along, row_loads = _best_run(taken, step, together, (2, 3, 4, 5))

@@ -48,7 +48,7 @@ class Strips:
     channel: Axis[Int]
     totals: Any  # the taps that take part in a whole window, and their weight
     planes: Planes
-    columns: Int  # none, if the one row of a window is its column
+    columns: Int  # none, if windows take their cells from the planes
     parents: Any  # of each column, or -1
     down: tuple[Runs, ...]  # what each column adds to its parent
     rows: int  # whose columns are made together
