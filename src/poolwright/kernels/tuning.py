@@ -112,10 +112,17 @@ LINE_BANDS = range(32, 57)  # windows; the longest keeps a band's states in the 
 BAND_STEPS = 12  # what starting a band is worth
 STRETCH_WINDOWS = 8  # a stretch starts by combining a whole window, so it is this many long
 
+# Footprints and weights.
+STRIP_WINDOWS = 6, 3, 1.5, 0.5  # across and down a strip: the most that its workspace allows
+RUNS_DOWN, RUNS_ALONG = (3, 4, 5, 7), (2, 3, 4, 5)  # of terms whose loads neighbouring sums share,
+RUN_SHARE = 0.75  # if they leave no more of the loads than this
+LOOKED_BACK = 16  # columns, for one that is part of the next
+PIXEL_CHANNELS = 8  # that go with the row; more are a row of their own
+
 # Memory.
 CACHE_LINE = 64
 PAGE_BYTES = 4096  # a run this long streams, and is about what arrives while a request waits
-MOST_WORKSPACE = 64 << 20  # bytes
+USUAL_WORKSPACE, MOST_WORKSPACE = 3 << 20, 64 << 20  # bytes
 
 
 def near_bytes(target: Target, share: float = 1) -> int:
@@ -163,6 +170,7 @@ GPU_BAKED = 512  # cells of an axis; dividing by a number that is baked in is ch
 BYTE_TIME = 3.5  # instructions that are issued while memory moves a byte, less a margin
 TILE_SIDES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
 SLAB_BYTES, MOST_SLAB_BYTES = 20 << 10, 30 << 10
+STRIP_BYTES = 32 << 10
 MOST_LOCAL_SLOTS = 2048  # of a hash table
 # For one thread.
 THREAD_STATE_BYTES = 64
@@ -172,5 +180,6 @@ THREAD_PLANES = 16
 THREAD_WINDOWS = 27  # that are unrolled
 THREAD_SHARES, SLOPE_EFFORT = 600, 12  # and how many a share counts for if it has a slope
 THREAD_COMPARISONS = 250
+THREAD_ROWS, THREAD_TERMS = 8, 1500  # of a footprint or weights
 THREAD_INDICES = 4
 ENOUGH_STORES, MOST_STORES = 3, 9

@@ -14,14 +14,13 @@ from typing import Any, cast
 import numpy as np
 
 from poolwright.codegen.target import Target
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.reducer import LONGEST_CHAIN, Bounds, Reducer
 from poolwright.kernels.windows.axis import UNIT, Axis, tap_class
 
 Array = np.ndarray[Any, Any]
-_MOST_LOOKED_BACK = 16  # columns, for one that is part of the next
-_MOST_CHANNELS = 8  # that go with the row; more are a row of their own
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Stencil:
         order = np.argsort(np.count_nonzero(distinct, 1), kind="stable")
         distinct, numbers, columns = distinct[order], np.argsort(order)[numbers.ravel()], []
         for number, own in enumerate(distinct):
-            earlier = distinct[max(0, number - _MOST_LOOKED_BACK) : number]
+            earlier = distinct[max(0, number - tuning.LOOKED_BACK) : number]
             parts = np.flatnonzero(((earlier == own) | (earlier == 0)).all(1))
             parent = number - len(earlier) + int(parts[-1]) if len(parts) else None
             rest = own if parent is None else np.where(distinct[parent], 0, own)
@@ -78,7 +77,7 @@ def _listed(weights: Array) -> tuple[tuple[tuple[int, ...], float], ...]:
 def parted(problem: ReduceProblem) -> tuple[list[Axis[int]], Axis[int], Axis[int]]:
     """At least one outer axis, the row, and the channels inside it."""
     *outer, row, channel = problem.with_channels
-    if channel.size > _MOST_CHANNELS:
+    if channel.size > tuning.PIXEL_CHANNELS:
         return [*outer, row], channel, UNIT
     return outer or [UNIT], row, channel
 

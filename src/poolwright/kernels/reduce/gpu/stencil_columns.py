@@ -14,7 +14,7 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, ceil_div, minimum
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
-from poolwright.kernels import costs
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce import stencils
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -30,9 +30,6 @@ from poolwright.kernels.windows.problem import once
 from poolwright.kernels.windows.taps import Tap
 
 HANDLES = {"borders", "footprint", "weights", "cell_weights"}
-_THREADS = 256
-_LOCAL_BYTES = 32 << 10
-_USUAL_TERMS, _MOST_TERMS = 400, 1500  # of one thread; they bound the time to compile its code
 _CHAIN = 32
 
 
@@ -71,7 +68,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     assert found is not None
     for d in found[0]:
         groups = math.prod(int(count) for count in _counts(d))
-        threads = floor_power(min(_THREADS, target.group_threads, 2 * d.length - 1))
+        threads = floor_power(min(tuning.LARGEST_GROUP, target.group_threads, 2 * d.length - 1))
         farthest = max(extent(problem), groups, 2 * found[1])
         stages.append(stage(emit, d, target, lambda _, n=groups: n, farthest, threads, [threads]))  # type: ignore[misc]
     text = f"{len(d.stencil.columns)} columns; {d.rows} x {d.width} windows to a group"
@@ -135,13 +132,23 @@ def _strips(
     *_, down, row, channel = axes
     reducer, span = pooling.reducer(target), row.window.span
     terms = (stencil.entries + len(stencil.row)) * len(reducer.identity)
-    room = min(_LOCAL_BYTES, target.local_bytes) // (len(stencil.columns) * reducer.state_bytes)
-    cells = min(ceil_power(max(_THREADS, 6 * span * channel.size)), room) // channel.size
-    if cells < span or terms > _MOST_TERMS:
+    room = min(tuning.STRIP_BYTES, target.local_bytes) // (
+        len(stencil.columns) * reducer.state_bytes
+    )
+    cells = (
+        min(
+            ceil_power(max(tuning.LARGEST_GROUP, tuning.STRIP_WINDOWS[0] * span * channel.size)),
+            room,
+        )
+        // channel.size
+    )
+    if cells < span or terms > tuning.THREAD_TERMS:
         return None
     width = min(row.count, (cells - span) // row.stride + 1)
     length = ((width - 1) * row.stride + span) * channel.size
-    rows = floor_power(max(1, min(8, down.count, room // length, _USUAL_TERMS // terms)))
+    rows = floor_power(
+        max(1, min(tuning.THREAD_ROWS, down.count, room // length, tuning.MOST_WORK // terms))
+    )
     *outer, baked_row, _ = described(axes)
     return Strips(
         pooling,

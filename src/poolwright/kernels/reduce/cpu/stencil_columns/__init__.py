@@ -16,30 +16,39 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32
 from poolwright.codegen.units import stage
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce import stencils
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.cpu.stencil_columns import terms
 from poolwright.kernels.reduce.cpu.stencil_columns.strips import Planes, Strips, emit, turn
+from poolwright.kernels.reduce.cpu.steps import steps_of
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.reducer import Reducer
+from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import UNIT, Axis, tap_class
 from poolwright.kernels.windows.folds import chain
 from poolwright.kernels.windows.problem import once
 
 HANDLES = {"borders", "footprint", "weights", "cell_weights"}
-_ROW_BYTES = 4 << 10  # of a strip's states
-_PLANES_BYTES = 192 << 10  # unless the windows are large ...
-_USUAL_BYTES = 3 << 20  # ... and then, unless one nearly fills that
-_MOST_BYTES = 64 << 20
-_ROWS = 4
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if reason := stencils.misfit(problem, target):
         return reason
-    fits = _scratch(_describe(problem, target)[0], target) <= _MOST_BYTES
+    fits = _scratch(_describe(problem, target)[0], target) <= tuning.MOST_WORKSPACE
     return None if fits else "a strip would be too large"
+
+
+def cost(problem: ReduceProblem, target: Target) -> float:
+    (d, loads), (_, row, channel) = _describe(problem, target), stencils.parted(problem)
+    s, reducer = steps_of(problem, target), _reducers(d, target, True)[-1]
+    # The steps are those of states that count their cells.
+    share, length = reducer.state_bytes / s.reducer.state_bytes, row.count * channel.size
+    apart = row.most * costs.gather(target, s.lanes, row.stride, s.size)
+    vector = loads * (s.read + s.combine) + row.stride * (s.load + s.write) + apart + s.finish
+    lines = (2 + int(d.columns) + int(d.planes.count) * int(d.planes.depth)) * PRICES.row
+    return problem.outputs / length * (math.ceil(length / s.lanes) * vector * share + lines)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
@@ -87,24 +96,29 @@ def _over(problem: ReduceProblem, outer: list[Axis[int]], target: Target) -> tup
     widest = reducer if always_light else make_reducer(problem.reduction, full, target)
     kind = np.dtype("f4" if reducer.identity[0][0] == F32 else "f8")
     lanes = shared.register_lanes(reducer)
-    pixels = min(256, floor_power(max(1, min(row.in_memory.size, row.count))))
+    pixels = min(tuning.BAKED_ROW, floor_power(max(1, min(row.in_memory.size, row.count))))
 
-    for reach in (6, 3, 1.5, 0.5):  # how many windows high and wide a strip is, at least
-        cells = _ROW_BYTES * reach / 6 / (channel.size * reducer.state_bytes)
+    for reach in tuning.STRIP_WINDOWS:
+        cells = (
+            tuning.PAGE_BYTES
+            * reach
+            / tuning.STRIP_WINDOWS[0]
+            / (channel.size * reducer.state_bytes)
+        )
         strips, width, length = _cut(row, max(cells, reach * row.window.span), pixels)
         # An odd number of cache lines, so that rows do not contend for the same sets.
         pitch = (-(-(length * channel.size + 2 * turn(reducer)) // 64) | 1) * 64
-        lines = _PLANES_BYTES / (planes * pitch * reducer.state_bytes)
+        lines = tuning.tile_bytes(target) / 2 / (planes * pitch * reducer.state_bytes)
         bands, band, height = _cut(down, max(lines, reach * (down.window.span - 1)), 1)
-        if planes * height * pitch * widest.state_bytes <= _USUAL_BYTES:
+        if planes * height * pitch * widest.state_bytes <= tuning.USUAL_WORKSPACE:
             break
 
     columns = [
         {(far_taps.index(t[:-1]) * height + t[-1] * down.dilation) * pitch: w for t, w in c.taps}
         for c in stencil.columns
     ]
-    rows = min(_ROWS, turn(reducer) // lanes, floor_power(band))
-    run, column_loads = _best_run(columns, down.stride * pitch, rows, (3, 4, 5, 7))
+    rows = min(tuning.BAND, turn(reducer) // lanes, floor_power(band))
+    run, column_loads = _best_run(columns, down.stride * pitch, rows, tuning.RUNS_DOWN)
     shifts = [(tap * row.dilation * channel.size, n, w) for tap, n, w in stencil.row]
     taken = [{n * pitch + shift: w for shift, n, w in shifts}]
     if stencils.totals(problem)[0] <= depth * (column_loads + 2 * len(columns) + len(shifts)):
@@ -115,17 +129,17 @@ def _over(problem: ReduceProblem, outer: list[Axis[int]], target: Target) -> tup
         columns, run, column_loads = [], 1, 0
     step = math.lcm(lanes, row.dilation * channel.size) if row.stride == 1 else 0
     together = min(turn(reducer), pixels * channel.size) // step if step else 1
-    along, row_loads = _best_run(taken, step, together, (2, 3, 4, 5))
-    lines_ahead = (_ROWS * axis.source for axis in reversed(outer) if axis.size > 1)
+    along, row_loads = _best_run(taken, step, together, tuning.RUNS_ALONG)
+    lines_ahead = (tuning.BAND * axis.source for axis in reversed(outer) if axis.size > 1)
     weighs = first is not None and problem.reduction.weighted
     d = Strips(
-        pooling=shared.pooling_of(
-            problem, light if light and always_light else full, True, taps=False
+        pooling=problem.pooling(
+            light if light and always_light else full, shared.is_far(problem, target), taps=False
         ),
         light=light,
         always_light=always_light,
         outer=tuple(axis.baked(taps=False) for axis in outer),
-        row=row.baked(strides=abs(row.source) <= 4 * channel.size, taps=False),
+        row=row.baked(strides=abs(row.source) <= tuning.NEAR * channel.size, taps=False),
         channel=channel.baked(size=True, strides=True),
         totals=Table(np.array(stencils.totals(problem), float)),
         planes=Planes(
@@ -165,8 +179,8 @@ def _cut(axis: Axis[int], cells: float, unit: int) -> tuple[int, int, int]:
 def _best_run(
     sums: list[terms.Weights], step: int, together: int, lengths: tuple[int, ...]
 ) -> tuple[int, float]:
-    """The length of run that saves most loads, if that is a quarter of them; and those left."""
+    """The length of run that saves most loads, if it saves enough, and those left."""
     plain = terms.loads(sums, step, 1, 1)
     costs = {n: terms.loads(sums, step, n, together) for n in lengths if together > 1}
     best = min(costs, key=costs.__getitem__, default=1)
-    return (best, costs[best]) if costs.get(best, plain) < 0.75 * plain else (1, plain)
+    return (best, costs[best]) if costs.get(best, plain) < tuning.RUN_SHARE * plain else (1, plain)

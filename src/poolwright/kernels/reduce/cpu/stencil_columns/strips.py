@@ -11,6 +11,7 @@ from poolwright.codegen.lanes import cover, floor_power
 from poolwright.codegen.types import I64
 from poolwright.codegen.units import overlapping, segment, units
 from poolwright.codegen.values import Int, Value, maximum, select, times
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.cpu.stencil_columns import terms
 from poolwright.kernels.reduce.cpu.stencil_columns.terms import Runs, Spot
@@ -22,8 +23,6 @@ from poolwright.kernels.windows.folds import fold
 from poolwright.kernels.windows.operands import States, Workspace
 from poolwright.kernels.windows.places import Place, Slot, slot_of
 from poolwright.kernels.windows.taps import padded_row
-
-REGISTERS = 8  # that the sums of one turn take
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Strips:
 def turn(reducer: Reducer) -> int:
     """How many states fill the registers of one turn."""
     lanes = shared.register_lanes(reducer)
-    return lanes * floor_power(max(1, REGISTERS // shared.registers_for(reducer, lanes)))
+    return lanes * floor_power(max(1, tuning.LIVE_VECTORS // shared.registers_for(reducer, lanes)))
 
 
 def emit(k: CpuKernel, d: Strips, fast: bool) -> None:
@@ -79,7 +78,7 @@ def emit(k: CpuKernel, d: Strips, fast: bool) -> None:
             continue
         # The ends are made long enough for vectors.
         left, right = (
-            max(number, min(d.pixels, 32)) if number and row.clipped else 0
+            max(number, min(d.pixels, tuning.LONG_RUN)) if number and row.clipped else 0
             for number in (row.leading, row.trailing)
         )
         inner = within(whole, left, row.count - right)
