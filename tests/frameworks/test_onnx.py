@@ -24,7 +24,8 @@ DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode
 def cases():
     """Importing an operator's module makes its cases; `collect_testcases` would make them all."""
     for operator in backend.new_ops:
-        importlib.import_module(f"{node_cases.__name__}.{operator.__name__.lower()}")
+        if not operator.op_domain:
+            importlib.import_module(f"{node_cases.__name__}.{operator.__name__.lower()}")
     return node_cases._NodeTestCases
 
 
@@ -35,7 +36,7 @@ def failures(cases, run):
             for a, b in zip(run(case.model, inputs), wanted, strict=True)
         )
 
-    assert len(cases) >= 68
+    assert len(cases) >= 77
     return [case.name for case in cases if not all(passes(case, *each) for each in case.data_sets)]
 
 
@@ -108,6 +109,55 @@ def test_unpooling_may_cross_planes():
     )
     with pytest.raises(pw.ValidationError, match="indices"):
         backend.run_node(node, [x, np.int64([[[4], [0]]])])
+
+
+def runtime_and_ours(node, inputs):
+    """ONNX Runtime's result; and ours, from the backend and from the evaluator."""
+    runtime = pytest.importorskip("onnxruntime")
+    named = dict(zip(node.input, map(np.asarray, inputs), strict=True))
+    ours = backend.run_node(node, named).y
+
+    def declared(name, array):
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        return onnx.helper.make_tensor_value_info(name, kind, array.shape)
+
+    sources = [declared(*each) for each in named.items()]
+    graph = onnx.helper.make_graph([node], "node", sources, [declared("y", ours)])
+    opsets = [onnx.helper.make_opsetid(*each) for each in (("", 19), ("com.microsoft", 1))]
+    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=9)
+    assert_same(backend.run_model(model, named).y, ours)
+    assert_same(ReferenceEvaluator(model, new_ops=backend.new_ops).run(None, named)[0], ours)
+    return runtime.InferenceSession(model.SerializeToString()).run(None, named)[0], ours
+
+
+@pytest.mark.parametrize("channels_last", [0, 1])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    ("operator", "window"),
+    [
+        ("QLinearGlobalAveragePool", {}),
+        ("QLinearAveragePool", {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "strides": [2, 1]}),
+        ("QLinearAveragePool", {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1}),
+    ],
+)
+def test_quantised_averages_are_onnx_runtimes(rng, operator, window, dtype, channels_last):
+    x = rng.integers(0, 256, (2, 9, 8, 7)).astype(dtype)
+    quants = np.float32(0.03), np.array(7, dtype), np.float32(0.02), np.array(11, dtype)
+    attributes = {"domain": "com.microsoft", "channels_last": channels_last, **window}
+    node = make_node(operator, ["x", "a", "b", "c", "d"], ["y"], **attributes)
+    assert_same(*runtime_and_ours(node, [x, *quants]))
+
+
+def test_a_quantised_convolution_is_onnx_runtimes_in_either_type(rng):
+    x, weights = (rng.integers(0, 256, s, "uint8") for s in ((2, 4, 9, 8), (6, 2, 3, 2)))
+    scales, zero = rng.uniform(0.001, 0.002, 6).astype("float32"), np.uint8(120)
+    bias = rng.integers(-999, 999, 6, "int32")
+    inputs = [x, np.float32(0.5), zero, weights, scales, zero, np.float32(0.4), np.uint8(130), bias]
+    node = make_node("QLinearConv", list("abcdefghi"), ["y"], group=2, auto_pad="SAME_LOWER")
+    theirs, ours = runtime_and_ours(node, inputs)
+    assert_same(ours, theirs)
+    inputs[7] = np.int8(2)
+    assert_same(backend.run_node(node, inputs).y, (theirs.astype(int) - 128).astype("int8"))
 
 
 def test_col2im_keeps_its_type():

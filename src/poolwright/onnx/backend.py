@@ -10,7 +10,7 @@ from onnx.backend import base
 from poolwright.core.arguments import refusal
 from poolwright.core.errors import ValidationError
 from poolwright.devices import devices, find_device
-from poolwright.onnx.operators import OPERATORS, Kernel, kernel_for
+from poolwright.onnx.operators import DOMAINS, OPERATORS, Kernel, kernel_for
 
 
 class PreparedModel(base.BackendRep):
@@ -67,7 +67,8 @@ class Backend(base.Backend):
         outputs_info: Sequence[Any] | None = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        super().run_node(node, inputs, device, **kwargs)
+        if node.op_type not in DOMAINS:  # ONNX can check only its own
+            super().run_node(node, inputs, device, **kwargs)
         sources, targets = [
             [helper.make_empty_tensor_value_info(name) for name in names if name]
             for names in (node.input, node.output)
@@ -87,7 +88,8 @@ def _device(name: str) -> str | None:
 
 
 def _is_ours(node: NodeProto) -> bool:
-    return node.domain in ("", "ai.onnx") and node.op_type in OPERATORS
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    return node.op_type in OPERATORS and domain == DOMAINS.get(node.op_type, "")
 
 
 def _kernel(node: NodeProto, device: str | None) -> Kernel:

@@ -4,15 +4,15 @@ from typing import Any
 
 from onnx.reference.op_run import OpRun
 
-from poolwright.onnx.operators import OPERATORS, kernel_for
+from poolwright.onnx.operators import DOMAINS, OPERATORS, kernel_for
 
 
 class _Operator(OpRun):
-    op_domain = ""
-
     def _run(self, *inputs: Any, **attributes: Any) -> tuple[Any, ...]:
         return kernel_for(self.onnx_node, attributes)(*inputs)
 
 
 # The evaluator finds an operator by the name of its class.
-new_ops: list[type[OpRun]] = [type(name, (_Operator,), {}) for name in OPERATORS]
+new_ops: list[type[OpRun]] = [
+    type(name, (_Operator,), {"op_domain": DOMAINS.get(name, "")}) for name in OPERATORS
+]

@@ -10,7 +10,8 @@ from onnx import NodeProto
 
 from poolwright.core.arguments import choice, refusal
 from poolwright.core.errors import ValidationError
-from poolwright.functional.patches import col2im
+from poolwright.core.quant import Quant
+from poolwright.functional.patches import col2im, conv
 from poolwright.functional.pooling import avg_pool, lp_pool, max_pool
 from poolwright.functional.unpool import max_unpool
 
@@ -117,6 +118,70 @@ def _col2im(given: Attributes, device: str | None) -> Kernel:
     return run
 
 
+def _convolution(given: Attributes, device: str | None) -> Callable[..., Any]:
+    def run(x: Any, weights: Any, bias: Any = None, **numbers: Any) -> Any:
+        kernel = tuple(given.get("kernel_shape") or weights.shape[2:])
+        if kernel != weights.shape[2:]:
+            raise refusal("kernel_shape", kernel, f"the weights have shape {weights.shape}")
+        options = _placing(given, len(kernel)) | _auto_pad(given) | numbers
+        groups, layout = given.get("group", 1), _layout(x.shape)
+        return conv(x, weights, bias, groups=groups, layout=layout, device=device, **options)
+
+    return run
+
+
+def _conv(given: Attributes, device: str | None) -> Kernel:
+    convolve = _convolution(given, device)
+    return lambda *arrays: (convolve(*arrays),)
+
+
+def _conv_integer(given: Attributes, device: str | None) -> Kernel:
+    convolve = _convolution(given, device)
+
+    def run(x: Any, weights: Any, zero: Any = None, weight_zero: Any = None) -> tuple[Any, ...]:
+        return (convolve(x, weights, quant=_quant(1, zero), weight_quant=_quant(1, weight_zero)),)
+
+    return run
+
+
+def _quantised_conv(given: Attributes, device: str | None) -> Kernel:
+    convolve = partial(_convolution(given, device), rounding="onnxruntime")
+
+    def run(*inputs: Any) -> tuple[Any, ...]:
+        x, scale, zero, weights, weight_scale, weight_zero, out_scale, out_zero, *bias = inputs
+
+        def as_type(codes: Any, dtype: Any) -> Any:
+            """The same places in the range of the other 8-bit type."""
+            return codes if codes.dtype == dtype else (codes.view("uint8") ^ 0x80).view(dtype)
+
+        quants = {"quant": _quant(scale, zero), "weight_quant": _quant(weight_scale, weight_zero)}
+        out_quant = _quant(out_scale, as_type(out_zero.ravel(), x.dtype))
+        y = convolve(x, weights, *bias, **quants, out_quant=out_quant)
+        return (as_type(y, out_zero.dtype),)
+
+    return run
+
+
+def _quantised_average(given: Attributes, device: str | None, is_global: bool = False) -> Kernel:
+    options = {"kernel": "global"} if is_global else _window(given)
+    options |= {"count_include_pad": bool(given.get("count_include_pad")), "device": device}
+
+    def run(x: Any, scale: Any, zero: Any, out_scale: Any, out_zero: Any = None) -> tuple[Any, ...]:
+        layout = _layout(x.shape)
+        layout = f"N{layout[2:]}C" if given.get("channels_last") else layout
+        quants = {"quant": _quant(scale, zero), "out_quant": _quant(out_scale, out_zero)}
+        keywords: dict[str, Any] = options | quants
+        return (avg_pool(x, layout=layout, rounding="onnxruntime", **keywords),)
+
+    return run
+
+
+def _quant(*arrays: Any) -> Quant:
+    """From a scale and any zero point, each for all channels or for each."""
+    numbers = [np.ravel(0 if array is None else array) for array in arrays]
+    return Quant(*(each.item() if each.size == 1 else each for each in numbers))
+
+
 OPERATORS: dict[str, Callable[[Attributes, str | None], Kernel]] = {
     "MaxPool": _max,
     "AveragePool": _average,
@@ -126,15 +191,25 @@ OPERATORS: dict[str, Callable[[Attributes, str | None], Kernel]] = {
     "GlobalLpPool": _global_lp,
     "MaxUnpool": _max_unpool,
     "Col2Im": _col2im,
+    "Conv": _conv,
+    "ConvInteger": _conv_integer,
+    "QLinearConv": _quantised_conv,
+    "QLinearAveragePool": _quantised_average,
+    "QLinearGlobalAveragePool": partial(_quantised_average, is_global=True),
 }
+# Those that are not in ONNX's own domain.
+DOMAINS = dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool"), "com.microsoft")
 
 
 def _window(given: Attributes) -> dict[str, Any]:
     kernel = _kernel(given)
     options = {"kernel": kernel, **_placing(given, len(kernel))}
-    if named := _AUTO_PADS[choice("auto_pad", given.get("auto_pad") or "NOTSET", _AUTO_PADS)]:
-        return options | {"padding": named}
-    return options | {"ceil_mode": bool(given.get("ceil_mode"))}
+    return options | (_auto_pad(given) or {"ceil_mode": bool(given.get("ceil_mode"))})
+
+
+def _auto_pad(given: Attributes) -> dict[str, Any]:
+    named = _AUTO_PADS[choice("auto_pad", given.get("auto_pad") or "NOTSET", _AUTO_PADS)]
+    return {"padding": named} if named else {}
 
 
 def _placing(given: Attributes, rank: int) -> dict[str, Any]:
