@@ -25,33 +25,34 @@ class ResNet18:
     """Takes (N, H, W, 3). Each batch normalisation is folded into the convolution before it."""
 
     def __init__(self, state):
-        self.fc = state["fc.weight"].T, state["fc.bias"]
-        self.layers = {}
+        self.layers = {"fc": (state["fc.weight"][:, None, None], state["fc.bias"])}
+        self.plans = {}
         for key, weights in state.items():
             if weights.ndim == 4:
                 name = key.removesuffix(".weight")
                 mean, variance, gain, offset = norm_after(name, state)
                 scale = gain / np.sqrt(variance + EPSILON)
                 weights = weights.transpose(0, 2, 3, 1) * scale[:, None, None, None]
-                self.layers[name] = np.ascontiguousarray(weights), offset - mean * scale
+                self.layers[name] = weights, offset - mean * scale
 
-    def conv(self, x, name, stride=1):
-        weights, bias = self.layers[name]
-        padding = weights.shape[1] // 2
-        return pw.conv(x, weights, bias, stride=stride, padding=padding, layout="NHWC")
+    def conv(self, x, name, **options):
+        """A layer's plan is made, and its weights are packed, on its first use with each shape."""
+        if (name, x.shape) not in self.plans:
+            weights, bias = self.layers[name]
+            layer = pw.Conv(weights, bias, padding=weights.shape[1] // 2, **options)
+            self.plans[name, x.shape] = layer.configure(pw.TensorSpec(x.shape, x.dtype, "NHWC"))
+        return self.plans[name, x.shape].run(x)
 
     def __call__(self, x):
-        x = relu(pw.max_pool(self.conv(x, "conv1", 2), 3, stride=2, padding=1, layout="NHWC"))
+        x = self.conv(x, "conv1", stride=2)
+        x = pw.max_pool(x, 3, stride=2, padding=1, layout="NHWC", activation="relu")
         for block in BLOCKS:
             shrinks = f"{block}.downsample.0" in self.layers
-            y = self.conv(relu(self.conv(x, f"{block}.conv1", 1 + shrinks)), f"{block}.conv2")
-            y += self.conv(x, f"{block}.downsample.0", 2) if shrinks else x
-            x = relu(y)
-        return pw.avg_pool(x, "global", layout="NHWC")[:, 0, 0] @ self.fc[0] + self.fc[1]
-
-
-def relu(x):
-    return np.maximum(x, 0, out=x)
+            y = self.conv(x, f"{block}.conv1", stride=1 + shrinks, activation="relu")
+            y = self.conv(y, f"{block}.conv2")
+            y += self.conv(x, f"{block}.downsample.0", stride=2) if shrinks else x
+            x = np.maximum(y, 0, out=y)
+        return self.conv(pw.avg_pool(x, "global", layout="NHWC"), "fc")[:, 0, 0]
 
 
 def norm_after(conv, state):
@@ -91,7 +92,7 @@ def main():
     for name, call in calls.items():
         seconds = min(timeit.repeat(call, number=1, repeat=5))
         logits.append(np.asarray(call())[0])
-        print(f"{name:10}  {seconds * 1e3:4.0f} ms  ImageNet classes {(-logits[-1]).argsort()[:5]}")
+        print(f"{name:10}  {seconds * 1e3:5.1f} ms  ImageNet classes {(-logits[-1]).argsort()[:5]}")
     np.testing.assert_allclose(*logits, atol=1e-3)
     print(f"The logits differ by at most {abs(logits[0] - logits[1]).max():.1e}.")
 
