@@ -5,7 +5,13 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
-from poolwright.reference.numbers import activation_limits, from_float, is_float, neighbours
+from poolwright.reference.numbers import (
+    activation_limits,
+    code_limits,
+    from_float,
+    is_float,
+    neighbours,
+)
 from poolwright.reference.pooling import pyramid_calls
 
 # Of the sum of magnitudes. The second is the same number of float64 roundings.
@@ -121,6 +127,9 @@ def _interval(name, x, args, options, result):
     quant = options.get("out_quant") or options.get("quant")
     if quant and not is_float(result):
         exact, bound = exact / quant.scale + quant.zero_point, CODE_SLACK
+        limits = code_limits(limits, quant, result, options.get("rounding"))
+    elif not is_float(result):
+        limits = np.ceil(limits[0]), np.floor(limits[1])
     step = {"floor": np.floor, "trunc": np.trunc}.get(options.get("rounding"), np.positive)
     step = np.positive if is_float(result) else step
     return [

@@ -157,6 +157,7 @@ def _pooling_options(draw, name, dtype):
         if "return_indices" in options:
             maybe(0.4, "index_dtype", "int32", "uint32")
     maybe(0.1, "empty", 0, 1)
+    maybe(0.08, "activation", "relu", "relu6", [-2.5, 0.7], [1, 50])
     if op == "quantile":
         options["q"] = draw.choice([0, 0.1, 0.25, 0.5, 0.9, 1, draw.random()])
         maybe(0.6, "method", "lower", "higher", "nearest", "midpoint")

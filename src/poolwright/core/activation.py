@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from poolwright.core.arguments import as_number, as_sequence, refusal
-from poolwright.core.dtypes import DType, integer_range
+from poolwright.core.dtypes import DType, integer_range, is_float
 from poolwright.core.quant import Quant
 
 Limits = tuple[float, float]
@@ -27,7 +27,22 @@ def checked_limits(activation: object) -> Limits:
     raise refusal("activation", activation, rule)
 
 
-def code_limits(limits: Limits, quant: Quant, dtype: DType, rounding: str) -> tuple[int, int]:
+def cell_limits(limits: Limits, dtype: DType, quant: Quant | None, rounding: str) -> Limits:
+    """As a result of this type holds them."""
+    if is_float(dtype):
+        with np.errstate(over="ignore"):
+            low, high = np.array(limits, float).astype(dtype).tolist()
+        return low, high
+    if quant is not None:
+        return _code_limits(limits, quant, dtype, rounding)
+    lowest, highest = integer_range(dtype)
+    low, high = math.ceil(max(limits[0], lowest)), math.floor(min(limits[1], highest))
+    if low > high:
+        raise refusal("activation", limits, f"no {dtype.name} lies between its limits")
+    return low, high
+
+
+def _code_limits(limits: Limits, quant: Quant, dtype: DType, rounding: str) -> tuple[int, int]:
     """The codes nearest to the limits. A runtime that is named settles ties in its own way."""
     with np.errstate(over="ignore"):
         steps = np.array(limits, np.float32) / np.float32(quant.scale)

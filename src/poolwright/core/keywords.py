@@ -80,13 +80,12 @@ class Activated(TypedDict, total=False):
     out_quant: Annotated[Quant | None, Default(None)]
 
 
-class Cells(TypedDict, total=False):
+class Cells(Activated, total=False):
     """Every statistic takes these."""
 
     nodata: Annotated[float | None, Default(None)]
     min_count: Annotated[int, Default(1)]
     empty: Annotated[float | None, Default(None)]
-    out_quant: Annotated[Quant | None, Default(None)]
 
 
 class Typed(TypedDict, total=False):

@@ -9,7 +9,7 @@ from poolwright.arrays import is_instance
 from poolwright.core.dtypes import native
 from poolwright.ops.tally import Tally
 
-_ABOUT_CELLS = ("nodata", "empty", "quant", "out_quant")
+_ABOUT_CELLS = ("nodata", "empty", "quant", "out_quant", "activation")
 
 
 def elected(tally: Tally, function: Callable[..., Any], options: dict[str, Any], like: Any) -> Any:

@@ -93,10 +93,12 @@ def prepared(image: Image, statistic: Statistic, options: dict[str, Any]) -> Ima
     """The image in numbers of which the statistic means what it does of their meanings."""
     if not statistic.votes:
         image = values.in_colour(replace(image, is_labels=image.is_labels and statistic.picks))
-    if statistic.keeps_range and not options.keys() & {"divisor", "count_include_pad", "out_quant"}:
+    changing = {"divisor", "count_include_pad", "out_quant", "activation"}
+    if statistic.keeps_range and not options.keys() & changing:
         is_rising = all(scale > 0 for scale, _ in image.packing or ())
         return image if is_rising else values.unpacked(image)
     is_proportional = statistic.additive and not any(offset for _, offset in image.packing or ())
+    is_proportional &= "activation" not in options
     return values.off_scale(image if is_proportional else values.unpacked(image, "float64"))
 
 

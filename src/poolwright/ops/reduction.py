@@ -7,6 +7,7 @@ from typing import Any, Protocol, get_args
 
 from poolwright.codegen.rounding import Rounding
 from poolwright.core import dtypes
+from poolwright.core.activation import cell_limits, checked_limits
 from poolwright.core.arguments import choice, flag, integer, refusal
 from poolwright.core.dtypes import DType, cast_scalar, is_float
 from poolwright.core.errors import ValidationError
@@ -27,6 +28,7 @@ class Keywords(Protocol):
 
     dtype: Any
     out_quant: Any
+    activation: Any
     nodata: Any
     min_count: Any
     empty: Any
@@ -92,6 +94,8 @@ def checked_reduction(
         cell_weights=area_type,
         out_quant=_result_quant(statistic, given, spec.quant, result),
     )
+    if given.activation is not None:
+        reduction = _activated(reduction, given.activation, rounding)
     taps = math.prod([w.most_counted if w.adaptive else w.kernel for w in windows])
     _check_window_size(reduction, taps)
     if given.by_area:
@@ -103,6 +107,17 @@ def checked_reduction(
     if given.dtype is not None or reduction.weighs:
         return reduction
     return guarding_overflow(reduction, math.prod([w.most_cells for w in windows]))
+
+
+def _activated(reduction: Reduction, activation: object, rounding: str) -> Reduction:
+    real = checked_limits(activation)
+    limits = cell_limits(real, reduction.result, reduction.out_quant, rounding)
+    if reduction.nodata is not None and reduction.marker == reduction.nodata:
+        cutting = [limit for limit, given in zip(limits, real, strict=True) if math.isfinite(given)]
+        if reduction.nodata in cutting:
+            rule = f"results at its limit would read as nodata={reduction.nodata}"
+            raise refusal("activation", activation, f"{rule}; use a masked array")
+    return replace(reduction, limits=limits)
 
 
 def _by_area(reduction: Reduction, windows: Sequence[AxisWindow]) -> Reduction:

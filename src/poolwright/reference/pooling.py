@@ -48,10 +48,15 @@ def pool(
         pooled = listed_axes(axes, None, np.ndim(x))
         layout = "".join("SX"[axis in pooled] for axis in range(np.ndim(x)))
     cells = Cells(statistic, x, windows, layout, **taken(_ABOUT_CELLS))
-    if keywords.get("rounding") in RUNTIMES:
+    activation, rounding = keywords.pop("activation", None), keywords.get("rounding", "")
+    if rounding in RUNTIMES:
         may_be_global = op != statistic.name or isinstance(kernel, str)
-        return runtime_mean(cells, may_be_global, padding, **keywords)
-    return statistic.define(cells, **keywords)
+        results = runtime_mean(cells, may_be_global, padding, **keywords)
+    else:
+        results = statistic.define(cells, **keywords)
+    if activation is not None:
+        cells.activate(results[0] if isinstance(results, tuple) else results, activation, rounding)
+    return results
 
 
 max_pool = partial(pool, "max")

@@ -1,5 +1,6 @@
 """What becomes of the cells of each window."""
 
+import math
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -297,6 +298,25 @@ class Cells:
             for axis in indexed_axes(kind, self.layout, len(self.shape)):
                 index = index * self.shape[axis] + coordinates[axis].reshape(index.shape)
         return np.where(constant, -1, index)
+
+    def activate(self, results: Any, activation: Any, rounding: str) -> None:
+        """Limits, in place, the results that are no marker."""
+        values, real = np.ma.getdata(results), numbers.activation_limits(activation)
+        if is_float(values.dtype):
+            low, high = numbers.from_float(np.array(real, float), values.dtype)
+        elif self.out_quant:
+            low, high = numbers.code_limits(real, self.out_quant, values.dtype, rounding)
+        else:
+            lowest, highest = map(int, numbers.limits(values.dtype))
+            low, high = math.ceil(max(real[0], lowest)), math.floor(min(real[1], highest))
+        cutting = [end for end, given in zip((low, high), real, strict=True) if np.isfinite(given)]
+        is_marker = self.empty in (None, self.nodata) or self.statistic.picks
+        if low > high or (is_marker and self.nodata in cutting):
+            raise ValidationError("no result lies between the limits, or one of them is nodata")
+        marked = self.lacking & (self.nodata is not None)
+        marked |= (self.count == 0) & (self.empty is not None)
+        with np.errstate(invalid="ignore"):
+            values[~marked & (values < low)], values[~marked & (values > high)] = low, high
 
     def _finish(self, values: Array, undefined: Any = False) -> Any:
         """Windows short of cells take `empty`, else `nodata` or a mask, else NaN if `undefined`."""

@@ -77,8 +77,8 @@ def _through_requests(
 def _pool(operator: Pool, x: Tensor, layout: str | None) -> Any:
     defaults = {name: keyword.default for name, keyword in operator.operation[1].items()}
     options = {"op": operator.op, "kernel": operator.kernel} | _given(operator, defaults)
-    if "out_quant" in options:
-        raise _NoRequest("out_quant=")
+    for name in sorted({"out_quant", "activation"} & options.keys()):
+        raise _NoRequest(f"{name}=")
     for name in {"dtype", "index_dtype"} & options.keys():
         options[name] = as_dtype(options[name], name).name
     kind = checked_kind(operator.return_indices, adaptive=False)

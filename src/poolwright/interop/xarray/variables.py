@@ -30,7 +30,7 @@ from poolwright.ops.pool import Pool, operations
 from poolwright.ops.reduction import unreached_marker
 
 _NOT_A_TIME = int(np.iinfo(np.int64).min)
-_ABOUT_NUMBERS = ("dtype", "quant", "out_quant")
+_ABOUT_NUMBERS = ("dtype", "quant", "out_quant", "activation")
 
 
 @dataclass(frozen=True)
@@ -171,6 +171,7 @@ class Pooling:
         if any(w.mode == "constant" for w in own) or any(w.min() < 0 for w in self.stencil):
             return False
         rescaled = options.get("divisor") is not None or options["quant"] is not None
+        rescaled |= options.get("activation") is not None
         diluted = padded and options.get("count_include_pad")
         statistic = self._statistic
         return statistic.keeps_range and not (rescaled or diluted)

@@ -7,6 +7,7 @@ from poolwright.codegen.target import Target
 from poolwright.kernels.statistics import extremes, mode, norm, quantile, sums, variance
 from poolwright.kernels.statistics.absent import FillEmpty, SkipAbsent
 from poolwright.kernels.statistics.reducer import Bounds, Reducer
+from poolwright.kernels.statistics.results import limited
 from poolwright.kernels.statistics.statistic import STATISTICS, Reduction
 
 __all__ = ["STATISTICS", "extremes", "make_reducer", "mode", "norm", "quantile", "sums", "variance"]
@@ -19,8 +20,9 @@ def make_reducer(
     """A `fast` reducer is right only while its `hazards` stay unraised."""
     statistic, counts = reduction.statistic, reduction.counts and not bounds.complete
     bounds = replace(bounds, has_empty=True) if counts else bounds
-    reducer = statistic.reducer(reduction, bounds, target)(reduction, bounds, target, fast)
+    kind = statistic.reducer(reduction, bounds, target)
+    reducer = (limited(kind) if reduction.limits else kind)(reduction, bounds, target, fast)
     if counts:
         return SkipAbsent(reducer)
-    empty = statistic.when_empty(reduction) if reduction.empty is None else reduction.empty
+    empty = reduction.when_empty if reduction.empty is None else reduction.empty
     return FillEmpty(reducer, empty) if bounds.has_empty and empty is not None else reducer

@@ -109,7 +109,7 @@ class SkipAbsent(Wrapper):
         indices = [select(too_few, -1, index) for index in indices]
         empty = reduction.empty
         if empty is None and not reduction.skips:
-            empty = reduction.statistic.when_empty(reduction)
+            empty = reduction.when_empty
         if empty is not None:
             values = select(count.equals(0), cell(empty, reduction.result), values)
             too_few = too_few & count.differs(0)

@@ -1,16 +1,17 @@
 """Turns a computed number into a cell of the result: scaling, rounding and saturation."""
 
+import functools
 import math
 
 import numpy as np
 
 from poolwright.codegen.halves import from_float, to_float
-from poolwright.codegen.idioms import narrowed
+from poolwright.codegen.idioms import clamped, narrowed
 from poolwright.codegen.rounding import rounded, scaled
 from poolwright.codegen.types import F32, F64, I32, is_half, storage
 from poolwright.codegen.values import Value, maximum, minimum, select
 from poolwright.core.dtypes import DType, integer_range, is_float
-from poolwright.kernels.statistics.reducer import Reducer
+from poolwright.kernels.statistics.reducer import Reducer, State, Tally
 from poolwright.kernels.statistics.statistic import Reduction
 
 
@@ -78,3 +79,18 @@ def requantised(cells: Value, reducer: Reducer) -> Value:
         return cells
     steps = cells.to(I32) - reduction.quant.zero_point
     return encode_real(steps.to(reducer.float_type()), reduction)
+
+
+@functools.cache
+def limited(kind: type[Reducer]) -> type[Reducer]:
+    """The same kind of reducer, with its results held between the reduction's `limits`."""
+
+    def finish(self: Reducer, state: State, tally: Tally) -> State:
+        values, *others = kind.finish(self, state, tally)
+        dtype, limits = self.reduction.result, self.reduction.limits
+        assert limits is not None
+        if is_half(dtype):
+            return from_float(clamped(to_float(values, dtype, F32), *limits), dtype), *others
+        return clamped(values, *limits), *others
+
+    return type(f"Limited{kind.__name__}", (kind,), {"finish": finish})

@@ -186,6 +186,7 @@ class Reduction:
     cell_weights: DType | None = None
     float_shares: bool = False  # the shares of cells are weights, and not repeats
     layer: Numbers | None = None  # each channel has its own weights and bias, as in a network
+    limits: tuple[float, float] | None = None  # of valid results, from `activation`
     refuses_empty: bool = False  # a window in which nothing takes part sets the flag
     refuses_overflow: bool = False  # an integer total that the result cannot hold sets the flag
     parted: bool = False  # states travel between calls, so they count cells and suit any CPU
@@ -215,6 +216,14 @@ class Reduction:
     def counts(self) -> bool:
         """Whether the state must count the cells that took part."""
         return self.skips or self.footprint or self.weighs or self.parted
+
+    @property
+    def when_empty(self) -> int | float | None:
+        """The statistic's result for a window without cells, within any limits."""
+        value = self.statistic.when_empty(self)
+        if value is None or self.limits is None or math.isnan(value):
+            return value
+        return min(max(value, self.limits[0]), self.limits[1])
 
     @property
     def marker(self) -> int | float | None:

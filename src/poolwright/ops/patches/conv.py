@@ -6,7 +6,7 @@ import numpy as np
 
 from poolwright.arrays import View
 from poolwright.codegen.program import Program
-from poolwright.core.activation import checked_limits
+from poolwright.core.activation import cell_limits, checked_limits
 from poolwright.core.arguments import choice, refusal
 from poolwright.core.dtypes import is_float, native
 from poolwright.core.errors import ValidationError
@@ -147,7 +147,9 @@ class Conv(KeywordOperator):
                 if (quant := getattr(self, name)) is not None:
                     raise refusal(name, quant, "it goes with int8 or uint8 input and quant=")
             none = np.empty((0, weights.shape[0]), np.int32)
-            return quantised.Scaling(Epilogue(native(spec.dtype), limits), none, None)
+            result = native(spec.dtype)
+            epilogue = Epilogue(result, cell_limits(limits, result, None, rounding))
+            return quantised.Scaling(epilogue, none, None)
         if spec.quant is None or spec.dtype not in quantised.CODES:
             rule = "conv takes floats, or int8 and uint8 with quant=; convert x to float32"
             raise refusal("x.dtype", spec.dtype.name, rule)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poolwright.core.activation import UNLIMITED, Limits, code_limits
+from poolwright.core.activation import UNLIMITED, Limits, cell_limits
 from poolwright.core.arguments import refusal
 from poolwright.core.dtypes import DType, integer_range
 from poolwright.core.errors import ValidationError
@@ -48,7 +48,7 @@ def checked_scaling(
             raise refusal("activation", limits, "it limits codes, not sums; pass out_quant= too")
         return Scaling(Epilogue(_SUMS), zero_points[None], None)
     result = checked_quant("out_quant", out_quant, spec.dtype)
-    codes = code_limits(limits, result, spec.dtype, rounding)
+    codes = cell_limits(limits, spec.dtype, result, rounding)
     epilogue: Epilogue
     with np.errstate(all="ignore"):
         before, after = np.float32(spec.quant.scale), np.float32(result.scale)
