@@ -19,7 +19,9 @@ SIDE, CHUNK, TILE, LEVELS = 1792, 128, 512, 4
 OURS = f"{{python}} -m poolwright pyramid {{source}} {{output}} --levels {LEVELS}"
 NGFF = "{python} -m benchmarks.pyramid --ngff {source} {output}"
 ADDO = "gdaladdo -q -ro -r average {source} 2 4 8 16 --config GDAL_TIFF_OVR_BLOCKSIZE 512"
+ADDO += " --config COMPRESS_OVERVIEW DEFLATE --config PREDICTOR_OVERVIEW 2 --config ZLEVEL_OVERVIEW 1"
 COG = f"gdal_translate -q -of COG {{source}} {{output}} -co OVERVIEW_COUNT={LEVELS} -co BIGTIFF=YES"
+COG += " -co COMPRESS=DEFLATE -co PREDICTOR=2 -co LEVEL=1 -co RESAMPLING=AVERAGE"
 ALL_CORES = " --config GDAL_NUM_THREADS ALL_CPUS"
 RACES = {
     "volume.npy": {
@@ -31,7 +33,7 @@ RACES = {
         "poolwright": OURS,
         "gdaladdo": ADDO,
         "gdaladdo-threads": ADDO + ALL_CORES,
-        "gdal_translate": f"{COG} -co COMPRESS=DEFLATE -co PREDICTOR=2 -r average{ALL_CORES}",
+        "gdal_translate": f"{COG} {ALL_CORES}",
     },
 }
 
@@ -66,7 +68,7 @@ def write_map(path, gigabytes):
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine.scale(10, -10)}
     with rasterio.open(path, "w", "GTiff", 1024 * count, 1024 * count, 1, **form, **place) as file:
         for number in range(count**2):
-            window = [(1024 * at, 1024 * at + 1024) for at in divmod(number, count)]
+            window = tuple((1024 * at, 1024 * at + 1024) for at in divmod(number, count))
             file.write(frame(number)[:1024, :1024], 1, window=window)
 
 
@@ -99,8 +101,8 @@ def check(source, output):
         result, found = output if output.exists() else source, []
         for number in range(LEVELS + 1):
             with rasterio.open(result, **{"overview_level": number - 1} if number else {}) as file:
-                found.append(file.read(1, window=[(0, 64 >> number)] * 2))
-        corner = rasterio.open(source).read(1, window=[(0, 64)] * 2)
+                found.append(file.read(1, window=((0, 64 >> number),) * 2))
+        corner = rasterio.open(source).read(1, window=((0, 64),) * 2)
     np.testing.assert_equal(len(found), LEVELS + 1)
     for number, level in enumerate(found):
         blocks = corner.reshape([n for side in level.shape for n in (side, 2**number)])

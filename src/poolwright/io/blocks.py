@@ -72,7 +72,7 @@ class ChunkFiles:
 
     def __setitem__(self, region: Region, block: Any) -> None:
         chunk = np.empty(self.chunks, block.dtype.newbyteorder("<"))
-        for part in _regions(block.shape, self.chunks):
+        for part in regions(block.shape, self.chunks):
             corner = zip(region, part, self.chunks, strict=True)
             file = self.file([(outer.start + inner.start) // n for outer, inner, n in corner])
             if not file.exists():  # else it is from a run that this one resumes
@@ -83,7 +83,7 @@ class ChunkFiles:
                 file.with_suffix(".part").replace(file)
 
 
-def _regions(shape: Sequence[int], block: Sequence[int]) -> Iterator[Region]:
+def regions(shape: Sequence[int], block: Sequence[int]) -> Iterator[Region]:
     sides = zip(shape, block, strict=True)
     return itertools.product(*([slice(i, i + n) for i in range(0, size, n)] for size, n in sides))
 
@@ -139,7 +139,7 @@ class Engine:
         with self.pool() as pool:
             if all(isinstance(array, np.ndarray) for array in arrays):
                 for array, target in zip(arrays, targets, strict=True):
-                    parts = list(_regions(array.shape, target.chunks))
+                    parts = list(regions(array.shape, target.chunks))
                     list(pool.map(target.__setitem__, parts, map(array.__getitem__, parts)))
                 return
             import dask.array as da

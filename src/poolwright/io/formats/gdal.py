@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from rasterio.control import GroundControlPoint
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.rpc import RPC
+from rasterio.session import DummySession
 from rasterio.windows import Window
 
 from poolwright.core.dtypes import cast_scalar
@@ -26,11 +29,14 @@ warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rast
 _TEXT_TAGS, _FIRST_GDAL_TAG = (269, 270, 306, 315, 316), 33432
 
 
-def _opened(path: Any, page: int = 0) -> Any:
+@contextmanager
+def _opened(path: Any, page: int = 0) -> Iterator[Any]:
+    options: Any = {"driver": "GTiff" if path.suffix.lower().startswith(".tif") else None}
     if not isinstance(path, Path):
-        return rasterio.open(path.path, opener=path.fs)
-    driver = "GTiff" if path.suffix.lower().startswith(".tif") else None
-    return rasterio.open(f"GTIFF_DIR:{page + 1}:{path}" if page else path, driver=driver)
+        path, options["opener"] = path.path, path.fs
+    with rasterio.Env(DummySession()):  # fsspec has the credentials
+        with rasterio.open(f"GTIFF_DIR:{page + 1}:{path}" if page else path, **options) as raster:
+            yield raster
 
 
 def read(image: Image, path: Any) -> Image:

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from poolwright.io.blocks import Cells, Engine, Region
+from poolwright.io.blocks import Cells, Engine, Region, regions
 from poolwright.io.image import UNKNOWN, Image
 from poolwright.io.paths import local
+
+_SLABS = 16
 
 
 def read(path: Any, part: Any = None) -> Image:
@@ -19,11 +21,20 @@ def read(path: Any, part: Any = None) -> Image:
 
 
 def flat_cells(path: Any, mapped: Any) -> Cells:
-    """Each region gets a map of its own, since pages count as our memory while theirs lasts."""
     order: Any = "C" if mapped.flags.c_contiguous else "F"
     form: Any = mapped.filename, mapped.dtype, "r", mapped.offset, mapped.shape, order
+
+    def read_region(region: Region) -> Any:
+        """A slab at a time, since a map's pages count as our memory for as long as it lasts."""
+        block = np.empty_like(np.memmap(*form)[region], subok=False)
+        outer = int(np.argmax(np.multiply(block.strides, np.greater(block.shape, 1))))
+        slab = [max(1, -(-n // _SLABS) if at == outer else n) for at, n in enumerate(block.shape)]
+        for part in regions(block.shape, slab):
+            block[part] = np.memmap(*form)[region][part]
+        return block
+
     chunks = tuple(n if (at, order) == (0, "F") else 1 for at, n in enumerate(mapped.shape))
-    return Cells(path, mapped.shape, mapped.dtype, chunks, lambda at: np.memmap(*form)[at])
+    return Cells(path, mapped.shape, mapped.dtype, chunks, read_region)
 
 
 @dataclass(frozen=True)

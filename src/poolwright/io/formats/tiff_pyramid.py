@@ -90,7 +90,7 @@ def _encode(x: int, predictor: int, codec: int, level: int | None, tile: Any) ->
         tifffile.TIFF.PREDICTORS[predictor](tile, axis=x),
         tifffile.TIFF.COMPRESSORS[codec],
     )
-    return compress(tile, level=level) if level and codec in (8, 50000) else compress(tile)
+    return compress(tile, level=level or 1) if codec in (8, 50000) else compress(tile)
 
 
 def _stored_tiles(path: Any, page: Any) -> Iterator[bytes]:
