@@ -71,7 +71,7 @@ def write_pyramid(
     if image.indexed and not is_zarr:  # the classes of a map stay classes
         image = replace(image, is_labels=True)
     statistic = statistic_for(image, choice("op", op, level_statistics()) if op else None)
-    others = sum(a in "NCS" for a in image.layout) + (image.indexed and not statistic.votes)
+    others = len(set("NCS") & set(image.layout + "S" * (image.indexed and not statistic.votes)))
     if sum(a in SPATIAL for a in image.layout) < 2 or (is_zarr and others > 1) or not image.nbytes:
         raise FileError(
             f"{image.name} has axes {image.layout} of shape {image.data.shape}, but a pyramid takes"

@@ -30,22 +30,26 @@ _TEXT_TAGS, _FIRST_GDAL_TAG = (269, 270, 306, 315, 316), 33432
 
 
 @contextmanager
-def _opened(path: Any, page: int = 0) -> Iterator[Any]:
+def _opened(path: Any, image: Image) -> Iterator[Any]:
     options: Any = {"driver": "GTiff" if path.suffix.lower().startswith(".tif") else None}
     if not isinstance(path, Path):
         path, options["opener"] = path.path, path.fs
+    page = image.metadata.get("_gdal", {}).get("page")
+    prefix = "GTIFF_RAW:" * (image.colour == "separated") + (
+        f"GTIFF_DIR:{page + 1}:" if page else ""
+    )
     with rasterio.Env(DummySession()):  # fsspec has the credentials
-        with rasterio.open(f"GTIFF_DIR:{page + 1}:{path}" if page else path, **options) as raster:
+        with rasterio.open(prefix + str(path), **options) as raster:
             yield raster
 
 
 def read(image: Image, path: Any) -> Image:
     """`image`, which the format's own reader gave, as GDAL sees it."""
     page = image.metadata.get("_gdal", {}).get("page", 0)
-    with _opened(path, page) as raster:
+    with _opened(path, image) as raster:
         image = described(image, raster).noting({"_gdal": {"page": page}})
         is_plane = set(image.layout) <= set("SYX") and image.sizes.get("S", 1) == raster.count
-        if not is_plane or image.colour == "separated":  # GDAL would give one page, or RGB
+        if not is_plane:  # GDAL would give one page
             return image
         if ColorInterp.alpha in raster.colorinterp and "S" in image.layout:
             image = replace(image, alpha=raster.colorinterp.index(ColorInterp.alpha))
@@ -77,7 +81,8 @@ def described(image: Image, raster: Any) -> Image:
         tags = {k: v for k, v in raster.tags(band).items() if not k.startswith("STATISTICS_")}
         channels.append({k: v for k, v in dict(label=label, unit=unit, tags=tags).items() if v})  # noqa: C408
     packing = list(zip(raster.scales, raster.offsets, strict=True))
-    stale = ("TIFFTAG_XRES", "TIFFTAG_YRES", "TIFFTAG_RES", "NODATA_VALUES", "EXIF_", "OVR_")
+    stale = ("TIFFTAG_XRES", "TIFFTAG_YRES", "TIFFTAG_RES", "TIFFTAG_SOFT")
+    stale += ("NODATA_VALUES", "EXIF_", "OVR_")
     tags = {name: text for name, text in raster.tags().items() if not name.startswith(stale)}
     if tags.get("TIFFTAG_IMAGEDESCRIPTION", "").startswith(("{", "<?xml", "ImageJ=")):
         del tags["TIFFTAG_IMAGEDESCRIPTION"]  # it has the old shape
@@ -106,7 +111,7 @@ def _with_cells(image: Image, raster: Any, path: Any, page: int, masked: bool) -
     def read_region(region: Region) -> Any:
         at = dict(zip(layout, region, strict=True))
         window = Window.from_slices(at["Y"], at["X"])
-        with _opened(path, page) as file:  # for each region, as one cannot serve two threads
+        with _opened(path, image) as file:  # for each region, as one cannot serve two threads
             cells = file.read(window=window)
             seen: Any = fills and file.read_masks(window=window) != 0
         if adds_alpha:

@@ -46,6 +46,8 @@ def read(path: Any, part: Any = None) -> Image:
         else:
             data = (imagecodecs.png_decode if is_png else imagecodecs.jpeg8_decode)(encoded)
         # A PNG's own getexif would decode the pixels again, looking for EXIF behind them.
+        chunks = _chunks(encoded) if is_png else {}
+        picture.info.update({"exif": chunks[b"eXIf"]} if b"eXIf" in chunks else {})
         exif = PIL.Image.Image.getexif(picture)
         found = {"colour profile": profile, "_orientation": exif.pop(ExifTags.Base.Orientation, 1)}
         for stale in ("Width", "Height") if ExifTags.IFD.Exif in exif else ():
@@ -53,19 +55,19 @@ def read(path: Any, part: Any = None) -> Image:
         found["_EXIF with GPS"] = ExifTags.IFD.GPSInfo in exif and exif.tobytes()
         exif.pop(ExifTags.IFD.GPSInfo, None)
         found["EXIF"] = exif and exif.tobytes()
-        found["colour chunks"] = is_png and _colour_chunks(encoded)
+        found["colour chunks"] = {name: chunks[name] for name in _COLOUR_CHUNKS if name in chunks}
     samples = data.shape[2] if data.ndim == 3 else 1
     image = Image.of(data, "YXS"[: data.ndim], palette=palette, indexed=palette is not None)
     colour, alpha = "rgb" if samples > 2 else "minisblack", {2: 1, 4: 3}.get(samples)
     return image.noting(found, colour=colour, alpha=alpha)
 
 
-def _colour_chunks(encoded: bytes) -> dict[bytes, bytes]:
-    chunks, at = {}, _PNG_HEADER_BYTES
-    while (header := struct.unpack_from(">I4s", encoded, at))[1] != b"IDAT":
-        chunks[header[1]] = encoded[at + 8 : at + 8 + header[0]]
-        at += header[0] + 12
-    return {name: chunks[name] for name in _COLOUR_CHUNKS if name in chunks}
+def _chunks(png: bytes) -> dict[bytes, bytes]:
+    chunks, at = dict[bytes, bytes](), _PNG_HEADER_BYTES
+    while at + 8 <= len(png) and b"IEND" not in chunks:
+        length, name = struct.unpack_from(">I4s", png, at)
+        chunks[name], at = png[at + 8 : at + 8 + length * (name != b"IDAT")], at + length + 12
+    return chunks
 
 
 def holds(image: Image, path: Any) -> set[str]:

@@ -21,6 +21,7 @@ from poolwright.io.formats.npy import flat_cells
 from poolwright.io.image import UNKNOWN, Image
 
 _GDAL_TAGS = {33550, 33922, 34264, 34735, 42112, 42113, 50674, 50844}  # with LERC's, and RPC's
+_JPEG = (6, 7)  # of which libtiff decodes more kinds
 
 
 @contextmanager
@@ -68,13 +69,16 @@ def read(path: Any, part: int | None = None) -> Image:
         image = microscopy.calibrated(_in_colour(image, path, page), tiff, index, page)
         if image.indexed and len(series) > 1:
             pages = [each.aspage() for each in series]
-            if any((each.colormap != page.colormap).any() for each in pages):
-                colours = np.stack([each.asrgb() >> 8 for each in pages]).astype(np.uint8)
+            if any(not np.array_equal(each.colormap, page.colormap) for each in pages):
+                colours = np.stack(
+                    [_palette(p.colormap.T).take(p.asarray(), 0, mode="clip") for p in pages]
+                )
                 image = Image.of(
                     colours.reshape(*series.shape, 3), image.layout + "S", colour="rgb"
                 )
         has_mask = any(each.keyframe.is_mask for each in tiff.series)
         is_gdals = has_mask or any(code in page.tags for code in _GDAL_TAGS)
+        is_gdals |= page.compression in _JPEG and len(series) == 1 and not tiff.is_ome
         noted = {"_orientation": page.tags.valueof(274), "_gdal": is_gdals and {"page": page.index}}
         return image.noting(noted | {"colour profile": page.iccprofile}, nodata=_nodata(page))
 
@@ -136,7 +140,7 @@ def _read(path: Any, index: int, region: Region) -> Any:
 
 def _in_colour(image: Image, path: Any, page: Any) -> Image:
     colour = tifffile.PHOTOMETRIC(page.photometric).name.lower()
-    if colour == "ycbcr" and page.compression in (6, 7):
+    if colour == "ycbcr" and page.compression in _JPEG:
         colour = "rgb"  # as the JPEG decoder delivers it
     if colour == "miniswhite" and "PhotometricInterpretation" not in page.tags:
         colour = "minisblack"

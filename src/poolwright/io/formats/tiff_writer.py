@@ -130,7 +130,8 @@ def _description(image: Image, reader: str, path: Path, tags: list[Any]) -> dict
         about |= (microscopy.for_ome if reader == "ome" else microscopy.for_imagej)(image)
     if reader == "gdal":
         options["metadata"] = None if set(image.layout) <= set("SYX") else about
-    else:  # without a unit only the shape of a pixel means anything
+    if reader != "gdal" or x.unit in microscopy.RESOLUTION_UNITS.values():
+        # Without a unit, only the shape of a pixel means anything.
         steps = (
             (1 / x.scale, 1 / y.scale) if x.unit or reader == "imagej" else (1, x.scale / y.scale)
         )
