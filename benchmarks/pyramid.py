@@ -19,7 +19,9 @@ SIDE, CHUNK, TILE, LEVELS = 1792, 128, 512, 4
 OURS = f"{{python}} -m poolwright pyramid {{source}} {{output}} --levels {LEVELS}"
 NGFF = "{python} -m benchmarks.pyramid --ngff {source} {output}"
 ADDO = "gdaladdo -q -ro -r average {source} 2 4 8 16 --config GDAL_TIFF_OVR_BLOCKSIZE 512"
-ADDO += " --config COMPRESS_OVERVIEW DEFLATE --config PREDICTOR_OVERVIEW 2 --config ZLEVEL_OVERVIEW 1"
+ADDO += (
+    " --config COMPRESS_OVERVIEW DEFLATE --config PREDICTOR_OVERVIEW 2 --config ZLEVEL_OVERVIEW 1"
+)
 COG = f"gdal_translate -q -of COG {{source}} {{output}} -co OVERVIEW_COUNT={LEVELS} -co BIGTIFF=YES"
 COG += " -co COMPRESS=DEFLATE -co PREDICTOR=2 -co LEVEL=1 -co RESAMPLING=AVERAGE"
 ALL_CORES = " --config GDAL_NUM_THREADS ALL_CPUS"
@@ -64,7 +66,13 @@ def write_map(path, gigabytes):
 
     count, frame = max(1, round((gigabytes * 1e9 / 2) ** 0.5 / 1024)), frames()
     form = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "bigtiff": True}
-    form |= {"compress": "deflate", "predictor": 2, "num_threads": "all_cpus", "dtype": "uint16"}
+    form |= {
+        "compress": "deflate",
+        "predictor": 2,
+        "zlevel": 1,
+        "num_threads": "all_cpus",
+        "dtype": "uint16",
+    }
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine.scale(10, -10)}
     with rasterio.open(path, "w", "GTiff", 1024 * count, 1024 * count, 1, **form, **place) as file:
         for number in range(count**2):

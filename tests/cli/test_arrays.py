@@ -137,6 +137,18 @@ def test_zarr_from_xarray(command, zarr_format):
         ("--size 5,7 --op mode", "resample", (5, 7), {"op": "mode"}),
         ("--size 5,7 --op max", "adaptive_max_pool", (5, 7), {}),
         (
+            "--op quantile --q 0.25 --method lower --kernel 4",
+            "quantile_pool",
+            4,
+            {"q": 0.25, "method": "lower"},
+        ),
+        (
+            "--op std --ddof 1 --kernel 3 --stride 1 --padding 1 --pad-mode reflect",
+            "std_pool",
+            3,
+            {"ddof": 1, "stride": 1, "padding": 1, "pad_mode": "reflect"},
+        ),
+        (
             "--op sum --kernel 2 --nodata 3 --min-count 4",
             "sum_pool",
             2,

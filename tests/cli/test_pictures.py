@@ -288,3 +288,10 @@ def test_wildcards_that_no_shell_has_expanded(command):
         Image.new("L", (4, 4)).save(name)
     command("pool é*.png [x].png out --kernel 2")
     assert sorted(path.name for path in Path("out").iterdir()) == ["[x].png", "é1.png", "é2.png"]
+
+
+@pytest.mark.parametrize(("source", "to"), [("png", "jpg"), ("jpg", "tif"), ("tif", "png")])
+def test_a_scan_keeps_its_size_on_paper(command, source, to):
+    Image.new("L", (8, 8)).save(f"a.{source}", dpi=(600, 300))
+    command(f"pool a.{source} out.{to} --kernel 2")
+    assert [round(dots) for dots in Image.open(f"out.{to}").info["dpi"]] == [300, 150]

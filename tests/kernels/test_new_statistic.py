@@ -12,6 +12,7 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
+from poolwright.cli.main import main
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.statistic import Statistic
 from tests.support.probes import forget_plans
@@ -103,3 +104,12 @@ def test_it_works_through_dasks_tree_xarray_and_pyramid(range_pool, rng):
         for array in x, lazy, labelled:
             levels = pw.pyramid(array, (1, 2), op="range")
             assert [np.asarray(level).tolist() for level in levels] == expected
+
+
+def test_the_command_offers_it(range_pool, tmp_path):
+    np.save(source := tmp_path / "in.npy", np.float32([[1, 9], [4, 3]]))
+    assert (
+        main(["pool", str(source), str(tmp_path / "out.npy"), "--op", "range", "--kernel", "2"])
+        == 0
+    )
+    assert np.load(tmp_path / "out.npy") == 8

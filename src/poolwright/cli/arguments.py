@@ -73,6 +73,8 @@ def add_pooling_options(parser: argparse.ArgumentParser) -> None:
     add("--stride", type=integers, help="default: the kernel")
     add("--padding", type=padding, help="1, or 0:1,0:1 (before:after), or same or same_lower")
     add("--dilation", type=integers)
+    add("--pad-mode", choices=["constant", "edge", "reflect", "symmetric", "wrap"])
+    add("--pad-value", type=number, help="of a constant pad (default: 0)")
     add("--ceil-mode", action=argparse.BooleanOptionalAction, help="keep partial edge blocks")
     add("--nodata", type=number, help="the value of absent cells, or nan (default: the file's)")
     add("--min-count", type=int, help="a window with fewer cells is absent")

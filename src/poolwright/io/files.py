@@ -155,10 +155,10 @@ def write(
 
 def fitted(image: Image, held: set[str], path: Any, drop_metadata: bool) -> tuple[Image, list[str]]:
     """The image for a format that has a place for `held`, and what it is to lose unasked."""
+    is_raw = suffix_of(path) in PICTURES or (drop_metadata and suffix_of(path) == ".npy")
+    image = image if "packing" in held or is_raw else values.unpacked(image)
     if drop_metadata:
-        return image if "packing" in held else replace(image, packing=None), []
-    if "packing" not in held and suffix_of(path) not in PICTURES:
-        image = values.unpacked(image)
+        return image, []
     located = [axis for axis in image.axes if axis.attributes is not None]
     marked = image.nodata is not None and not math.isnan(image.nodata)
     vital = {

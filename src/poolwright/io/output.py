@@ -11,7 +11,7 @@ from typing import Any
 
 from poolwright.io.errors import FileError, one_line
 from poolwright.io.formats import RASTERS
-from poolwright.io.paths import ZARR_DESCRIPTIONS, is_zarr, sidecars, suffix_of
+from poolwright.io.paths import ZARR_DESCRIPTIONS, files_in, is_zarr, sidecars, suffix_of
 
 
 def check_outputs(outputs: Iterable[Any], inputs: Iterable[Any], *, force: bool) -> None:
@@ -48,8 +48,9 @@ def _stale(output: Any) -> list[Any]:
     """The sidecars that would misdescribe a new raster, but for those that another one needs."""
     if suffix_of(output) not in RASTERS or not sidecars(output):
         return []
-    namesakes = [p for p in output.parent.iterdir() if p.stem == output.stem and p != output]
-    return sidecars(output, shared=not any(suffix_of(p) in RASTERS for p in namesakes))
+    namesakes = [p for p in files_in(output.parent, RASTERS) if p.stem == output.stem]
+    needed = [each for path in namesakes if path.name != output.name for each in sidecars(path)]
+    return [each for each in sidecars(output) if each not in needed]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Paths and URLs, and the files that belong with one."""
 
 import atexit
+import os
 import re
 import shutil
 import tempfile
@@ -45,13 +46,19 @@ def files_in(folder: Any, suffixes: Any) -> list[Any]:
     return sorted(found, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(32), p.name.lower()))
 
 
-def sidecars(path: Any, *, shared: bool = True) -> list[Any]:
-    """What GDAL reads with a raster. The `shared` ones serve any raster of the same stem."""
+def sidecars(path: Any) -> list[Any]:
+    """The files that GDAL reads with a raster."""
     suffix = path.suffix
     endings = [f"{suffix}.{ending}" for ending in ("aux.xml", "msk", "ovr", "msk.ovr")]
-    extensions = [f"{suffix}w"]
-    if shared:
-        extensions += [f"{suffix[:2]}{suffix[-1:]}w", ".wld", ".tab", ".aux", ".rpb", "_rpc.txt"]
-    endings += [case(extension) for extension in extensions for case in (str.lower, str.upper)]
-    names = [path.stem + ending for ending in endings if len((path.stem + ending).encode()) < 256]
+    others = [
+        f"{suffix}w",
+        f"{suffix[:2]}{suffix[-1:]}w",
+        ".wld",
+        ".tab",
+        ".aux",
+        ".rpb",
+        "_rpc.txt",
+    ]
+    endings += [case(ending) for ending in others for case in (str.lower, str.upper)]
+    names = [path.stem + ending for ending in endings if len(os.fsencode(path.stem + ending)) < 256]
     return [path.with_name(name) for name in names if path.with_name(name).is_file()]

@@ -21,7 +21,7 @@ from poolwright.kernels.statistics.statistic import Statistic
 from poolwright.ops.pool import to_size
 from poolwright.ops.reduction import unreached_marker
 
-_GEOMETRY = ("stride", "padding", "dilation", "ceil_mode")
+_GEOMETRY = ("stride", "padding", "dilation", "ceil_mode", "pad_mode")
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "half_away": lambda value: np.trunc(value + np.copysign(0.5, value)),
     "half_even": np.rint,

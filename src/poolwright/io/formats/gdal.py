@@ -164,7 +164,7 @@ def of_tags(image: Image, found: dict[str, Any]) -> Image:
     kinds = {code: "s" if isinstance(found[code], str) else "d" for code in found} | {"34735": "H"}
     values = {code: v.encode() if isinstance(v, str) else v for code, v in found.items()}
     extra = [(int(code), kinds[code], len(v), v, True) for code, v in values.items()]
-    with rasterio.MemoryFile() as file, warnings.catch_warnings(action="ignore"):
+    with rasterio.MemoryFile() as file:
         cell = np.zeros((1, 1, image.sizes.get("S", 1)), np.uint8)
         planar = "contig" if cell.size > 1 else None
         options: Any = {"photometric": "minisblack", "planarconfig": planar, "metadata": None}

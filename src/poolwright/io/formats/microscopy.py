@@ -48,7 +48,10 @@ def _from_ome(image: Image, ome: Any, index: int) -> Image:
     about = {k: v for k, v in (texts | {"Name": images[0].get("Name")}).items() if v}
     others = ("Instrument", "StructuredAnnotations/*", "ROI", "Image/{*}Pixels/{*}Plane[@DeltaT]")
     more = any(ome.find("{*}" + name) is not None for name in others)
-    noted = {"_ome": about, "OME instruments, plane times and annotations": more}
+    noted = {
+        "_ome": {"Name": "Image0"} | about,
+        "OME instruments, plane times and annotations": more,
+    }
     return image.noting(noted, channels=channels, indexed=False)
 
 
@@ -113,6 +116,7 @@ def for_ome(image: Image) -> dict[str, Any]:
             about |= {key: abs(axis.scale), f"{key}Unit": symbol}
             if axis.letter != "T" and axis.offset:
                 places[axis.letter] = axis
+    about |= {"SignificantBits": image.bits} if image.bits else {}
     planes = image.layout.split("Y")[0].removesuffix("S")
     about["Plane"] = []
     for index in np.ndindex(*image.data.shape[: len(planes)]):

@@ -17,6 +17,7 @@ from poolwright.io.blocks import Engine
 from poolwright.io.errors import FileError
 from poolwright.io.formats.npy import computed
 from poolwright.io.image import Image
+from poolwright.io.units import converted
 
 PIL.Image.MAX_IMAGE_PIXELS = None  # huge pictures are what people come here to shrink
 _MOST_PIXELS_A_BYTE = 10_000  # more than Deflate makes of one bit a pixel
@@ -59,6 +60,9 @@ def read(path: Any, part: Any = None) -> Image:
     samples = data.shape[2] if data.ndim == 3 else 1
     image = Image.of(data, "YXS"[: data.ndim], palette=palette, indexed=palette is not None)
     colour, alpha = "rgb" if samples > 2 else "minisblack", {2: 1, 4: 3}.get(samples)
+    for letter, dots in zip("XY", picture.info.get("dpi", ()), strict=False):
+        if dots > 1 and round(dots) not in (72, 96):  # which programs write when they know none
+            image = image.with_axis(letter, scale=1 / float(dots), unit="inch")
     return image.noting(found, colour=colour, alpha=alpha)
 
 
@@ -90,14 +94,17 @@ def write(image: Image, path: Path, engine: Engine) -> None:
         image = replace(image, data=(image.data >> 8).astype(np.uint8))
     data = np.ascontiguousarray(computed(_as_picture(image, kind), path, engine))
     profile, exif = image.metadata.get("colour profile"), image.metadata.get("EXIF", b"")
+    inches = [converted(image.axis(a).scale, image.axis(a).unit, "inch") or 0 for a in "XY"]
+    dpi = [1 / inch for inch in inches] if min(inches) > 2**-16 else []
     # Given a file, Pillow would take a write that a full disk cut short for whole.
     file = io.BytesIO()
     if kind == "JPEG":
-        options = {"icc_profile": profile, "exif": exif}
+        options = {"icc_profile": profile, "exif": exif, "dpi": dpi or (0, 0)}
         PIL.Image.fromarray(data).save(file, kind, quality=95, subsampling=0, **options)
     else:
         encoded = _encode_png(data, image.palette)
         chunks = {b"iCCP": profile and b"ICC\0\0" + zlib.compress(profile), b"eXIf": exif[6:]}
+        chunks[b"pHYs"] = dpi and struct.pack(">IIB", *(round(n / 0.0254) for n in dpi), 1)
         file.write(encoded[:_PNG_HEADER_BYTES])
         for name, body in (image.metadata.get("colour chunks", {}) | chunks).items():
             if body:

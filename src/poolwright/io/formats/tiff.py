@@ -52,15 +52,17 @@ def _opened(path: Any) -> Iterator[Any]:
 
 def read(path: Any, part: int | None = None) -> Image:
     with _opened(path) as tiff:
+        if not tiff.series:
+            raise ValueError("it has no image")
         copies = [each.keyframe.is_mask or each.keyframe.is_reduced for each in tiff.series]
         images = [at for at, is_copy in enumerate(copies) if not is_copy] or [0]
-        if (part or 0) not in range(len(images)) or (part is None and len(images) > 1):
-            shapes = ", ".join(str(tiff.series[at].shape) for at in images[:4])
+        index = images[0] if part is None and len(images) == 1 else part
+        if index is None or index not in range(len(copies)):
+            shapes = ", ".join(f"{at} {tiff.series[at].shape}" for at in images[:4])
             raise FileError(
-                f"{path} holds {len(images)} separate images ({shapes}):"
-                f" choose one with --series, from 0 to {len(images) - 1}"
+                f"{path} holds {len(images)} images: choose with --series from {shapes}"
             )
-        series = tiff.series[index := images[part or 0]]
+        series = tiff.series[index]
         page, letters = series.keyframe, [a if a in "NTCZYXS" else UNKNOWN for a in series.axes]
         is_bare = series.kind == "shaped" and "axes" not in tiff.shaped_metadata[0]
         if is_bare and len(letters) > 2 and "S" not in letters:

@@ -40,17 +40,20 @@ def reader_for(image: Image, path: Any) -> str:
     ):
         return "imagej"
     is_map = image.georeference or any(axis.attributes is not None for axis in image.axes)
-    if is_map or image.alpha_kind == "mask" or "_gdal" in image.metadata:
+    if is_map or image.alpha_kind == "mask":
         return "gdal"
     units = {axis.unit for axis in image.axes} - set(microscopy.RESOLUTION_UNITS.values())
-    if fits_ome and (units & SYMBOLS.keys() or any(image.channels or ())):
+    is_raster = "_gdal" in image.metadata and "_ome" not in image.metadata
+    if fits_ome and (units & SYMBOLS.keys() or (any(image.channels or ()) and not is_raster)):
         return "ome"
-    return "gdal" if image.packing and "Z" not in layout else "plain"
+    return "gdal" if (is_raster or image.packing) and set(layout) <= set("CSYX") else "plain"
 
 
 def holds(image: Image, path: Any, reader: str | None = None) -> set[str]:
     always = {"georeference", "no-data value", "colour profile", "palette"}
-    return always | _HOLDS[reader or reader_for(image, path)]
+    reader = reader or reader_for(image, path)
+    is_uncalibrated = reader == "imagej" and image.data.dtype.kind == "f"  # as ImageJ shows them
+    return (always | _HOLDS[reader]) - ({"packing"} if is_uncalibrated else set())
 
 
 def write(image: Image, path: Path, engine: Engine) -> None:
