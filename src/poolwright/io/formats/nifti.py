@@ -6,6 +6,7 @@ import nibabel
 import numpy as np
 
 from poolwright.io.blocks import Cells
+from poolwright.io.errors import FileError
 from poolwright.io.image import Axis, Image
 from poolwright.io.paths import local, suffix_of
 from poolwright.io.units import unit_named
@@ -15,6 +16,8 @@ _LABEL_INTENTS = (1002, 1003)
 
 def read(path: Any, part: Any = None) -> Image:
     file: Any = nibabel.load(local(path), mmap=False, keep_file_open=True)
+    if not isinstance(file, nibabel.Nifti1Pair):
+        raise FileError(f"{path} is CIFTI, whose cells lie on no grid")
     stored, (length, time) = file.dataobj, file.header.get_xyzt_units()
     scales = [float(zoom) or 1.0 for zoom in file.header.get_zooms()]
     offsets, units = [*file.affine[:3, 3].tolist(), 0, 0, 0, 0], [*[length] * 3, time, "", "", ""]

@@ -21,7 +21,7 @@ from poolwright.io.formats.npy import flat_cells
 from poolwright.io.image import UNKNOWN, Image
 
 _GDAL_TAGS = {33550, 33922, 34264, 34735, 42112, 42113, 50674, 50844}  # with LERC's, and RPC's
-_JPEG = (6, 7)  # of which libtiff decodes more kinds
+_JPEG, _FAX = (6, 7), (2, 3, 4)  # compressions of which libtiff decodes more kinds
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def read(path: Any, part: int | None = None) -> Image:
                 )
         has_mask = any(each.keyframe.is_mask for each in tiff.series)
         is_gdals = has_mask or any(code in page.tags for code in _GDAL_TAGS)
-        is_gdals |= page.compression in _JPEG and len(series) == 1 and not tiff.is_ome
+        is_gdals |= page.compression in _JPEG + _FAX and len(series) == 1 and not tiff.is_ome
         noted = {"_orientation": page.tags.valueof(274), "_gdal": is_gdals and {"page": page.index}}
         return image.noting(noted | {"colour profile": page.iccprofile}, nodata=_nodata(page))
 
