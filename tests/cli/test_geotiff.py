@@ -299,11 +299,11 @@ def test_notes_beside_a_file_overrule_it(command):
 
 def test_a_replaced_raster_leaves_no_stale_sidecar(command, heights):
     save(heights)
-    for name in ("out.tif.aux.xml", "out.tif.ovr", "out.tif.msk", "out.tfw", "out.txt"):
+    for name in ("out.tif.aux.xml", "out.tif.ovr", "out.tif.msk", "out.tfw", "out.tab"):
         Path(name).touch()
     assert "--force" in command.fails("pool in.tif out.tif --kernel 2")
     command("pool in.tif out.tif --kernel 2 --force")
-    assert sorted(path.name for path in Path().glob("out*")) == ["out.tif", "out.txt"]
+    assert sorted(path.name for path in Path().glob("out*")) == ["out.tab", "out.tif"]
 
 
 def test_a_namesake_keeps_its_world_file(command):

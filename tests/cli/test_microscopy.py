@@ -1,5 +1,7 @@
 """OME-TIFF and ImageJ's TIFF. ome-types judges the results against OME's schema."""
 
+import uuid
+
 import numpy as np
 import ome_types
 import pytest
@@ -141,3 +143,24 @@ def test_calibrated_values_keep_their_meaning(command):
     command("pyramid in.tif out.zarr")
     assert (np.load("sum.npy").item(), zarr.load("out.zarr/1").item()) == (160, 40)
     assert "packing" in command.fails("pool in.tif out.png --kernel 2")
+
+
+def test_an_image_in_several_files(command, rng, either_way):
+    x = rng.integers(0, 256, (2, 20, 30), "uint8")
+    links = [
+        ome_types.model.TiffData(
+            first_z=z,
+            plane_count=1,
+            uuid={"file_name": f"{z}.ome.tif", "value": f"urn:uuid:{uuid.UUID(int=z)}"},
+        )
+        for z in range(2)
+    ]
+    sizes = {"size_x": 30, "size_y": 20, "size_z": 2, "size_c": 1, "size_t": 1}
+    pixels = ome_types.model.Pixels(
+        dimension_order="XYZCT", type="uint8", tiff_data_blocks=links, **sizes
+    )
+    for z, link in enumerate(links):
+        xml = ome_types.OME(images=[{"pixels": pixels}], uuid=link.uuid.value).to_xml()
+        tifffile.imwrite(f"{z}.ome.tif", x[z], description=xml, metadata=None, rowsperstrip=4)
+    command("pool 0.ome.tif out.npy --kernel 2")
+    assert_same(np.load("out.npy"), reference.avg_pool(x, 2))

@@ -1,6 +1,7 @@
 """URLs in and out, on a mock of S3 in this process."""
 
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,19 +16,19 @@ from tests.support.compare import assert_same
 
 @pytest.fixture(scope="module")
 def server():
-    mock = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    mock.start()
+    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    moto.start()
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
             patch.delenv(name)
         for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
             patch.setenv(name, "mock")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*mock.get_host_and_port()))
+        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*moto.get_host_and_port()))
         s3fs.S3FileSystem.clear_instance_cache()
         (bucket := s3fs.S3FileSystem()).mkdir("bucket")
         yield bucket
-    mock.stop()
+    moto.stop()
 
 
 @pytest.fixture
@@ -77,3 +78,14 @@ def test_failures_name_the_url(plane):
         io.read("s3://bucket/absent.tif")
     with pytest.raises(io.FileError, match=r"cannot write s3://absent/a\.zarr"):
         io.write_pyramid(plane, "s3://absent/a.zarr")
+
+
+def test_a_failed_upload_does_not_open_and_can_be_repeated(plane, monkeypatch):
+    io.write_pyramid(plane, url := "s3://bucket/again.zarr", levels=1)
+    with monkeypatch.context() as offline, pytest.raises(io.FileError, match="cannot write"):
+        offline.setattr(s3fs.S3FileSystem, "_put_file", mock.Mock(side_effect=ConnectionError))
+        io.write_pyramid(plane, url, levels=1, force=True)
+    with pytest.raises(io.FileError):
+        io.read(url)
+    io.write_pyramid(plane, url, levels=1, force=True)
+    assert_same(np.asarray(io.read(url).data), plane.data)

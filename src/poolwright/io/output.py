@@ -13,6 +13,8 @@ from poolwright.io.errors import FileError, one_line
 from poolwright.io.formats import RASTERS
 from poolwright.io.paths import ZARR_DESCRIPTIONS, files_in, is_zarr, sidecars, suffix_of
 
+_UPLOADING = ".poolwright-upload"  # marks what a failed upload has left as a store to replace
+
 
 def check_outputs(outputs: Iterable[Any], inputs: Iterable[Any], *, force: bool) -> None:
     """Refuses every output whose writing would lose something."""
@@ -28,9 +30,10 @@ def check_outputs(outputs: Iterable[Any], inputs: Iterable[Any], *, force: bool)
             raise FileError(f"two results would both be written to or in {output}: rename one")
         taken.add(line[0])
         above.update(line)
-        replaceable = suffix_of(output) == ".zarr" and is_zarr(output)
-        if output.is_dir() and not replaceable and any(output.iterdir()):
-            raise FileError(f"{output} is a folder that is not Zarr: choose another output")
+        if output.is_dir() and any(output.iterdir()):
+            is_store = is_zarr(output) or (output / _UPLOADING).exists()
+            if not is_store or suffix_of(output) != ".zarr":
+                raise FileError(f"{output} is a folder that is not Zarr: choose another output")
         for old in filter(lambda path: path.exists() and not force, [output, *_stale(output)]):
             raise FileError(f"{old} exists: give --force to replace it")
 
@@ -50,7 +53,9 @@ def _stale(output: Any) -> list[Any]:
         return []
     namesakes = [p for p in files_in(output.parent, RASTERS) if p.stem == output.stem]
     needed = [each for path in namesakes if path.name != output.name for each in sidecars(path)]
-    return [each for each in sidecars(output) if each not in needed]
+    # Tables and LaTeX have these two endings too.
+    ours = [each for each in sidecars(output) if suffix_of(each) not in (".tab", ".aux")]
+    return [each for each in ours if each not in needed]
 
 
 @contextmanager
@@ -112,13 +117,16 @@ def _publish(draft: Path, target: Path, force: bool) -> None:
 
 
 def _upload(draft: Path, url: Any) -> None:
-    """A folder's description goes first and comes last, so no reader meets a mixture."""
-    files = [draft] if draft.is_file() else [path for path in draft.rglob("*") if path.is_file()]
-    keys = {"/".join([url.path, *path.relative_to(draft).parts]): str(path) for path in files}
-    roots = {f"{url.path}/{name}" for name in ZARR_DESCRIPTIONS}
-    old = set(url.fs.find(url.path))
-    for doomed, sent in (old & roots, keys.keys() - roots), (old - roots, keys.keys() & roots):
-        if doomed := doomed if doomed <= roots else doomed - keys.keys():
-            url.fs.rm(list(doomed))
-        if sent:
-            url.fs.put([keys[key] for key in sent], list(sent))
+    """A store's description goes first and comes last, so that no reader meets a mixture."""
+    if draft.is_file():
+        url.fs.put_file(str(draft), url.path)
+        return
+    files = [path for path in draft.rglob("*") if path.is_file()]
+    keys = {f"{url.path}/{path.relative_to(draft).as_posix()}": str(path) for path in files}
+    roots, old = {f"{url.path}/{name}" for name in ZARR_DESCRIPTIONS}, set(url.fs.find(url.path))
+    url.fs.pipe_file(mark := f"{url.path}/{_UPLOADING}", b"")
+    for root in old & roots:
+        url.fs.rm_file(root)
+    for names in (list(keys.keys() - roots), list(keys.keys() & roots)):
+        url.fs.put([keys[name] for name in names], names)
+    url.fs.rm(list({mark} | (old - roots - keys.keys())))

@@ -26,6 +26,7 @@ from poolwright.io.image import Axis, Image
 from poolwright.io.values import opaque
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
+_STALE = ("TIFFTAG_X", "TIFFTAG_Y", "TIFFTAG_RES", "TIFFTAG_SOFT", "NODATA_VALUES", "EXIF_", "OVR_")
 _TEXT_TAGS, _FIRST_GDAL_TAG = (269, 270, 306, 315, 316), 33432
 
 
@@ -35,9 +36,8 @@ def _opened(path: Any, image: Image) -> Iterator[Any]:
     if not isinstance(path, Path):
         path, options["opener"] = path.path, path.fs
     page = image.metadata.get("_gdal", {}).get("page")
-    prefix = "GTIFF_RAW:" * (image.colour == "separated") + (
-        f"GTIFF_DIR:{page + 1}:" if page else ""
-    )
+    prefix = f"GTIFF_DIR:{page + 1}:" if page else ""
+    prefix = "GTIFF_RAW:" * (image.colour == "separated") + prefix  # else CMYK comes as RGB
     with rasterio.Env(DummySession()):  # fsspec has the credentials
         with rasterio.open(prefix + str(path), **options) as raster:
             yield raster
@@ -79,11 +79,10 @@ def described(image: Image, raster: Any) -> Image:
     channels = []
     for band, label, unit in zip(raster.indexes, raster.descriptions, raster.units, strict=True):
         tags = {k: v for k, v in raster.tags(band).items() if not k.startswith("STATISTICS_")}
-        channels.append({k: v for k, v in dict(label=label, unit=unit, tags=tags).items() if v})  # noqa: C408
+        about = {"label": label, "unit": unit, "tags": tags}
+        channels.append({key: value for key, value in about.items() if value})
     packing = list(zip(raster.scales, raster.offsets, strict=True))
-    stale = ("TIFFTAG_XRES", "TIFFTAG_YRES", "TIFFTAG_RES", "TIFFTAG_SOFT")
-    stale += ("NODATA_VALUES", "EXIF_", "OVR_")
-    tags = {name: text for name, text in raster.tags().items() if not name.startswith(stale)}
+    tags = {name: text for name, text in raster.tags().items() if not name.startswith(_STALE)}
     if tags.get("TIFFTAG_IMAGEDESCRIPTION", "").startswith(("{", "<?xml", "ImageJ=")):
         del tags["TIFFTAG_IMAGEDESCRIPTION"]  # it has the old shape
     return image.noting(

@@ -21,6 +21,7 @@ from poolwright.io.formats.npy import flat_cells
 from poolwright.io.image import UNKNOWN, Image
 
 _GDAL_TAGS = {33550, 33922, 34264, 34735, 42112, 42113, 50674, 50844}  # with LERC's, and RPC's
+_ALPHA_KINDS = {1: "premultiplied", 2: "straight"}
 _JPEG, _FAX = (6, 7), (2, 3, 4)  # compressions of which libtiff decodes more kinds
 
 
@@ -70,19 +71,19 @@ def read(path: Any, part: int | None = None) -> Image:
         image = Image.of(_cells(path.absolute(), tiff, index), "".join(letters))
         image = microscopy.calibrated(_in_colour(image, path, page), tiff, index, page)
         if image.indexed and len(series) > 1:
-            pages = [each.aspage() for each in series]
-            if any(not np.array_equal(each.colormap, page.colormap) for each in pages):
-                colours = np.stack(
-                    [_palette(p.colormap.T).take(p.asarray(), 0, mode="clip") for p in pages]
-                )
-                image = Image.of(
-                    colours.reshape(*series.shape, 3), image.layout + "S", colour="rgb"
-                )
+            image = _by_each_palette(image, [each.aspage() for each in series])
         has_mask = any(each.keyframe.is_mask for each in tiff.series)
         is_gdals = has_mask or any(code in page.tags for code in _GDAL_TAGS)
         is_gdals |= page.compression in _JPEG + _FAX and len(series) == 1 and not tiff.is_ome
         noted = {"_orientation": page.tags.valueof(274), "_gdal": is_gdals and {"page": page.index}}
         return image.noting(noted | {"colour profile": page.iccprofile}, nodata=_nodata(page))
+
+
+def _by_each_palette(image: Image, pages: list[Any]) -> Image:
+    if all(np.array_equal(page.colormap, pages[0].colormap) for page in pages):
+        return image
+    colours = [_palette(page.colormap.T).take(page.asarray(), 0, mode="clip") for page in pages]
+    return Image.of(np.reshape(colours, (*image.data.shape, 3)), image.layout + "S", colour="rgb")
 
 
 def _nodata(page: Any) -> int | float | None:
@@ -101,43 +102,49 @@ def _cells(path: Any, tiff: Any, index: int) -> Cells:
             raise ValueError("it ends before its pixels do")
     chunk = {"Y": key.tilelength or key.rowsperstrip, "X": key.tilewidth or key.imagewidth}
     chunks = tuple(chunk.get(letter, 1) for letter in series.axes)
+    chunks = chunks if _is_paged(series) else series.shape
     as_stored = key.index if len(series) == 1 and isinstance(key.index, int) else None
     return Cells(path, series.shape, series.dtype, chunks, partial(_read, path, index), as_stored)
 
 
+def _is_paged(series: Any) -> bool:
+    """Whether its last axes are those of a flat page, and the others count the pages."""
+    key = series.keyframe
+    is_flat = series.shape[-key.ndim :] == key.shape and key.imagedepth == 1
+    return bool(is_flat and len(series) * key.size == series.size)
+
+
 def _read(path: Any, index: int, region: Region) -> Any:
-    """Decodes only the strips or tiles that the region touches."""
     with _opened(path) as tiff:
         series, key = tiff.series[index], tiff.series[index].keyframe
-        lead, wanted = series.ndim - key.ndim, [part.stop - part.start for part in region]
-        is_odd = series.shape[lead:] != key.shape or key.imagedepth > 1 or series.is_multifile
-        if is_odd or tuple(wanted) == series.shape or len(series) * key.size != series.size:
+        wanted = tuple(part.stop - part.start for part in region)
+        if wanted == series.shape or not _is_paged(series):
             return series.asarray()[region]
-        at = dict(zip(key.axes, region[lead:], strict=True))
-        high, wide = key.tilelength or key.rowsperstrip, key.tilewidth or key.imagewidth
-        planes, _, height, width, samples = key.shaped
-        rows = range(at["Y"].start // high, -(-at["Y"].stop // high))
-        columns = range(at["X"].start // wide, -(-at["X"].stop // wide))
-        pages = np.arange(len(series)).reshape(series.shape[:lead])[region[:lead]].ravel()
-        cells = np.zeros(
-            (len(pages), planes, len(rows), high, len(columns), wide, samples), key.dtype
-        )
-        for page, into in zip(map(series.__getitem__, pages.tolist()), cells, strict=True):
-            for plane, row, column in itertools.product(range(planes), rows, columns):
-                number = (plane * -(-height // high) + row) * -(-width // wide) + column
-                tiff.filehandle.seek(page.dataoffsets[number])
-                if stored := tiff.filehandle.read(page.databytecounts[number]):
-                    tables = {"jpegtables": page.jpegtables, "jpegheader": key.jpegheader}
-                    (piece,) = key.decode(stored, number, **tables)[0]
-                    y, x = row - rows.start, column - columns.start
-                    into[plane, y, : len(piece), x, : piece.shape[1]] = piece
-    top, left = at["Y"].start % high, at["X"].start % wide
-    cells = cells.reshape(len(pages), planes, len(rows) * high, len(columns) * wide, samples)
-    cells = cells[
-        :, :, top : at["Y"].stop - rows[0] * high, left : at["X"].stop - columns[0] * wide
-    ]
-    chosen = at.get("S", slice(None))
-    return (cells[:, chosen] if planes > 1 else cells[..., chosen]).reshape(wanted)
+        numbers = np.arange(len(series)).reshape(series.shape[: -key.ndim])[region[: -key.ndim]]
+        at = dict(zip(key.axes, region[-key.ndim :], strict=True))
+        return np.reshape([_read_page(series[n], at) for n in numbers.ravel().tolist()], wanted)
+
+
+def _read_page(page: Any, at: dict[str, slice]) -> Any:
+    """Decodes only the strips or tiles that a region touches."""
+    key, file = page.keyframe, page.parent.filehandle
+    high, wide = key.tilelength or key.rowsperstrip, key.tilewidth or key.imagewidth
+    planes, _, height, width, samples = key.shaped
+    rows = range(at["Y"].start // high, -(-at["Y"].stop // high))
+    columns = range(at["X"].start // wide, -(-at["X"].stop // wide))
+    cells = np.zeros((planes, len(rows) * high, len(columns) * wide, samples), key.dtype)
+    file.open()  # those of an OME-TIFF's other files are closed
+    for plane, row, column in itertools.product(range(planes), rows, columns):
+        number = (plane * -(-height // high) + row) * -(-width // wide) + column
+        file.seek(page.dataoffsets[number])
+        if stored := file.read(page.databytecounts[number]):
+            tables = {"jpegtables": page.jpegtables, "jpegheader": key.jpegheader}
+            (piece,) = key.decode(stored, number, **tables)[0]
+            y, x = (row - rows[0]) * high, (column - columns[0]) * wide
+            cells[plane, y : y + piece.shape[0], x : x + piece.shape[1]] = piece
+    cells = cells[:, : at["Y"].stop - rows[0] * high, : at["X"].stop - columns[0] * wide]
+    cells, chosen = cells[:, at["Y"].start % high :, at["X"].start % wide :], at.get("S", ...)
+    return cells[chosen] if planes > 1 else cells[:, :, :, chosen]
 
 
 def _in_colour(image: Image, path: Any, page: Any) -> Image:
@@ -153,13 +160,10 @@ def _in_colour(image: Image, path: Any, page: Any) -> Image:
     else:
         raise FileError(f"{path} is in {colour} colour: convert it to RGB or grey first")
     for at, kind in enumerate(page.extrasamples, page.samplesperpixel - len(page.extrasamples)):
-        if kind in (1, 2) and image.alpha is None and "S" in image.layout:
-            image = replace(
-                image, alpha=at, alpha_kind="straight" if kind == 2 else "premultiplied"
-            )
-    has_few_bits = page.dtype.kind == "u" and page.bitspersample in range(
-        2, 8 * page.dtype.itemsize
-    )
+        if kind in _ALPHA_KINDS and image.alpha is None and "S" in image.layout:
+            image = replace(image, alpha=at, alpha_kind=_ALPHA_KINDS[kind])
+    has_few_bits = page.bitspersample in range(2, 8 * page.dtype.itemsize)
+    has_few_bits &= page.dtype.kind == "u"
     return replace(image, bits=page.bitspersample if has_few_bits else None)
 
 
