@@ -38,6 +38,9 @@ CALLS = {
     "l3": partial(pw.lp_pool, footprint=HOOK, p=3, **SAME),
     "median": partial(pw.median_pool, footprint=HOOK, pad_mode="constant", pad_value=0.1, **SAME),
     "std": partial(pw.std_pool, weights=TILTED, cell_weights=AREAS, pad_mode="constant", **SAME),
+    "patches": partial(pw.im2col, footprint=HOOK, pad_mode="reflect", **SAME),
+    "lines": partial(pw.im2col, kernel=(2, 3), axes=(2, 0), padding=1, pad_mode=("wrap", None)),
+    "resample": partial(pw.resample, size=(4, 3), axes=(2, 1)),
     "linf": partial(pw.lp_pool, footprint=HOOK, p=np.inf, **SAME),
 }
 

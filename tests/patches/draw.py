@@ -6,6 +6,7 @@ import numpy as np
 
 import poolwright as pw
 from poolwright import reference
+from poolwright.core.geometry import PAD_MODES
 from tests.support.arrays import AWKWARD, DTYPES, FLOATS, QUANTISED, values
 from tests.support.memory import SIDES, guarded
 
@@ -66,6 +67,12 @@ def im2col_call(rng):
         pad = pick(rng, (0, 0, 0, 1, 3)) if layout.endswith("C") else 0
         groups = math.gcd(shape[layout.index("C")] + pad, pick(rng, (1, 1, 1, 2, 120)))
         options |= {"channel_pad": pad, "groups": groups}
+    if rng.random() < 0.5:
+        each = [pick(rng, (*PAD_MODES, None)) for _ in kernel]
+        options |= {"pad_mode": pick(rng, (*PAD_MODES, each)), "pad_value": pick(rng, (0, 1))}
+    if rng.random() < 0.3:
+        options["footprint"] = rng.random(kernel) < 0.6
+        options["footprint"].flat[rng.integers(math.prod(kernel))], kernel = True, None
     return awkward(rng, values(rng, shape, dtype)), (kernel,), options
 
 

@@ -14,6 +14,8 @@ CASES = [
     ("NCHW", (2, 4, 7, 9), {"padding": 1, "groups": 2, "bias": True}),
     ("NHWC", (2, 7, 9, 3), {"stride": 2, "padding": 5, "channel_pad": 1}),
     ("W", (50,), {"dilation": 2, "patches": "columns"}),
+    ("NHWC", (1, 4, 5, 3), {"padding": 6, "pad_mode": ("wrap", "reflect"), "stride": 2}),
+    ("CHW", (2, 5, 6), {"padding": 1, "pad_mode": ("constant", "edge"), "pad_value": 7}),
 ]
 
 

@@ -61,7 +61,7 @@ def family(seed, members=10, operations=OPERATIONS):
         options |= _pooling_options(draw, name, dtype)
     elif name != "conv":
         options |= _other_options(draw, name, dtype, options.get("layout"), window)
-    if name in POOLING and window != "global" and name not in SIZED:
+    if name in (*POOLING, "im2col") and window != "global" and name not in SIZED:
         options |= _shaping_options(draw, name, len(pooled_axes(layout, len(layout))), options)
     masked = name in POOLING and "nodata" not in options and draw.random() < 0.06
     if (masked or "nodata" in options) and draw.random() < 0.4:
@@ -184,7 +184,7 @@ def _pooling_options(draw, name, dtype):
 
 def _shaping_options(draw, name, rank, options):
     """`Case` draws the array of each option that is "drawn", to fit the kernel or the input."""
-    more, weighs = {}, STATISTICS[name.removesuffix("_pool")].weighs != "none"
+    more, weighs = {}, name in POOLING and STATISTICS[name.removesuffix("_pool")].weighs != "none"
     if draw.random() < 0.3:
         each = [draw.choice([*PAD_MODES, None]) for _ in range(rank)]
         more |= {"pad_mode": draw.choice([*PAD_MODES, each]), "pad_value": draw.choice([0, 1])}

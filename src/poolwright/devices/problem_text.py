@@ -39,8 +39,8 @@ def problem_text(problem: object) -> str:
             window_indices=problem.position_unit > 0,
         )
     if isinstance(problem, ExpandProblem):
-        names = "itemsize", "fill", "bias", "bias_offset", "byte_swapped"
-        more = {name: getattr(problem, name) for name in names}
+        more = {"itemsize": problem.itemsize, "fill": problem.outside.fill}
+        more |= {name: getattr(problem, name) for name in ("bias", "bias_offset", "byte_swapped")}
         return _call("Im2ColProblem", axes=tuple(map(_patch_axis, problem.axes)), **more)
     if isinstance(problem, SpreadProblem) and problem.forward is None:
         axes, reduction = tuple(map(_patch_axis, problem.axes)), _reduction(problem.reduction)

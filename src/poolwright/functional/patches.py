@@ -35,7 +35,7 @@ def _blend(_: Any, cols: Any, arguments: dict[str, Any], options: Any) -> Any:
 
 
 @cached(_extract)
-def im2col(x: Any, kernel: Kernel, **keywords: Unpack[Extracting]) -> Any:
+def im2col(x: Any, kernel: Kernel | None = None, **keywords: Unpack[Extracting]) -> Any:
     """The patch matrix: the cells of every window, side by side.
 
     >>> im2col([[1, 2, 3], [4, 5, 6]], 2)
@@ -43,7 +43,8 @@ def im2col(x: Any, kernel: Kernel, **keywords: Unpack[Extracting]) -> Any:
            [2, 3, 5, 6]])
 
     With channels first the result is (N, C*K, L), as `torch.nn.functional.unfold`; otherwise
-    (N, L, K*C). `patches` chooses the orientation. Padding holds 0, or the zero point.
+    (N, L, K*C). `patches` chooses the orientation. Padding holds 0 or the zero point, unless
+    it has a `pad_mode`. Of a `footprint`, only the taps that are not 0 are entries.
     `Im2Col` gives a matrix that is too large for memory a part at a time.
     """
 

@@ -48,11 +48,7 @@ def placed(
 ) -> Placed:
     """`given` has the kernel and the keywords as attributes; it may lack `weights`."""
     layout, order = layout_of(given.axes, layout, len(shape))
-    forms = {
-        "kernel": given.kernel,
-        "footprint": given.footprint,
-        "weights": getattr(given, "weights", None),
-    }
+    forms = {name: getattr(given, name, None) for name in ("kernel", "footprint", "weights")}
     named = [name for name, value in forms.items() if value is not None]
     if len(named) != 1:
         found = " and ".join(named) or "none"

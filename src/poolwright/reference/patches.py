@@ -9,7 +9,7 @@ from poolwright.core.errors import ValidationError
 from poolwright.core.quant import Quant
 from poolwright.reference import numbers
 from poolwright.reference.numbers import Array
-from poolwright.reference.windows import letters, pooled_axes, sliding_windows
+from poolwright.reference.windows import letters, listed_axes, pooled_axes, sliding_windows
 
 
 def _channels_first(layout: str | None, rank: int) -> bool:
@@ -33,7 +33,7 @@ def _taps(
 
 def im2col(
     x: Any,
-    kernel: Any,
+    kernel: Any = None,
     *,
     stride: Any = 1,
     layout: str | None = None,
@@ -44,10 +44,15 @@ def im2col(
     quant: Quant | None = None,
     **window: Any,
 ) -> Array:
-    """The patch matrix. `**window` takes `padding`, `dilation` and `ceil_mode`."""
+    """The patch matrix. `**window` takes the other keywords about windows."""
     x = np.asarray(x)
     fill = quant.zero_point if quant else 0
+    axes = listed_axes(window.get("axes"), layout, x.ndim)
+    if window.get("axes") is not None:
+        layout = "".join("SX"[axis in axes] for axis in range(x.ndim))
     taps = _taps(x, kernel, fill, layout, stride=stride, **window)
+    if (footprint := window.get("footprint")) is not None:
+        taps = taps[..., np.transpose(footprint, np.argsort(axes)).ravel() != 0]
     rank = len(pooled_axes(layout, x.ndim))
     *batch, channels = taps.shape[: -rank - 1]
     count, size = math.prod(taps.shape[-rank - 1 : -1]), taps.shape[-1]
@@ -92,7 +97,9 @@ def col2im(
 
     weight = np.ones(cols.shape, "int64")
     if weights is not None:
-        first, flat = _channels_first(layout, len(shape)), np.ravel(weights).astype(float)
+        order = np.argsort(listed_axes(window.get("axes"), layout, len(shape)))
+        first = _channels_first(layout, len(shape))
+        flat = np.transpose(weights, order).ravel().astype(float)
         as_columns = first if patches is None else patches == "columns"
         channels = cols.shape[-2 if as_columns else -1] // flat.size
         patch = np.tile(flat, channels) if first else np.repeat(flat, channels)

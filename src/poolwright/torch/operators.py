@@ -21,6 +21,7 @@ from poolwright.devices import find_device
 from poolwright.ops.indices import checked_kind
 from poolwright.ops.operator import Operator
 from poolwright.ops.patches.col2im import Col2Im
+from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.patches.im2col import Im2Col
 from poolwright.ops.placing import host_array, spelt_out
 from poolwright.ops.pool import Pool
@@ -30,7 +31,7 @@ from poolwright.torch.calls import run
 from poolwright.torch.stencils import STENCILS, as_names
 from poolwright.torch.step import Options, Refused, Tensors
 
-_PLAIN_PATCHES = ("stride", "padding", "dilation", "ceil_mode", "patches")
+_PLAIN_PATCHES = ("stride", "padding", "dilation", "ceil_mode", "patches", "axes")
 _SHAPING = {"axes", "pad_mode", "pad_value", "cell_weights", *STENCILS}
 
 
@@ -158,7 +159,24 @@ def _unpool(operator: Unpool, values: Tensor, indices: Any, layout: str | None) 
 
 
 def _im2col(operator: Im2Col, x: Tensor, layout: str | None) -> Tensor:
-    return run(("im2col", _patch_options(operator), layout, _order(x)), x)[0]
+    options = _patch_options(operator, ("pad_mode", "pad_value", "footprint"))
+    if operator.pad_mode is None and operator.footprint is None:
+        return run(("im2col", options, layout, _order(x)), x)[0]
+    operator.describe(spec := _spec(x, layout))
+    patches = Patches.of(
+        spec.shape, layout, operator.kernel, operator, operator.ceil_mode, operator.patches
+    )
+    plain = dict(options) | spelt_out([w.padded for w in patches.windows], (), patches.pooled)
+    plain |= {} if operator.axes is None else {"axes": patches.pooled}
+    plain["ceil_mode"] = not isinstance(operator.padding, str) and operator.ceil_mode
+    x = padded(x, patches.windows, operator.pad_value)
+    (matrix,) = run(("im2col", tuple(_named(plain).items()), layout, _order(x)), x)
+    if not patches.footprint:
+        return matrix
+    flags, channels = np.frombuffer(patches.footprint, bool), patches.patch_length // patches.taps
+    flags = np.tile(flags, channels) if patches.channels_first else np.repeat(flags, channels)
+    entries = torch.tensor(np.flatnonzero(flags), device=x.device)
+    return matrix.index_select(-2 if patches.columns else -1, entries)
 
 
 def _col2im(operator: Col2Im, columns: Tensor, _: None) -> Tensor:

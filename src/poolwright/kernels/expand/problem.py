@@ -1,34 +1,57 @@
 """An im2col call."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.builder import Builder
+from poolwright.codegen.dynamic import Dynamic, Table
 from poolwright.codegen.target import Target
+from poolwright.codegen.values import Int
 from poolwright.core.dtypes import DType
+from poolwright.core.lazy import cached_property
 from poolwright.core.window import AxisWindow
+from poolwright.kernels import tuning
+from poolwright.kernels.expand.borders import Outside
 from poolwright.kernels.registry import Kernel
 from poolwright.kernels.windows.arrange import arrange, plain
-from poolwright.kernels.windows.axis import Axis
+from poolwright.kernels.windows.axis import STRIDES, Axis
 from poolwright.kernels.windows.operands import operands
 from poolwright.kernels.windows.problem import Problem
 
 
 @dataclass(frozen=True)
+class Listed:
+    """The `count` taps of a footprint, whose entries lie `step` apart."""
+
+    axes: tuple[int, ...]
+    table: Any  # a row for each, with its number along those axes
+    count: Int
+    step: Int
+
+    def taps(self, k: Builder, entry: Int) -> dict[int, Int]:
+        row = self.table + entry * len(self.axes)
+        return {axis: (row + i).load().to(k.index) for i, axis in enumerate(self.axes)}
+
+
+@dataclass(frozen=True)
 class ExpandProblem(Problem):
-    """Copies every tap of every window from the image to the matrix, as unsigned integers.
+    """Copies the taps of every window from the image to the matrix, as unsigned integers.
 
     Channels are an axis like the others: its windows are the groups, its taps the channels of one
     group, and channel padding is its overhang.
     """
 
-    fill: int = 0  # the bits of a tap that lies outside the image
+    outside: Outside = field(default_factory=Outside)
     bias: int | None = None  # the bits of one more entry for each patch ...
     bias_offset: int = 0  # ... which lies this far from the patch's first
     byte_swapped: bool = False  # the image is, and the matrix is not
+    # A flag for each tap, at the axes' `weight` strides. The entries of those that are set lie
+    # `entry_step` apart, and their axes have no `tap` stride.
+    footprint: "np.ndarray[Any, Any] | None" = field(default=None, compare=False)
+    entry_step: int = 0
 
     @classmethod
     def of(cls, axes: tuple[Axis[int], ...], dtype: DType, **more: Any) -> "ExpandProblem":
@@ -40,6 +63,19 @@ class ExpandProblem(Problem):
     def itemsize(self) -> int:
         return self.operands[0].type.size
 
+    @property
+    def needs(self) -> set[str]:
+        return set() if self.footprint is None else {"footprint"}
+
+    @cached_property
+    def listed(self) -> Listed | None:
+        if self.footprint is None:
+            return None
+        flat = np.flatnonzero(self.footprint)
+        along = {i: flat // a.weight % a.kernel for i, a in enumerate(self.axes) if a.weight}
+        table = Table(np.stack([*along.values()], 1).astype("int32"))
+        return Listed(tuple(along), table, Dynamic(len(flat)), Dynamic(self.entry_step))
+
     def kernels(self, target: Target) -> Sequence[Kernel]:
         if target.is_gpu:
             from poolwright.kernels.expand.gpu import KERNELS
@@ -48,9 +84,13 @@ class ExpandProblem(Problem):
         return KERNELS
 
     def arranged(self, target: Target) -> "ExpandProblem":
-        axes = arrange(map(plain, self.axes))
-        axes = axes if target.is_gpu else arrange(map(_copied, axes))
-        return replace(self, axes=tuple(map(plain, axes)))
+        """Borders move from the axes to `outside`, so that to a schedule they are padding."""
+        axes = arrange(map(plain, self.axes), unit=tuning.NEAR)
+        axes = axes if target.is_gpu else arrange(map(_copied, axes), unit=tuning.NEAR)
+        if not any(borders := tuple(axis.border for axis in axes)):
+            return replace(self, axes=tuple(map(plain, axes)))
+        real = (plain(Axis.of(a.in_memory, **{n: getattr(a, n) for n in STRIDES})) for a in axes)
+        return replace(self, axes=tuple(real), outside=replace(self.outside, borders=borders))
 
     @property
     def sequel(self) -> "ExpandProblem | None":
@@ -61,14 +101,14 @@ class ExpandProblem(Problem):
         image, matrix = self.operands
         shifted = replace(matrix, start=Dynamic(self.bias_offset * self.itemsize))
         return ExpandProblem(
-            (*patches, Axis.of(AxisWindow(1, 1, before=1))), (image, shifted), self.bias
+            (*patches, Axis.of(AxisWindow(1, 1, before=1))), (image, shifted), Outside(self.bias)
         )
 
 
 def _copied(axis: Axis[int]) -> Axis[int]:
     """As one run, if its windows abut in both the image and the matrix."""
     abutting = axis.kernel == axis.stride > 1 and axis.dilation == 1 and not axis.clipped
-    if not abutting or axis.result != axis.kernel * axis.tap:
+    if not abutting or axis.border or axis.result != axis.kernel * axis.tap:
         return axis
     cells = axis.count * axis.kernel
     return Axis.of(AxisWindow(cells, cells), source=axis.source, result=axis.tap)

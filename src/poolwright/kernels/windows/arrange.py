@@ -14,17 +14,19 @@ from poolwright.kernels.windows.axis import UNIT, Axis
 Joins = Callable[[Axis[int]], bool]
 
 
-def arrange(axes: Iterable[Axis[int]], joins: Joins = lambda inner: True) -> tuple[Axis[int], ...]:
+def arrange(axes: Iterable[Axis[int]], joins: Joins = lambda inner: True, unit: int = 0) -> tuple[Axis[int], ...]:
     """At least one axis, outermost in the image first.
 
     `joins` says whether an inner axis should become part of the windows of the next, if it can.
+    One with a border takes in at most `unit` cells.
     """
     kept = [axis for axis in axes if not (axis.whole and axis.size == 1)]
     # The stride of an axis that has one cell, or repeats one, says nothing about nearness.
     kept.sort(key=lambda axis: -(abs(axis.source) * (axis.size > 1) or math.inf))
     merged = [kept.pop() if kept else UNIT]
     for outer in reversed(kept):
-        both = _merge(outer, merged[0], joins)
+        is_apart = outer.border and merged[0].size > unit
+        both = None if is_apart else _merge(outer, merged[0], joins)
         merged[:1] = [outer, merged[0]] if both is None else [both]
     return tuple(merged)
 
@@ -42,7 +44,7 @@ def _merge(outer: Axis[int], inner: Axis[int], joins: Joins) -> Axis[int] | None
     def adjacent(*strides: str) -> bool:
         return all(getattr(outer, name) == getattr(inner, name) * inner.size for name in strides)
 
-    if outer.border or not adjacent("source", "index", "area"):
+    if not adjacent("source", "index", "area"):
         return None
     if outer.carried:
         size = outer.size * inner.size
@@ -56,4 +58,5 @@ def _merge(outer: Axis[int], inner: Axis[int], joins: Joins) -> Axis[int] | None
         return None
     names = ("size", "kernel", "stride", "before", "after")
     lengths: dict[str, Any] = {name: getattr(outer, name) * inner.size for name in names}
-    return inner.but(replace(outer.window, **lengths), result=outer.result)
+    both_axes = inner.but(replace(outer.window, **lengths), result=outer.result)
+    return both_axes.within(outer.border and outer.border.scaled(outer.border.unit * inner.size))

@@ -25,6 +25,13 @@ class Border:
     after: int
     long: bool  # a pad may repeat the real cells more than once
     overhang: int = 0  # of the last window, past the last real cell
+    unit: int = 1  # so many cells move as one, as a pixel's channels do
+
+    def scaled(self, unit: int) -> "Border":
+        """Counting in cells of which each `unit` stay together."""
+        numbers = self.before, self.after, self.overhang
+        before, after, overhang = (number // self.unit * unit for number in numbers)
+        return Border(self.mode, before, after, self.long, overhang, unit)
 
 
 @dataclass(frozen=True)
@@ -219,6 +226,10 @@ class Axis(Generic[Number]):
         """Where in memory a cell is, and a number that is negative if it is `pad_value`."""
         if (b := self.border) is None or self.inside:
             return cell - b.before if b else cell, 0
+        if b.unit > 1:
+            pixels = replace(self, size=self.size // b.unit, border=b.scaled(1))
+            real, outside = pixels.find(cell // b.unit)
+            return real * b.unit + cell % b.unit, outside
         size, cell = self.size - (b.before + b.after), cell - b.before
         if b.mode in ("edge", "constant"):
             real, outside = nearest(cell, size - 1, b.before > 0, b.after > 0)

@@ -12,7 +12,7 @@ from poolwright.codegen.program import Program
 from poolwright.core import dtypes
 from poolwright.core.arguments import choice, refusal
 from poolwright.core.errors import ValidationError
-from poolwright.core.keywords import Kernel, Laid, Patched
+from poolwright.core.keywords import Axes, Kernel, Laid, Patched
 from poolwright.core.layout import checked_layout
 from poolwright.core.limits import MAX_WIDE_MEAN_TAPS
 from poolwright.core.signatures import Default, with_defaults
@@ -28,6 +28,7 @@ from poolwright.ops.constants import WithConstants
 from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.patches.constants import host_constant
 from poolwright.ops.patches.geometry import Patches
+from poolwright.ops.placing import layout_of
 from poolwright.ops.plan import Plan
 from poolwright.ops.reduction import guarding_overflow, refusals
 
@@ -59,7 +60,7 @@ class Col2ImPlan(Plan):
         return weights if weights is None or device.target.float64 else weights.astype("float32")
 
 
-class Col2ImKeywords(Patched, Laid, total=False):
+class Col2ImKeywords(Patched, Axes, Laid, total=False):
     overlap: Annotated[Literal["sum", "mean"], Default("sum")]
     weights: Annotated[Any, Default(None)]
 
@@ -93,7 +94,7 @@ class Col2Im(KeywordOperator):
             raise refusal("cols.shape", spec.shape, f"{rule}; pass the arguments that im2col had")
         if spec.quant is not None:
             raise refusal("quant", spec.quant, "col2im adds plain numbers; dequantise first")
-        weights = self._checked_weights(patches.kernels(patches.pooled))
+        weights = self._checked_weights(patches, layout_of(self.axes, layout, len(shape))[1])
         if is_mean := choice("overlap", self.overlap, ("sum", "mean")) == "mean":
             self._check_mean([patches.windows[axis] for axis in patches.pooled], weights, spec)
         result = (dtypes.mean_dtype if is_mean else dtypes.sum_dtype)(spec.dtype)
@@ -125,13 +126,13 @@ class Col2Im(KeywordOperator):
             (spec,), (dense_spec(shape, result, layout),), problem, False, refusals(reduction)
         )
 
-    def _checked_weights(self, kernel: tuple[int, ...]) -> NDArray[np.float64] | None:
+    def _checked_weights(self, patches: Patches, axes: Sequence[int]) -> NDArray[Any] | None:
         if self.weights is None:
             return None
         weights = host_constant("weights", self.weights)
-        if weights.shape != kernel:
+        if weights.shape != (kernel := patches.kernels(axes)):
             raise refusal("weights.shape", weights.shape, f"it must be the kernel's, {kernel}")
-        weights = weights.astype("float64", order="C")
+        weights = weights.transpose(np.argsort(axes)).astype("float64", order="C")
         if not np.isfinite(weights).all():
             raise refusal("weights", self.weights, "each must be finite")
         return weights

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 from poolwright.core.arguments import choice, integer, refusal
-from poolwright.core.geometry import resolve_windows
+from poolwright.core.keywords import Window
 from poolwright.core.layout import pooled_axes
 from poolwright.core.limits import MAX_EXTENT
+from poolwright.core.signatures import declared
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
 from poolwright.kernels.windows.axis import Axis
+from poolwright.ops.placing import placed
 
 
 class WindowKeywords(Protocol):
@@ -35,6 +38,7 @@ class Patches:
     pooled: tuple[int, ...]
     columns: bool
     bias: bool = False
+    footprint: bytes = b""  # a flag for each tap of the pooled axes, unless all are entries
 
     @classmethod
     def of(
@@ -46,15 +50,16 @@ class Patches:
         ceil_mode: Any = False,
         patches: Any = None,
     ) -> "Patches":
+        """`given` may also have `axes`, `pad_mode` and `footprint`."""
         if given.stride is None:
             raise refusal("stride", None, "it must be an integer, or one for each axis")
-        pad_mode = getattr(given, "pad_mode", None)
-        window = given.stride, given.padding, given.dilation, ceil_mode, pad_mode
-        windows = resolve_windows(shape, layout, kernel, *window, default_stride=1)
+        window = {name: getattr(given, name, None) for name in declared(Window)}
+        window |= {"kernel": kernel, "ceil_mode": ceil_mode}
+        windows, layout, taps = placed(SimpleNamespace(**window), shape, layout, default_stride=1)
         pooled = pooled_axes(layout, len(shape))
         channel = tuple(axis for axis, letter in enumerate(layout or "") if letter == "C")
         batch = tuple(axis for axis in range(len(shape)) if axis not in pooled + channel)
-        plain = cls(windows, batch, channel, pooled, columns=False).grouped(1)
+        plain = cls(windows, batch, channel, pooled, False, footprint=taps[0].tobytes() if taps else b"").grouped(1)
         if patches is None:
             return replace(plain, columns=plain.channels_first)
         return replace(plain, columns=choice("patches", patches, ("rows", "columns")) == "columns")
@@ -100,7 +105,16 @@ class Patches:
 
     @property
     def patch_length(self) -> int:
-        return math.prod(self.kernels(self.tap_axes))
+        return math.prod(self.kernels(self.channel)) * self.taps
+
+    @property
+    def taps(self) -> int:
+        """How many entries a patch has for each channel."""
+        return self.footprint.count(1) or math.prod(self.kernels(self.pooled))
+
+    def entry_step(self, within: int) -> int:
+        """From one of those to the next."""
+        return within if self.channels_first else within * math.prod(self.kernels(self.channel))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -120,12 +134,15 @@ class Patches:
         self, image: Sequence[int], between: dict[int, int], within: int
     ) -> tuple[Axis[int], ...]:
         """For a kernel, given the image's strides and the matrix's `steps`, all in elements."""
-        strides = dense_strides(self.kernels(self.tap_axes), within)
-        taps = dict(zip(self.tap_axes, strides, strict=True))
+        strides = dense_strides(self.kernels(self.pooled))
+        flat = {axis: step for axis, step in zip(self.pooled, strides, strict=True)}
+        taps = dict.fromkeys(self.channel, within * (self.taps if self.channels_first else 1))
+        if not self.footprint:
+            taps, flat = taps | {a: step * self.entry_step(within) for a, step in flat.items()}, {}
         each = enumerate(zip(self.windows, image, strict=True))
         return tuple(
             [
-                Axis.of(w, source=step, result=between.get(i, 0), tap=taps.get(i, 0))
+                Axis.of(w, source=step, result=between.get(i, 0), tap=taps.get(i, 0), weight=flat.get(i, 0))
                 for i, (w, step) in each
             ]
         )
@@ -139,6 +156,11 @@ class Patches:
             some, these = windows.get(axis, range(w.count)), taps.get(axis, range(w.kernel))
             first = some[0] * w.stride + these[0] * w.dilation - w.before
             stop = some[-1] * w.stride + these[-1] * w.dilation - w.before + 1
+            if w.mode and (first < 0 or stop > w.size) and first < w.size + w.after:
+                # The border may repeat any cell. Windows that start late have negative padding.
+                cropped.append(replace(w, count=len(some), kernel=len(these), before=-first))
+                cells.append(slice(None))
+                continue
             low, high = max(first, 0), min(stop, w.size)
             before = low - first
             if low >= high:  # all padding, so any one cell will do if it lies past the last tap

@@ -12,17 +12,19 @@ from poolwright.codegen.program import Program
 from poolwright.core.arguments import flag, refusal
 from poolwright.core.dtypes import native
 from poolwright.core.errors import ValidationError
-from poolwright.core.keywords import Grouped, Kernel, Patched
+from poolwright.core.keywords import Grouped, Kernel, Patched, Shaped
 from poolwright.core.limits import MAX_BYTE_OFFSET
 from poolwright.core.signatures import Default, with_defaults
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.devices import Device, cpu
+from poolwright.kernels.expand.borders import Outside
 from poolwright.kernels.expand.problem import ExpandProblem
 from poolwright.ops import binding
 from poolwright.ops.operator import Job, KeywordOperator, Operator, Specs
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.patches.parts import PatchWindow
 from poolwright.ops.plan import Plan
+from poolwright.ops.reduction import held_number
 from poolwright.ops.work import Window
 from poolwright.runtime.capacity import memory_capacity
 from poolwright.runtime.threads import thread_limit
@@ -82,11 +84,11 @@ class Im2ColPlan(Plan):
     def _execute_part(self, image: View, like: Any, out: Any, part: tuple[int, int]) -> Any:
         window = PatchWindow(*part, self.task.problem.patches)
         patches, cells = window.patches.cropped(window.box, {})
-        image = _sliced(image, cells)
+        image, constant = _sliced(image, cells), self.task.problem.whole.outside.constant
         spec = self.task.inputs[0]
         spec = TensorSpec(image.shape, spec.dtype, spec.layout, spec.quant, spec.strides)
         if out is None:
-            return _part_plan(patches, spec, None, self.device).execute([image], like)
+            return _part_plan(patches, constant, spec, None, self.device).execute([image], like)
         (out,) = binding.out_arrays(out, 1)
         matrix = binding.out_view(out)
         binding.require_match("out", matrix, self.output)
@@ -95,7 +97,7 @@ class Im2ColPlan(Plan):
         binding.require_apart([image], [matrix])
         out_spec = TensorSpec(matrix.shape, matrix.dtype, strides=matrix.strides)
         with thread_limit(1):
-            _part_plan(patches, spec, out_spec, self.device)._launch([image], [matrix], None)
+            _part_plan(patches, constant, spec, out_spec, self.device)._launch([image], [matrix], None)
         adapter_for(out).wrote(out)
         return out
 
@@ -105,6 +107,7 @@ class _Extract(Operator):
     """im2col for a geometry that is checked already."""
 
     patches: Patches
+    constant: int  # the bits of `pad_value`
 
     plan_class = Im2ColPlan
     most_result_bytes = MAX_BYTE_OFFSET  # a matrix that is streamed need not fit anywhere
@@ -114,10 +117,14 @@ class _Extract(Operator):
 
         def problem(reads: Specs, writes: Specs) -> Extraction:
             between, within = patches.steps(writes[0].element_strides)
+            fill = _bits(spec.quant.zero_point if spec.quant else 0, dtype)
+            plain, fill = _without_constants(patches, self.constant, fill)
             whole = ExpandProblem.of(
-                patches.axes(reads[0].element_strides, between, within),
+                plain.axes(reads[0].element_strides, between, within),
                 reads[0].dtype,
-                fill=_bits(spec.quant.zero_point if spec.quant else 0, dtype),
+                outside=Outside(fill, self.constant),
+                footprint=np.frombuffer(patches.footprint, bool) if patches.footprint else None,
+                entry_step=patches.entry_step(within),
                 bias=_bits(1, dtype) if patches.bias else None,
                 bias_offset=patches.patch_length * within,
             )
@@ -126,7 +133,7 @@ class _Extract(Operator):
         return Job((spec,), (dense_spec(patches.shape, dtype, None, spec.quant),), problem)
 
 
-class Im2ColKeywords(Patched, Grouped, total=False):
+class Im2ColKeywords(Patched, Shaped, Grouped, total=False):
     bias: Annotated[bool, Default(False)]
     channel_pad: Annotated[int, Default(0)]
 
@@ -148,7 +155,7 @@ class Im2Col(KeywordOperator):
     most_result_bytes = _Extract.most_result_bytes
 
     @with_defaults
-    def __init__(self, kernel: Kernel, **keywords: Unpack[Im2ColKeywords]) -> None:
+    def __init__(self, kernel: Kernel | None = None, **keywords: Unpack[Im2ColKeywords]) -> None:
         vars(self).update(kernel=kernel, **keywords)
 
     def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
@@ -162,15 +169,27 @@ class Im2Col(KeywordOperator):
         if not plain.patch_length and (patches.bias or patches.patch_length):
             rule = "bias= and channel_pad= need at least one channel"
             raise refusal("x.shape", spec.shape, rule)
-        return _Extract(patches).describe(spec)
+        constant = _bits(held_number("pad_value", self.pad_value, spec.dtype), native(spec.dtype))
+        return _Extract(patches, constant).describe(spec)
 
 
 @functools.lru_cache(64)
-def _part_plan(patches: Patches, spec: TensorSpec, out: TensorSpec | None, device: str) -> Plan:
-    return _Extract(patches).configure(spec, out, device=device)
+def _part_plan(
+    patches: Patches, constant: int, spec: TensorSpec, out: TensorSpec | None, device: str
+) -> Plan:
+    return _Extract(patches, constant).configure(spec, out, device=device)
 
 
-def _bits(number: int, dtype: np.dtype[Any]) -> int:
+def _without_constants(patches: Patches, constant: int, fill: int) -> tuple[Patches, int]:
+    """Constant borders as plain padding, and its fill, unless other padding needs another."""
+    is_padded = (w.padded.before or w.padded.overhang > 0 for w in patches.windows)
+    if constant != fill and any(is_padded):
+        return patches, fill
+    plain = (replace(w, mode=None) if w.mode == "constant" and w.before >= 0 else w for w in patches.windows)
+    return replace(patches, windows=tuple(plain)), constant
+
+
+def _bits(number: float, dtype: np.dtype[Any]) -> int:
     return int(np.array(number, dtype).view(f"u{dtype.itemsize}"))
 
 

@@ -10,10 +10,12 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.units import stage
 from poolwright.kernels import costs, tuning
 from poolwright.kernels.expand.cpu import streaming
-from poolwright.kernels.expand.cpu.nest import Loop, Nest, Tiled, nest_of, pieces, starts
-from poolwright.kernels.expand.cpu.writer import Boxes, Writer
-from poolwright.kernels.expand.problem import ExpandProblem
+from poolwright.kernels.expand.cpu.nest import Loop, Nest, Point, Tiled, nest_of, pieces, starts
+from poolwright.kernels.expand.cpu.writer import Box, Boxes, Writer
+from poolwright.kernels.expand.problem import ExpandProblem, Listed
 from poolwright.kernels.tuning import PRICES
+
+HANDLES = {"footprint"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Lines:
     boxes: Boxes
     tiles: tuple[Tiled, ...]
     streamed: bool
+    listed: Listed | None
 
 
 def cost(problem: ExpandProblem, target: Target) -> float:
@@ -64,12 +67,13 @@ def plan(problem: ExpandProblem, target: Target) -> Program:
     own = [line] if rows is None else [rows, line]
     piece_bytes = itemsize * math.prod(int(nest.tiled(loop, most[loop]).length) for loop in own)
     streamed = nest.dense_loops[-len(own) :] == own and streaming.pays(nest, target, piece_bytes)
+    streamed = streamed and not problem.listed
     layers = _layers(nest, own) if plane_bytes < nest.unit_bytes // 4 and not streamed else None
     if layers is not None:
         most[layers] = max(4, 2 * nest.unit_bytes // (abs(nest.matrix_step(layers)) * itemsize))
     tiles = [nest.tiled(loop, most.get(loop, 1)) for loop in nest.loops]
     boxes = Boxes.of(nest, target, {}, rows, layers, whole_lines=tiles[-1].pieces == 1)
-    lines = Lines(boxes, nest.in_cache_order(tiles, plane_bytes), streamed)
+    lines = Lines(boxes, nest.in_cache_order(tiles, plane_bytes), streamed, problem.listed)
     units = math.prod(int(tile.pieces) for tile in lines.tiles)
     return Program((stage(emit, lines, target, units, nest.matrix_bytes, piece_bytes * streamed),))
 
@@ -87,7 +91,19 @@ def emit(k: CpuKernel, lines: Lines) -> None:
     writer = Writer(k, lines.boxes)
     for spans in pieces(k, writer.axes, lines.tiles):
         point, box = starts(spans), writer.box(spans)
+        if lines.listed is not None:
+            _write_listed(writer, lines.listed, point, box)
+            continue
         with streaming.piece(writer, lines.streamed, point, box.rows.length * box.line.length):
             writer.write(point, box)
     if lines.streamed:
         k.drain()
+
+
+def _write_listed(writer: Writer, listed: Listed, point: Point, box: Box) -> None:
+    matrix = writer.matrix
+    with writer.k.loop(0, listed.count) as entry:
+        taps = {Loop(axis, True): tap for axis, tap in listed.taps(writer.k, entry).items()}
+        writer.matrix = matrix + entry * listed.step
+        writer.write({**point, **taps}, box)
+    writer.matrix = matrix

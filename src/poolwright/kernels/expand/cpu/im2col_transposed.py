@@ -174,7 +174,7 @@ def emit(k: CpuKernel, d: Transposed) -> None:
             for side in margins(k, box.rows, rows):
                 with k.loop(top, top + d.height) as turn:
                     border = box._replace(rows=side, line=inner)
-                    writer.fill(point | {d.across: turn}, border, b.fill_lanes)
+                    writer.pad(point | {d.across: turn}, border)
 
 
 def _move(writer: Writer, d: Transposed, point: Point) -> None:

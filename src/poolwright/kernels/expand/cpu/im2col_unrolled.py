@@ -84,7 +84,7 @@ def plan(problem: ExpandProblem, target: Target) -> Program:
     lanes, length = target.vector_bytes // problem.itemsize, nest.turns(run)
     window, neighbours = nest.axes[run.axis].window, nest.image_step(run) == 1
     real = range(length)
-    if window.count == window.dilation == 1:
+    if window.count == window.dilation == 1 and not problem.outside.border(run.axis):
         real = range(min(window.before, length), min(window.before + window.size, length))
 
     unrolled: list[Loop] = []

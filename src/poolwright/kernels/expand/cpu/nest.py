@@ -49,15 +49,22 @@ class Nest:
 
     def __init__(self, problem: ExpandProblem, target: Target) -> None:
         self.problem, self.axes = problem, problem.axes
+        self.entries = int(problem.listed.count) if problem.listed else 1  # for each turn
         # Of the matrix. Borders are filled in while the unit is in the nearest cache.
         self.unit_bytes = tuning.near_bytes(target, 1 / 2)
+        if problem.listed and any(self.matrix_step(x) > problem.entry_step for x in self.loops[-2:]):
+            self.unit_bytes = max(self.unit_bytes // self.entries, 4 * tuning.CACHE_LINE)
 
     @cached_property
     def loops(self) -> list[Loop]:
-        """At least one, outermost in the matrix first."""
+        """At least one, outermost in the matrix first. A footprint's taps are not among them."""
         every = [Loop(axis, taps) for axis in range(len(self.axes)) for taps in (False, True)]
+        every = [loop for loop in every if not (loop.taps and self.axes[loop.axis].weight)]
         turning = [loop for loop in every if self.turns(loop) > 1] or every[:1]
-        return sorted(turning, key=lambda loop: -abs(self.matrix_step(loop)))
+        loops = sorted(turning, key=lambda loop: -abs(self.matrix_step(loop)))
+        if self.problem.listed and self.turns(loops[-1]) <= tuning.NEAR:  # too short for a line
+            loops[-2:] = sorted(loops[-2:], key=self.turns)
+        return loops
 
     @property
     def dense_loops(self) -> list[Loop]:
@@ -77,7 +84,7 @@ class Nest:
 
     @cached_property
     def matrix_bytes(self) -> int:
-        return self.bytes(self.loops)
+        return self.bytes(self.loops) * self.entries
 
     def turns(self, loop: Loop) -> int:
         return int(turns(self.axes, loop))

@@ -10,6 +10,7 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import U64
 from poolwright.codegen.values import Int, Truth, Value, dot, minimum, select
 from poolwright.kernels import tuning
+from poolwright.kernels.expand.borders import Found, Outside
 from poolwright.kernels.expand.cpu.nest import Loop, Nest, Point, image_step, matrix_step
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.borders import Span, margins, within
@@ -47,11 +48,12 @@ class Boxes:
     line: Loop
     copy: Sweep
     fill_lanes: int  # for whole lines
+    border_lanes: int  # for the real cells of a line that a border repeats
     side_lanes: int  # for their ends
     tall: bool  # there are enough rows for the innermost loop
     flat: bool  # rows follow each other in both the image and the matrix
     operands: tuple[Operand, ...]
-    fill: int
+    outside: Outside
     byte_swapped: bool
 
     @classmethod
@@ -86,11 +88,12 @@ class Boxes:
             line=line,
             copy=copy,
             fill_lanes=min(widest, floor_power(length)),
+            border_lanes=min(copy.lanes, floor_power(max(nest.fewest_real(line), 1))),
             side_lanes=min(widest, floor_power(border)),
             tall=layers is None or (rows is not None and nest.turns(rows) >= tuning.TALL),
             flat=flat,
             operands=problem.operands,
-            fill=problem.fill,
+            outside=problem.outside,
             byte_swapped=problem.byte_swapped,
         )
 
@@ -126,7 +129,7 @@ class Writer:
         return cells.byte_swapped() if self.boxes.byte_swapped else cells
 
     def filler(self, lanes: int) -> Value:
-        return self.k.constant(self.boxes.fill, self.image.type, lanes)
+        return self.k.constant(self.boxes.outside.fill, self.image.type, lanes)
 
     def inside(self, point: Point, apart_from: Sequence[Loop | None]) -> Truth:
         """Whether the point lies in the image along all axes but those of these loops."""
@@ -153,16 +156,43 @@ class Writer:
         rows = self.real(b.rows, point, box.rows).only_if(self.inside(point, self._loops))
         line = self.real(b.line, point, box.line)
         self._copy(point, Box(box.layers, rows, line))
+        is_bordered = bool(b.outside.borders)
         if self.axes[b.line.axis].clipped:
             for side in margins(self.k, box.line, line):
-                self.fill(point, Box(box.layers, rows, side), b.side_lanes)
+                ends = Box(box.layers, box.rows if is_bordered else rows, side)
+                if b.outside.border(b.line.axis):
+                    self._repeat(point, ends, 1)
+                else:
+                    self._fill(point, ends, b.side_lanes)
         if any(axis.clipped for i, axis in enumerate(self.axes) if i != b.line.axis):
             for side in margins(self.k, box.rows, rows):
-                self.fill(point, box._replace(rows=side), b.fill_lanes)
+                self.pad(point, Box(box.layers, side, line if is_bordered else box.line))
 
-    def fill(self, point: Point, box: Box, lanes: int) -> None:
+    def pad(self, point: Point, box: Box) -> None:
+        """For lines that lie outside the image. With borders, they reach past neither end."""
+        if self.boxes.outside.borders:
+            self._repeat(point, box, self.boxes.border_lanes)
+        else:
+            self._fill(point, box, self.boxes.fill_lanes)
+
+    def _fill(self, point: Point, box: Box, lanes: int) -> None:
         target, extents = self.target(self._corner(point, box)), [s.length for s in box]
         self._sweep(target, extents, Sweep(lanes), lambda _, n: self.filler(n))
+
+    def _repeat(self, point: Point, box: Box, lanes: int) -> None:
+        corner, outside = self._corner(point, box), self.boxes.outside
+        step = self.image_step(self.boxes.line)
+
+        def cells(at: Sequence[Int], n: int) -> Value:
+            turns = zip(self._loops, at, strict=True)
+            here = {**corner, **{loop: corner[loop] + i for loop, i in turns if loop is not None}}
+            found = [outside.find(self.axes, i, self._cell(i, here)) for i in range(len(self.axes))]
+            if n > 1:  # they are real along the line
+                found[self.boxes.line.axis] = Found(self._cell(self.boxes.line.axis, here))
+            source = dot([each.cell for each in found], [axis.source for axis in self.axes])
+            return outside.covered(self.load(source, [lane * step for lane in range(n)]), found)
+
+        self._sweep(self.target(corner), [s.length for s in box], Sweep(lanes), cells)
 
     def _cell(self, axis: int, point: Point) -> Int:
         return self.axes[axis].start(

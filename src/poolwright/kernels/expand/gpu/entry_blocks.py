@@ -10,8 +10,9 @@ from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.groups import flat_stage, item, widest_run
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int, Pointer, Value, assemble, select
+from poolwright.codegen.values import Int, Pointer, Value, assemble
 from poolwright.kernels import tuning
+from poolwright.kernels.expand.borders import Found, Outside
 from poolwright.kernels.expand.problem import ExpandProblem
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.gpu import described, extent, source_run
@@ -26,13 +27,17 @@ Dimension = tuple[int, int]
 @dataclass(frozen=True)
 class Copy:
     operands: tuple[Operand, ...]
-    fill: int
+    outside: Outside
     byte_swapped: bool
     axes: tuple[Axis[Int], ...]
     reaches: tuple[Reach, ...]  # of one thread's windows and taps
     order: tuple[Dimension, ...]  # outermost in the matrix first
     image_run: int
     matrix_run: int
+
+
+def cost(problem: ExpandProblem, target: Target) -> float:
+    return 0  # it has no rival
 
 
 def plan(problem: ExpandProblem, target: Target) -> Program:
@@ -57,10 +62,10 @@ def plan(problem: ExpandProblem, target: Target) -> Program:
     w, last = axes[-1].window, reaches[-1]
     limits = [w.size, last.step * (last.windows < w.count)]
     limits += [last.kernel * w.dilation * (last.kernel < w.kernel)]
-    run = source_run(axes, itemsize, *limits)
+    run = 1 if problem.outside.border(len(axes) - 1) else source_run(axes, itemsize, *limits)
     copy = Copy(
         operands=problem.operands,
-        fill=problem.fill,
+        outside=problem.outside,
         byte_swapped=problem.byte_swapped,
         axes=described(axes),
         reaches=tuple(reaches),
@@ -146,14 +151,15 @@ class _Cells:
         return self.load(*(range(cell, cell + 1) for cell in outer), piece), last - piece.start
 
     def _load(self, *cells: range) -> Value:
-        d, offsets = self.d, []
-        outside: Int = 0
-        for axis, reach, start, some in zip(d.axes, d.reaches, self.starts, cells, strict=True):
-            moved, beyond = reach.clamped(start, some, axis.size)
-            offsets.append(moved * axis.source)
-            outside |= beyond
+        d, offsets, found = self.d, [], []
+        for i, (axis, start, some) in enumerate(zip(d.axes, self.starts, cells, strict=True)):
+            if d.outside.border(i) and not d.reaches[i].is_safe(some):
+                place = d.outside.find(d.axes, i, start + some.start)
+                found.append(place._replace(cell=place.cell - start))
+            else:
+                found.append(Found(*d.reaches[i].clamped(start, some, axis.size)))
+            offsets.append(found[-1].cell * axis.source)
         known = sum(offset for offset in offsets if isinstance(offset, int))
         others = sum(offset for offset in offsets if not isinstance(offset, int))
         value = (self.image + others + known).load(len(cells[-1]))
-        value = value.byte_swapped() if d.byte_swapped else value
-        return select(outside < 0, value.k.constant(d.fill, value.type, value.lanes), value)
+        return d.outside.covered(value.byte_swapped() if d.byte_swapped else value, found)
