@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 
 import poolwright as pw
+from poolwright.core.geometry import PAD_MODES
 from poolwright.core.spec import dense_spec
 from poolwright.kernels import registry
 from poolwright.kernels.expand import cpu as expand
@@ -84,7 +85,7 @@ def calls(dtype):
         codes = {} if dtype in FLOATS else {"out_quant": [0.1, 5]}
         yield from each(PATCHES[1:2], "conv", groups=0, **codes)
         yield from each(PATCHES[2:3], "conv", filters=20, **codes)
-    yield from each(PATCHES, "im2col")
+    yield from each(PATCHES, "im2col", pad_mode=[None, *PAD_MODES][turn % 6])
     yield from each(PATCHES, "col2im")
     yield from each(LAYERS[:1], "max_unpool", return_indices=True)
     if dtype in FLOATS:

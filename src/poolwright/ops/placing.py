@@ -95,7 +95,7 @@ def spelt_out(
 
 def stencil_arrays(name: str, value: Any, rank: int) -> tuple[NDArray[Any], ...]:
     is_separable = name == "weights" and type(value) is tuple and len(value) == rank
-    is_separable = is_separable and all(np.ndim(part) == 1 for part in value)
+    is_separable = is_separable and all(host_array(name, part).ndim == 1 for part in value)
     arrays = [_array(name, part) for part in (value if is_separable else [value])]
     if not is_separable and arrays[0].ndim != rank:
         rule = f"it must have one axis for each of the {rank} pooled axes; or pass axes="
