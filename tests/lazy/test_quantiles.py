@@ -17,3 +17,12 @@ def test_medians_of_chunks_are_those_of_the_whole(rng):
     got = pw.quantile_pool(labelled, {"y": 10, "x": 5}, 0.3, method="lower")
     blocks = np.quantile(x.reshape(3, 4, 10, 10, 5), 0.3, (2, 4), method="lower")
     np.testing.assert_array_equal(got.values, blocks)
+
+
+def test_a_pyramid_of_medians_pools_the_input_itself(rng):
+    x = rng.integers(0, 1000, (32, 64)).astype("uint16")
+    for source in (x, da.from_array(x, 12)):
+        for level in map(np.asarray, pw.pyramid(source, op="median")):
+            rows, columns = level.shape
+            blocks = x.reshape(rows, 32 // rows, columns, -1)
+            np.testing.assert_array_equal(level, np.rint(np.median(blocks, (1, 3))))

@@ -2,10 +2,11 @@
 
 import struct
 from collections.abc import Callable
+from typing import Literal
 
 from poolwright.codegen.llvm import overload_suffix
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import F32, F64, I16, I32, I64, U8, U16, U32, Type
+from poolwright.codegen.types import BOOL, F32, F64, I16, I32, I64, U8, U16, U32, Type
 from poolwright.codegen.values import Value, agree, concatenate, maximum, minimum, select
 
 # The last digit of float64s around this number is worth 1, so their bits count as integers do.
@@ -249,3 +250,21 @@ def by_register(instruction: Callable[..., Value], *operands: Value) -> Value:
         picks = [lane if lane < lanes else None for lane in range(start, start + step)]
         pieces.append(instruction(*(operand.shuffle(picks) for operand in operands)))
     return concatenate(pieces).part(0, lanes * pieces[0].lanes // step)
+
+
+def bit_count(name: Literal["ctpop", "ctlz", "cttz"], a: Value) -> Value:
+    """On a CPU: the set bits of an integer, or the zeros above or below them."""
+    zero_is_allowed = [a.k.constant(False, BOOL)] * (name != "ctpop")
+    return a.k.intrinsic(f"llvm.{name}.{overload_suffix(a)}", a.type, a.lanes, a, *zero_is_allowed)
+
+
+def without_lowest(word: Value, count: Value) -> Value:
+    """Clears so many of the lowest bits that are set in a 64-bit word, which has more."""
+    k = word.k
+    if k.target.isa in ("avx2", "avx512"):
+        kept = k.constant(-1, word.type) << count.to(word.type)
+        return k.intrinsic("llvm.x86.bmi.pdep.64", word.type, 1, kept, word)
+    rest = k.variable(word)
+    with k.loop(0, count):
+        rest.set(rest.get() & rest.get() - 1)
+    return rest.get()

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from poolwright.codegen.values import Value, maximum, minimum
 
+_BLOCK = 12  # wires that stay in registers on any CPU
+
 
 class Network:
     """Wires are numbers: first the inputs, then the smaller and larger of each comparison."""
@@ -11,6 +13,7 @@ class Network:
     def __init__(self, inputs: int) -> None:
         self._inputs = inputs
         self._pairs: list[tuple[int, int]] = []
+        self._blocks: dict[int, range] = {}  # of a pair: those that fit the registers with it
 
     def sort(self, wires: Sequence[int], keep: range | None = None) -> list[int]:
         if len(wires) == 1:
@@ -31,8 +34,12 @@ class Network:
             return [*a, *b]
         if len(a) == len(b) == 1:
             return self._compare(a[0], b[0])
+        first = len(self._pairs)
         even, odd = self._odd_even(a[::2], b[::2]), self._odd_even(a[1::2], b[1::2])
         pairs = [wire for pair in zip(odd, even[1:], strict=False) for wire in self._compare(*pair)]
+        if len(a) + len(b) <= _BLOCK:
+            block = range(first, len(self._pairs))
+            self._blocks |= dict.fromkeys(block, block)
         return [even[0], *pairs, *even[len(odd) + 1 :], *odd[len(even) - 1 :]]
 
     def _compare(self, a: int, b: int) -> list[int]:
@@ -51,16 +58,33 @@ class Network:
     def run(
         self, load: Callable[[int], Value], outputs: Sequence[Sequence[int]]
     ) -> Iterator[list[Value]]:
-        """The values of each group of outputs in turn. Inputs are loaded as late as they can be."""
+        """The values of each group of outputs in turn. Each comparison waits until it is wanted,
+        so that a long merge goes through memory once, between its blocks and its last layers."""
         values: dict[int, Value] = {}
-        waiting = self.needed([wire for group in outputs for wire in group])[::-1]
+        waiting = set(self.needed([wire for group in outputs for wire in group]))
+
+        def compare(pair: int) -> None:
+            for wire, extreme in enumerate((minimum, maximum), self._inputs + 2 * pair):
+                if wire in waiting:
+                    waiting.remove(wire)
+                    values[wire] = extreme(*map(value, self._pairs[pair]))
 
         def value(wire: int) -> Value:
-            return values[wire] if wire in values else values.setdefault(wire, load(wire))
+            if wire < self._inputs and wire not in values:
+                values[wire] = load(wire)
+            elif wire not in values:
+                own = (wire - self._inputs) // 2
+                for pair in self._blocks.get(own, [own]):
+                    compare(pair)
+            return values[wire]
 
-        for group in outputs:
-            while waiting and waiting[-1] <= max(group):
-                pair, larger = divmod(waiting[-1] - self._inputs, 2)
-                extreme = maximum if larger else minimum
-                values[waiting.pop()] = extreme(*map(value, self._pairs[pair]))
-            yield list(map(value, group))
+        return (list(map(value, group)) for group in outputs)
+
+
+def butterfly(values: Sequence[Value]) -> list[Value]:
+    """Sorts a power of two of values that rise and then fall: some layers of a bitonic merge."""
+    if len(values) == 1:
+        return list(values)
+    low, high = values[: len(values) // 2], values[len(values) // 2 :]
+    pairs = [(minimum(a, b), maximum(a, b)) for a, b in zip(low, high, strict=True)]
+    return [value for half in zip(*pairs, strict=True) for value in butterfly(half)]

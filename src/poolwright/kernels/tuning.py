@@ -119,6 +119,16 @@ RUN_SHARE = 0.75  # if they leave no more of the loads than this
 LOOKED_BACK = 16  # columns, for one that is part of the next
 PIXEL_CHANNELS = 8  # that go with the row; more are a row of their own
 
+# Quantiles.
+NETWORK_TAPS = 1100  # of a window that comparison networks sort
+NETWORK_MERGE = 80  # cells; a longer merge takes loops
+NETWORK_WINDOWS = 64  # in a column whose steps are a table
+PATCH_VECTORS = 8  # at least, along a line of a patch
+NETWORK_WORK = 3200  # instructions in all of a kernel's networks, which bounds the time to compile
+NETWORK_THREAD_TAPS, NETWORK_THREAD_WORK = 225, 6500  # the same on a GPU
+RANKED_CELLS = 1 << 17  # of a tile, unless one window has about as many
+SEARCHED_CELLS = 1 << 17  # of a window that is copied only once
+
 # Memory.
 CACHE_LINE = 64
 PAGE_BYTES = 4096  # a run this long streams, and is about what arrives while a request waits

@@ -144,6 +144,10 @@ class Ranks(Reducer):
         nans = [equals(x, math.nan, self.reduction.source)] if self.counts_nan else []
         return key, key, x.k.constant(1, self.counter, x.lanes), *(n.to(self.counter) for n in nans)
 
+    def flaws(self, cell: State) -> State:
+        """Whether it is absent, and for floats whether it is NaN. Sums of these are flaws too."""
+        return cell[2] ^ 1, *cell[3 : len(self.identity)]
+
     def combine(self, a: State, b: State) -> State:
         raise TypeError("the quantile of a window cannot be made from those of its parts")
 
@@ -182,6 +186,9 @@ class Ranks(Reducer):
 
     def scan(self, k: Builder, lanes: int, states: Callable[[], Iterator[State]]) -> State:
         return self.search(k, functools.partial(swept, k, lanes, states), ways=4)
+
+    def passes(self, taps: float) -> float:
+        return 3 * min(2 + 4 * self.key.size, 12)  # each has three cuts
 
     def search(self, k: Builder, sweep: Sweep, ways: int) -> State:
         """Cuts the range of keys some `ways` in each pass, until a cut parts the two ranks."""
@@ -280,3 +287,13 @@ class Ranks(Reducer):
         mean = Mean().reducer(reduction, bounds, self.target)(reduction, bounds, self.target, False)
         total = mean.reduce([mean.widen(Cells(value)) for value in cells])
         return mean.finish(total, Tally([len(cells)], [len(cells)]))[0]
+
+
+def ranks_of(reducer: Reducer) -> Ranks:
+    assert isinstance(reducer.core, Ranks)
+    return reducer.core
+
+
+def wrapped(reducer: Reducer, state: State) -> State:
+    """A window's state from `Ranks`, with the count that the reducer around it may want."""
+    return *state, *(state[2].to(type) for type, _ in reducer.identity[len(state) :])

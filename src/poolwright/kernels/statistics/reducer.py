@@ -183,6 +183,10 @@ class Reducer(ABC):
         """
         raise NotImplementedError
 
+    def passes(self, taps: float) -> float:
+        """About how often `scan` goes over so many taps, to plan by."""
+        return taps
+
     def reduce_column(self, states: Sequence[State]) -> State:
         """As `reduce`, for real cells whose positions do not fall from one state to the next."""
         return self.reduce(states)

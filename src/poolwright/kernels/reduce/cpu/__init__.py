@@ -15,6 +15,12 @@ from poolwright.kernels.reduce.cpu import (
     window_lanes,
     window_vectors,
 )
+from poolwright.kernels.reduce.cpu.ranks import (
+    column_histograms,
+    ranked_tiles,
+    sorted_tiles,
+    window_search,
+)
 from poolwright.kernels.registry import Kernel
 
 KERNELS: tuple[Kernel, ...] = (
@@ -29,6 +35,10 @@ KERNELS: tuple[Kernel, ...] = (
     mode_rounds,
     mode_table,
     stencil_columns,
+    sorted_tiles,
+    column_histograms,
+    ranked_tiles,
+    window_search,
     window_lanes,
     channel_filters,
 )

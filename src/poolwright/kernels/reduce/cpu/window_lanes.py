@@ -54,8 +54,8 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     s, (*outer, row, channel) = steps_of(problem, target), problem.with_channels
     lanes, width, pixels = _shape(problem, target)
     taps = math.prod(map(costs.mean_cells, [*outer, row]))
-    # A scan compares every tap with the others.
-    combine = s.combine if s.reducer.separable else taps * (s.load + s.combine) / 4
+    passes = s.reducer.core.passes(taps)
+    combine = s.combine if s.reducer.separable else passes * (s.load + s.combine) / 4
 
     def each(pixels: int) -> float:
         vectors, used = len(cover(pixels * width, lanes)), min(lanes, pixels * width)

@@ -2,7 +2,9 @@
 
 from poolwright.kernels.reduce.gpu import (
     axis_passes,
+    group_search,
     mode_table,
+    sorted_columns,
     staged_tiles,
     stencil_columns,
     team_loops,
@@ -18,5 +20,7 @@ KERNELS: tuple[Kernel, ...] = (
     team_loops,
     axis_passes,
     mode_table,
+    sorted_columns,
+    group_search,
     thread_scans,
 )

@@ -9,6 +9,7 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int
 from poolwright.kernels import costs
 from poolwright.kernels.reduce.ends import Pooling
+from poolwright.kernels.reduce.gpu import shared
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.gpu import described, extent
@@ -29,7 +30,8 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
 
 
 def cost(problem: ReduceProblem, target: Target) -> float:
-    return costs.launch(problem.outputs, 80 + 10 * problem.taps**2)
+    passes = shared.sketch(problem, target).core.passes(problem.taps)
+    return costs.launch(problem.outputs, 80 + 10 * problem.taps * passes)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
