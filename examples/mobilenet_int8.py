@@ -56,9 +56,13 @@ def race(x, rounding, kernels):
     ours = min(timeit.repeat(lambda: run(plans, x), number=1, repeat=10))
     interpreter = network(INPUT, layers, pw.get_num_threads(), reference=rounding == "litert")
     logits = output_of(interpreter, x)
-    theirs = min(timeit.repeat(interpreter.invoke, number=1, repeat=1 if rounding == "litert" else 10))
+    theirs = min(
+        timeit.repeat(interpreter.invoke, number=1, repeat=1 if rounding == "litert" else 10)
+    )
     np.testing.assert_array_equal(run(plans, x), logits)
-    print(f"rounding={rounding!r}: {ours * 1e3:.1f} ms. LiteRT on {kernels}: {theirs * 1e3:.1f} ms.")
+    print(
+        f"rounding={rounding!r}: {ours * 1e3:.1f} ms. LiteRT on {kernels}: {theirs * 1e3:.1f} ms."
+    )
     print(f"All {logits.size} logits are equal; they take {len(np.unique(logits))} values.")
 
 

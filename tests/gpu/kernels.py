@@ -105,6 +105,8 @@ CALLS = {
     "footprint": Case("max_pool", [20, 70], "uint8", 5, SAME | {"footprint": "drawn"}),
     "weights": Case("sum_pool", [1, 9, 40, 3], "float32", 3, last(**MIRRORED, weights="drawn")),
     "factors": Case("avg_pool", [9, 8, 20], "float32", [5] * 3, MIRRORED | {"weights": "drawn"}),
+    "median columns": Case("median_pool", [40, 90], "float32", 7, SAME, flavour="special"),
+    "median groups": Case("median_pool", [40, 80], "int16", 40),
     "im2col columns": Case("im2col", [2, 3, 8, 16], "float16", 3, first(padding=1)),
     "im2col odd": Case("im2col", [2, 3, 7, 7], "float32", 3, first(padding=1)),
     "im2col rows": Case("im2col", [2, 6, 7, 8], "int8", 3, last(**STEM, bias=True)),

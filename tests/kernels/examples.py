@@ -52,6 +52,13 @@ LAYERS = [
     ("W", [9000], 2000, SAME),
     ("HW", [12, 70], 5, {**SAME, "footprint": "drawn", "pad_mode": "reflect"}),
 ]
+MEDIANS = [
+    ("HW", [12, 70], 5, SAME),
+    ("HW", [30, 60], "global", {}),
+    ("W", [400], 1201, SAME),
+    ("HW", [6, 24], 35, SAME),
+    ("W", [200], 1201, {"stride": 1, "dilation": 5000, "padding": "same"}),
+]
 PATCHES = [
     ("CHW", [2, 9, 70], 3, {"padding": 1}),
     ("HWC", [6, 9, 70], 3, {"padding": 1}),
@@ -80,7 +87,7 @@ def calls(dtype):
     turn = DTYPES.index(dtype) % (len(REDUCTIONS) - 1)
     for name, options in [*REDUCTIONS[turn:-1], *REDUCTIONS[:turn], REDUCTIONS[-1]]:
         yield from each(LAYERS, name, **options)
-    yield from each(LAYERS[-1:], "median_pool")
+    yield from each(MEDIANS, "median_pool", empty=0)
     if dtype in CONVOLVED:
         codes = {} if dtype in FLOATS else {"out_quant": [0.1, 5]}
         yield from each(PATCHES[1:2], "conv", groups=0, **codes)

@@ -23,8 +23,9 @@ CPUS = [
 ]
 GRADIENTS = {"scatter", "two_passes", "sweep"}
 TYPES = dict.fromkeys(GRADIENTS, FLOATS) | dict.fromkeys(CONVOLVING, CONVOLVED)
+TYPES["column_histograms"] = ("uint8", "int8", "bool")
 # These follow an index or a hash to each cell, one at a time.
-SCALAR = {"mode_table", "planes", "scatter"}
+SCALAR = {"mode_table", "planes", "ranked_tiles", "scatter"}
 
 LABEL = re.compile(r"^(\.?LBB\w+):", re.MULTILINE)
 # Arithmetic on packed lanes, or a move of a whole vector from or to memory.

@@ -37,6 +37,8 @@ def test_resnet18_sees_a_cat_as_pytorch_does(output_of):
 
 def test_mobilenet_gives_litert_s_logits(output_of):
     pytest.importorskip("ai_edge_litert")
-    found = re.findall(r"All 1000 logits are equal; they take (\d+)", output_of("mobilenet_int8.py"))
+    found = re.findall(
+        r"All 1000 logits are equal; they take (\d+)", output_of("mobilenet_int8.py")
+    )
     assert len(found) == 2
     assert min(map(int, found)) > 100

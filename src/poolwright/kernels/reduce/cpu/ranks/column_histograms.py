@@ -51,7 +51,7 @@ class Histograms:
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if not problem.reduction.statistic.ranks or problem.reduction.source.itemsize > 1:
         return f"{keys.ONLY_QUANTILES} of bytes"
-    down, *_, row = _axes(problem)
+    down, row = _axes(problem)[0], _axes(problem)[-1]
     if down is row or any(a.stride * a.dilation > 1 or a.most == 1 for a in (down, row)):
         return "the windows do not slide along two axes"
     if row.most > _WIDEST or problem.taps >= 1 << 31:
