@@ -70,16 +70,19 @@ class AxisWindow:
         return self.size / self.count if self.adaptive else self.stride
 
     @property
+    def parts(self) -> Shares:
+        """Where adaptive windows lie, whether or not cells count by their shares."""
+        return self.shares or Shares(self.count, self.size)
+
+    @property
     def first_centre(self) -> float:
         """Where the first window's centre lies, if cell i has its centre at i."""
         return ((self.step if self.adaptive else self.span) - 1) / 2 - self.before
 
     def bounds(self, index: int) -> tuple[int, int]:
         """The first cell of a window and the one past its last. Either may lie outside the axis."""
-        if self.shares:
-            return self.shares.bounds(index)
         if self.adaptive:
-            return index * self.size // self.count, -(-(index + 1) * self.size // self.count)
+            return self.parts.bounds(index)
         start = index * self.stride - self.before
         return start, start + self.span
 
@@ -93,10 +96,8 @@ class AxisWindow:
         """An upper bound on the real cells of one window."""
         if self.mode is not None:
             return self.padded.most_cells
-        if self.shares:
-            return min(self.size, -(-self.shares.window // self.shares.cell) + 1)
         if self.adaptive:
-            return min(self.size, -(-self.size // self.count) + 1)
+            return min(self.size, int(-(-self.parts.window // self.parts.cell)) + 1)
         return min(self.kernel, -(-self.size // self.dilation))
 
     @property

@@ -10,7 +10,7 @@ from poolwright.core.window import AxisWindow, Shares
 from poolwright.kernels import tuning
 
 # Run-time window sizes round up to one of these, at which integer sums need a wider type.
-_TAP_CLASSES = (2**7 - 1, 2**14 - 1, 2**23 - 1, 2**31 - 1, 2**40 - 1)
+_TAP_CLASSES = (2**7 - 1, 2**14 - 1, 2**23 - 1, 2**24 - 1, 2**31 - 1, 2**40 - 1)
 STRIDES = ("source", "result", "tap", "weight", "index", "saved", "area")
 
 Number = TypeVar("Number", bound=Int, covariant=True)
@@ -146,6 +146,10 @@ class Axis(Generic[Number]):
         return self.most_cells * self.count / self.size
 
     @property
+    def parts(self) -> Shares:
+        return self.shares or Shares(self.count, self.size)
+
+    @property
     def clipped(self) -> bool:
         return bool(self.before or self.overhang)
 
@@ -167,24 +171,19 @@ class Axis(Generic[Number]):
     def spanned(self: "Axis[int]", windows: int) -> int:
         """The most cells, padding included, that so many consecutive windows cover."""
         if self.adaptive:
-            parts = self.shares or Shares(self.count, self.size)
-            return min(self.size, int(-(-windows * parts.window // parts.cell)) + 1)
+            return min(self.size, int(-(-windows * self.parts.window // self.parts.cell)) + 1)
         return (windows - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     def start(self, window: Int, tap: Int = 0) -> Int:
         """The cell under the window's first tap, or another, real or not."""
-        if self.shares:
-            return cast(Int, self.shares.bounds(window)[0]) + tap
         if self.adaptive:
-            return window * self.size // self.count + tap
+            return cast(Int, self.parts.edge(window) // self.parts.cell) + tap
         return window * self.stride - self.before + tap * self.dilation
 
     def end(self, window: Int) -> Int:
         """The cell after the window's last tap."""
-        if self.shares:
-            return cast(Int, self.shares.bounds(window)[1])
         if self.adaptive:
-            return ceil_div((window + 1) * self.size, self.count)
+            return ceil_div(self.parts.edge(window + 1), self.parts.cell)
         return self.start(window, self.kernel - 1) + 1
 
     def entry(self, window: Int, tap: Int) -> Int:

@@ -22,7 +22,7 @@ from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.windows.operands import Workspace
 from poolwright.kernels.windows.places import Place, Slot, slot_of
 
-HANDLES = {"borders", "cell_weights"}
+HANDLES = {"borders", "cell_weights", "shares"}
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:

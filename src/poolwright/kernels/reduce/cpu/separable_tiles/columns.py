@@ -156,7 +156,7 @@ class Columns:
         axis = self._reading.axes[0]
         first, count = axis.cells(window)
         for turn in self._turns():
-            self._hand_on(results, turn, self._rows(turn, first, count, axis.most, count))
+            self._hand_on(results, turn, self._rows(turn, first, count, axis.most, count, window))
 
     def _backward(self) -> None:
         """Leaves in slot row i what window i of the band shares with the first window."""
@@ -240,14 +240,18 @@ class Columns:
                 states = self._rows(turn, low, rows, CORE_ROWS, CORE_ROWS)
                 self._keep(row, turn, self._joined(row, turn, states))
 
-    def _rows(self, turn: _Turn, first: Int, count: Int, most: int, ahead: Int) -> list[State]:
-        """Combines some rows. Those `ahead` of them will be wanted next."""
+    def _rows(
+        self, turn: _Turn, first: Int, count: Int, most: int, ahead: Int, window: Int = 0
+    ) -> list[State]:
+        """Combines some rows, by their shares of `window`. Those `ahead` will be wanted next."""
         axis, source = self._reading.axes[0], self._reading.source
 
         def row(i: Int) -> list[State]:
             at = turn.at.along(axis, first + i * axis.dilation)
             self._prefetch(at, ahead)
-            return [source.load(at, lanes) for lanes in turn.lanes]
+            states = [source.load(at, lanes) for lanes in turn.lanes]
+            share = axis.share(window, first + i)
+            return [self.reducer.repeated(s, share) for s in states] if axis.shares else states
 
         return fold(self.k, self.reducer, [len(lanes) for lanes in turn.lanes], count, most, row)
 

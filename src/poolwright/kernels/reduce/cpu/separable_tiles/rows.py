@@ -77,6 +77,7 @@ class Rows:
         self.starts, self.real, self.declared = (
             workspace.array(t, d.width) for t in (I64, counter, counter)
         )
+        self.shares = workspace.array(reducer.identity[0][0], d.width * d.shares)
         self.prepared = k.variable(-2)
         # Short windows fold across sooner from vectors no longer than they are.
         self.lanes = min(d.lanes, max(4, ceil_power(d.row.most))) if d.across else d.lanes
@@ -107,6 +108,10 @@ class Rows:
             (self.starts + i).store(k.value((row.start(window) - strip.origin) * d.chunk, I64))
             (self.real + i).store(k.value(row.cells(window)[1], self.real.type))
             (self.declared + i).store(k.value(row.declared(window), self.real.type))
+            if row.shares:
+                with k.loop(0, d.shares) as tap:
+                    share = row.share(window, row.start(window, tap))
+                    (self.shares + (i * d.shares + tap)).store(k.value(share, self.shares.type))
 
     def finish(self, strip: Strip, slot: Slot, first: Int, count: Int) -> None:
         """Does `count` rows of `cells`, which are the last level's windows from `first` on."""
@@ -155,7 +160,7 @@ class Rows:
     def _write(self, terms: Sequence[States], strip: Strip, slot: Slot) -> None:
         k, d, row = self.k, self.d, self.d.row
         count, step = strip.stop - strip.first, d.pixels_out
-        varies = row.adaptive or (row.clipped and self.reducer.counts_cells)
+        varies = (row.adaptive and not row.shares) or (row.clipped and self.reducer.counts_cells)
         for i in overlapping(k, 0, count, step):
             inside: Truth = not varies
             if varies and not row.adaptive and isinstance(i, Value):
@@ -171,7 +176,7 @@ class Rows:
         d, row = self.d, self.d.row
         lanes = [(pixel, c) for pixel in range(d.pixels_out) for c in range(d.chunk)]
         adaptive = self._adaptive(terms[0], first) if row.adaptive and not d.across else []
-        inner = replace(row, before=0, adaptive=False)
+        inner = replace(row, before=0, adaptive=False, shares=None)
 
         def state_of(piece: range) -> State:
             if d.across:
@@ -185,7 +190,7 @@ class Rows:
 
         for cells, state in packed(self.reducer, cover(len(lanes), self.lanes), state_of):
             chosen = lanes[cells.start : cells.stop]
-            real = declared = row.kernel
+            real = declared = row.shares.window if row.shares else row.kernel
             if not whole:
                 real = self._counts(self.real, first, chosen)
                 if row.after < row.overhang or row.adaptive:
@@ -211,7 +216,11 @@ class Rows:
             start, length = (self.starts + window).load(), (self.real + window).load().to(I64)
 
         def vector(i: Int) -> list[State]:
-            return [cells.read(start + i * lanes, lanes)]
+            state = cells.read(start + i * lanes, lanes)
+            return [self._shared(state, window, i * lanes, lanes) if row.shares else state]
+
+        if row.shares and row.most <= tuning.TURN_VECTORS * lanes:
+            return reducer.reduce([vector(i)[0] for i in range(math.ceil(row.most / lanes))])
 
         fits = isinstance(length, Value) and row.most <= lanes
         whole, rest = (0, length) if fits else (length // lanes, length % lanes)
@@ -223,6 +232,12 @@ class Rows:
             lane = k.constant(range(lanes), reducer.identity[0][0].signed)
             states.append(reducer.only(lane < k.value(rest, lane.type), vector(whole)[0]))
         return reducer.reduce(states)
+
+    def _shared(self, state: State, window: Int, tap: Int, taps: int) -> State:
+        """Some taps of a window, times their shares. Those past its end may hold anything."""
+        shares = (self.shares + (window * self.d.shares + tap)).load(taps)
+        state = self.reducer.repeated(state, shares)
+        return self.reducer.only(shares > 0, state) if self.reducer.inexact and taps > 1 else state
 
     def _adaptive(self, cells: States, first: Int) -> list[list[tuple[Value, int]]]:
         """For each part of the state, the vector and lane of each channel of one turn's windows."""
@@ -249,19 +264,22 @@ class Rows:
         starts = [cells + (self.starts + window).load() for window in windows]
         lasts = [(self.real + window).load().to(I64) - 1 for window in windows]
 
-        def cell(start: States, last: Value, piece: range, tap: Int, optional: bool) -> State:
+        def cell(
+            window: Int, start: States, last: Value, piece: range, tap: Int, optional: bool
+        ) -> State:
             at = minimum(last, tap) if optional else tap
             state = start.read(at * d.chunk + piece.start, len(piece))
+            state = self._shared(state, window, tap, 1) if d.row.shares else state
             masks = optional and not reducer.idempotent
             return blank(reducer, last - tap, state) if masks else state
 
         def vectors(tap: Int, optional: bool = False) -> list[State]:
-            spans = list(zip(starts, lasts, strict=True))
+            spans = list(zip(windows, starts, lasts, strict=True))
             each = ([cell(*span, piece, tap, optional) for span in spans] for piece in pieces)
             return [tuple(map(concatenate, zip(*states, strict=True))) for states in each]
 
         # Windows have up to two cells more than the shortest possible one.
-        shortest = maximum(d.row.size // d.row.count, 1)
+        shortest = maximum(d.row.parts.window // d.row.parts.cell, 1)
         lanes = [len(windows) * len(piece) for piece in pieces]
         common = fold(self.k, reducer, lanes, shortest, d.row.most, vectors)
         parts = zip(common, vectors(shortest, True), vectors(shortest + 1, True), strict=True)

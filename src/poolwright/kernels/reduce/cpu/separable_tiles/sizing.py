@@ -94,12 +94,18 @@ class Tiles:
         """Short rows pass through `rows` together, so that no load waits for a store."""
         return self.levels[-1].group if self.short_rows else 1
 
+    @property
+    def shares(self) -> Int:
+        """The room for those of a window of the row, which whole vectors may read."""
+        return (self.row.kernel + 1 + self.lanes) // 4 * 4 if self.row.shares else 0
+
     def scratch_bytes(self, reducer: Reducer) -> int:
         lengths = [self.pitch * self.rows_at_once] * 2
         for depth, level in enumerate(self.levels):
             lengths.append(level.group * self.item(depth) + self.lanes)
             lengths.append(level.kept_rows * self.slots(depth))
         states = sum(shared.states_bytes(reducer, int(length)) for length in lengths)
+        states += int(array_bytes(reducer.identity[0][0], self.width * self.shares))
         return states + 3 * int(array_bytes(I64, self.width))
 
 
@@ -107,7 +113,7 @@ def _fewest_cells(row: Axis[int], windows: int) -> int:
     """No tile of so many windows has fewer real cells."""
     w = row.in_memory
     if w.adaptive:
-        return max(1, windows * w.size // w.count)
+        return max(1, int(windows * w.parts.window // w.parts.cell))
     before, beyond = w.before, max(0, w.overhang)
     lost = before + beyond if windows == w.count else max(before, beyond)
     return max(1, min(w.size, row.spanned(windows) - lost))
@@ -181,7 +187,7 @@ class Sizer:
         count, channels, target = row.count, self.channel.size, self.reducer.target
         columns = max(1, round(count / width))
         widest, fewest = math.ceil(count / columns), count // columns
-        baked = columns == 1 and shared.bakes_rows(problem, row)
+        baked = columns == 1 and shared.bakes_rows(problem, row) and not row.shares
         pitch = row.spanned(widest) * chunk
         if not baked:  # room for any tile, so that rows of any length share the kernel
             roomy = _spread(row.spanned(math.ceil(1.5 * width)) * chunk, lanes)
@@ -192,8 +198,10 @@ class Sizer:
             for axis, band in zip(self.pooled, bands, strict=True)
         )
         row_axis = row.baked(size=baked, strides=abs(row.source) <= tuning.NEAR * channels)
-        if self.across and row.most <= lanes:  # then one vector holds any window
-            row_axis = replace(row_axis, most=min(row_axis.most, ceil_power(row.most)))
+        if self.across and row.most <= lanes * (tuning.TURN_VECTORS if row.shares else 1):
+            # Then a known number of vectors holds any window.
+            most = min(ceil_power(row.most), math.ceil(row.most / lanes) * lanes)
+            row_axis = replace(row_axis, most=min(row_axis.most, most))
         additions = sum(map(_chain, levels)) + self._row_chain(row_axis)
         bounds = problem.bounds([*(v.axis for v in levels), row_axis], additions > LONGEST_CHAIN)
         method, cells = levels[0].method, _fewest_cells(row, fewest)
@@ -240,6 +248,8 @@ class Sizer:
 def method_of(axis: Axis[int], reducer: Reducer) -> Method:
     sharing = axis.overlap if axis.dilation == 1 else 1
     is_small = axis.size <= tuning.TILE_BAND and axis.most <= tuning.SHARED_TAPS
+    if axis.shares:
+        return "looped"
     if reducer.invertible and sharing > tuning.SLIDES and not (is_small or axis.adaptive):
         return "sliding"
     if axis.size > tuning.BAKED_ROW and sharing > tuning.RUNS:
@@ -295,7 +305,7 @@ def _level(axis: Axis[int], band: int, reducer: Reducer, row_bytes: int) -> Leve
 
 def _chain(level: Level) -> int:
     if level.method != "running":
-        return level.axis.most
+        return chain(level.axis.most) if level.method == "looped" else level.axis.most
     return (
         CORE_ROWS
         + level.axis.most // CORE_ROWS
