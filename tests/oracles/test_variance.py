@@ -106,3 +106,16 @@ def test_gradients_are_pytorchs(rng, name):
     noise = torch.tensor(rng.standard_normal(9), requires_grad=True)
     assert torch.autograd.gradgradcheck(lambda x: getattr(pw, f"{name}_pool")(x, 3), noise)
     assert pw.std_pool(noise.float(), 3).dtype == torch.float32
+
+
+@pytest.mark.parametrize("window", [(5, 5), (4, 8), (15, 15), (1, 63), (40, 50)])
+def test_float32_sums_keep_the_bound_in_sliding_windows(rng, window):
+    """Bands of spikes on a flat field, of noise in the last digit, and at the ends of the range."""
+    shape = (60, 300)
+    spikes = np.where(rng.random(shape) < 0.5 / np.prod(window), 1234.567, 0.1)
+    ripples = 2.0**23 + (rng.random(shape) < rng.random((60, 1)) ** 4)
+    ends = [rng.uniform(-1, 1, shape) * scale for scale in (3e38, 1e-22, 1e-36)]
+    x = np.concatenate([spikes, ripples, *ends]).astype("float32")
+    some = sliding_window_view(x.astype(float), window)[::3, ::17]
+    expected = (some - some[..., :1, :1]).std((2, 3))
+    assert_allclose(pw.std_pool(x, window, stride=1)[::3, ::17], expected, rtol=2e-5)

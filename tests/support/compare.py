@@ -101,9 +101,10 @@ def _interval(name, x, args, options, result):
     plain = {key: value for key, value in options.items() if key not in ABOUT_STORAGE}
     if "pad_mode" in options and name != "conv":
         pad = np.array([options.get("pad_value", 0)], np.asarray(x).dtype)
-        (plain["pad_value"],) = np.ma.filled(_real_values(name, pad, options), np.nan)
+        marker = np.nan if is_float(real.dtype) else options.get("nodata")
+        (plain["pad_value"],) = np.ma.filled(_real_values(name, pad, options), marker)
         if np.ma.is_masked(_real_values(name, pad, options)):  # it is `nodata`
-            plain["nodata"] = np.nan
+            plain["nodata"] = marker
     limits = activation_limits(plain.pop("activation", None))
     exact = function(real, *args, **plain)
     for key in {"weights", "pad_value"} & plain.keys():

@@ -208,7 +208,7 @@ class Reducer(ABC):
     def counts_cells(self) -> bool:
         """Whether `finish` may look at its tally's counts."""
         sums_codes = self.reduction.statistic.additive and self.reduction.quant is not None
-        return self.reduction.divides or sums_codes or self.bounds.has_empty
+        return (self.reduction.divides and not self.counts) or sums_codes or self.bounds.has_empty
 
     @property
     def state_bytes(self) -> int:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -19,13 +19,14 @@ from poolwright.core.dtypes import FLOAT32, DType, integer_range, is_float
 from poolwright.core.keywords import Typed
 from poolwright.core.limits import MAX_TAPS
 from poolwright.core.signatures import Default
+from poolwright.kernels import tuning
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_real
 from poolwright.kernels.statistics.statistic import Composed, Reduction, Statistic, register
 
 # Squares about one of n cells add up to at most n times those about the mean, and so magnify
-# rounding that much. Float64 sums allow this many cells, by the type of the result.
-_MOST_ABOUT_A_CELL = {F32: 1 << 30, F64: 1 << 17}
+# rounding that much. This many cells are safe, by the types of the sums and of the result.
+_MOST_ABOUT_A_CELL = {(F32, F32): 32, (F64, F32): 1 << 30, (F64, F64): 1 << 17}
 
 
 def _checked_ddof(name: str, ddof: object) -> float:
@@ -114,6 +115,12 @@ def _moved(count: Value, first: Value, second: Value, step: Value) -> State:
     return moved, multiply_add(step, first + moved, second)
 
 
+def _total(terms: Sequence[Value]) -> Value:
+    """As a tree, which keeps both latency and rounding small."""
+    half = (len(terms) + 1) // 2
+    return terms[0] if len(terms) == 1 else _total(terms[:half]) + _total(terms[half:])
+
+
 def _largest_cell(reduction: Reduction) -> int:
     return max(map(abs, integer_range(reduction.source)))
 
@@ -161,13 +168,19 @@ class PivotedSums(_Sums):
     inexact = True
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
-        self.type = self.float_type(precise=True)
-        most = _MOST_ABOUT_A_CELL[self.float_type()] if self.type == F64 else 0
+        reduction = self.reduction
+        # A GPU has no flags to show that the scaled sums are not needed, so float64 is quicker.
+        is_plain = (
+            is_float(reduction.source) and is_float(reduction.result) and not reduction.weighs
+        )
+        is_long = self.bounds.long_chains or self.bounds.taps > tuning.BAKED_RUN
+        self.type = self.float_type(precise=self.target.is_gpu or is_long or not is_plain)
+        most = _MOST_ABOUT_A_CELL[self.type, self.float_type()]
         self.follows_mean = self.bounds.taps > most or self.reduction.weighs
         may_leave_range = self.source == F64 or self.type == F32
         if may_leave_range and self.fast:
             self.hazards = Hazard.OVERFLOW | Hazard.UNDERFLOW
-        exponents = (-100, 90, -60) if self.type == F32 else (-560, 600, -900)
+        exponents = (-100, 90, -90) if self.type == F32 else (-560, 600, -900)
         down, up, self.tiny = (2.0**exponent for exponent in exponents)
         self.scales = (1.0, down, up) if may_leave_range and not self.fast else (1.0,)
         self.heavy = len(self.scales) > 1 or self.follows_mean
@@ -191,12 +204,35 @@ class PivotedSums(_Sums):
         return pivot, count * rest, count * rest * rest, count
 
     def combine(self, a: State, b: State) -> State:
-        count, pivot = a[-1] + b[-1], select(a[-1] > 0, a[0], b[0])
-        if self.follows_mean:
-            between = multiply_add(b[0] - pivot, b[-1] / select(count > 0, count, 1), pivot)
-            pivot = select(abs(between) < math.inf, between, pivot)
-        own = self._about(pivot, a) if self.follows_mean else a[1:-1]
-        return pivot, *(x + y for x, y in zip(own, self._about(pivot, b), strict=True)), count
+        return self.reduce([a, b])
+
+    def reduce(self, states: Sequence[State]) -> State:
+        """The sums of each state move once, to the pivot of them all."""
+        if len(states) == 1:
+            return states[0]
+        count = _total([state[-1] for state in states])
+        pivot = self._pivot(states, count)
+        first = self._about(pivot, states[0]) if self.follows_mean else states[0][1:-1]
+        sums = zip(first, *(self._about(pivot, state) for state in states[1:]), strict=True)
+        return pivot, *map(_total, sums), count
+
+    def _pivot(self, states: Sequence[State], count: Value) -> Value:
+        """That of the first state with cells, or the mean: as a step from there, so that equal
+        cells give their own value. The step to the second of two lands on it exactly."""
+        start = states[0][0]
+        if len(states) > 2 or not self.follows_mean:
+            start = states[-1][0]
+            for state in reversed(states[:-1]):
+                start = select(state[-1] > 0, state[0], start)
+        if not self.follows_mean:
+            return start
+        count = maximum(count, 2.0**-126 if self.type == F32 else 2.0**-1022)
+        if len(states) == 2:
+            mean = multiply_add(states[1][0] - start, states[1][-1] / count, start)
+        else:
+            steps = _total([(state[0] - start) * state[-1] for state in states[1:]])
+            mean = multiply_add(steps, 1 / count, start)
+        return mean if len(self.scales) == 1 else select(abs(mean) < math.inf, mean, start)
 
     def _about(self, pivot: Value, state: State) -> State:
         sums: State = ()

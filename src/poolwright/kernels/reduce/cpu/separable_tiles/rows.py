@@ -1,5 +1,6 @@
 """Reduces along the rows of a tile, whose padding holds the identity, and writes the results."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -51,14 +52,20 @@ class _Pass(NamedTuple):
     single: Sequence[int]
 
 
-def row_passes(taps: int, idempotent: bool) -> list[_Pass]:
-    """Each pass makes windows about four times as long as the last did."""
+@functools.lru_cache(maxsize=1024)
+def row_passes(taps: int, idempotent: bool) -> tuple[_Pass, ...]:
+    """Each pass makes windows a few times as long as the last did, in the fewest terms."""
     if taps <= tuning.PASS_TERMS:
-        return [_Pass(taps, [], range(taps))]
-    factor = round(taps ** (1 / math.ceil(math.log(taps, tuning.PASS_TERMS))))
-    part = math.ceil(taps / factor) if idempotent else taps // factor
-    wide = sorted({min(i * part, taps - part) for i in range(factor)})
-    return [*row_passes(part, idempotent), _Pass(taps, wide, range(factor * part, taps))]
+        return (_Pass(taps, [], range(taps)),)
+
+    def ending_with(factor: int) -> tuple[_Pass, ...]:
+        part = math.ceil(taps / factor) if idempotent else taps // factor
+        wide = sorted({min(i * part, taps - part) for i in range(factor)})
+        return *row_passes(part, idempotent), _Pass(taps, wide, range(factor * part, taps))
+
+    ways = map(ending_with, range(2, tuning.PASS_TERMS + 1))
+    # Storing a pass is worth about a term.
+    return min(ways, key=lambda passes: sum(1 + len(p.wide) + len(p.single) for p in passes))
 
 
 class Rows:
@@ -127,7 +134,7 @@ class Rows:
     def _widened(self, cells: States, strip: Strip, rows: Int) -> list[States]:
         """Rows whose combination, at the start of each window, is that window."""
         k, d, row = self.k, self.d, self.d.row
-        passes = row_passes(row.most, self.reducer.idempotent)
+        passes = list(row_passes(row.most, self.reducer.idempotent))
         # Picking every few lanes is costly, so it is done once, not for each term.
         if row.stride > 1 and d.chunk < d.lanes and row.most > 2:
             passes.append(_Pass(row.most, [0], []))

@@ -252,7 +252,9 @@ def method_of(axis: Axis[int], reducer: Reducer) -> Method:
         return "looped"
     if reducer.invertible and sharing > tuning.SLIDES and not (is_small or axis.adaptive):
         return "sliding"
-    if axis.size > tuning.BAKED_ROW and sharing > tuning.RUNS:
+    # States of many parts leave too few registers to share rows in.
+    runs = tuning.SLIDES if len(reducer.identity) > 3 else tuning.RUNS
+    if axis.size > tuning.BAKED_ROW and sharing > runs:
         return "running"
     if not axis.adaptive and axis.most <= (
         tuning.SHARED_TAPS if sharing > tuning.SHARES else tuning.LONE_TAPS
