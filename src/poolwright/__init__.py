@@ -30,7 +30,6 @@ from poolwright.functional.pooling import (
     sum_pool,
     var_pool,
 )
-from poolwright.functional.pyramid import pyramid
 from poolwright.ops.plan import Plan
 from poolwright.ops.pool import Pool
 from poolwright.runtime.memory import MemoryGroup
@@ -38,6 +37,7 @@ from poolwright.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from poolwright.functional.patches import col2im, conv, im2col
+    from poolwright.functional.pyramid import pyramid
     from poolwright.functional.unpool import max_unpool
     from poolwright.ops.patches.col2im import Col2Im
     from poolwright.ops.patches.conv import Conv
@@ -50,6 +50,7 @@ _DEFERRED = {
     "conv": "functional.patches",
     "im2col": "functional.patches",
     "max_unpool": "functional.unpool",
+    "pyramid": "functional.pyramid",
     "Col2Im": "ops.patches.col2im",
     "Conv": "ops.patches.conv",
     "Im2Col": "ops.patches.im2col",

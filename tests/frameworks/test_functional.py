@@ -304,3 +304,13 @@ def test_the_gradient_of_a_channels_last_row_that_grows(place):
     for name in ("adaptive_avg_pool2d", "adaptive_max_pool2d"):
         results = [getattr(f, name)(x, 2) for f in (ours, theirs)]
         assert_close(*[torch.autograd.grad(y.square().sum(), x) for y in results])
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint64])
+def test_an_integer_fold_never_wraps(place, dtype):
+    def fold(cell):
+        return ours.fold(torch.full((1, 2, 2), cell).to(place, dtype), (3,), (2,))
+
+    assert fold(3).tolist() == [[[3, 6, 3]]]
+    with pytest.raises(pw.ValidationError, match="range of int64"):
+        fold(2**62)

@@ -14,7 +14,7 @@ from poolwright.core.signatures import declared
 from poolwright.functional.dispatch import function_of
 from poolwright.ops.pool import PoolKeywords, operations
 
-WINDOWED = [f"{op}_pool" for op in operations() if not op.startswith("adaptive")]
+WINDOWED = [f"{op}_pool" for op, (_, keywords) in operations().items() if "stride" in keywords]
 WINDOWED += ["im2col", "col2im", "conv"]
 
 
@@ -56,9 +56,8 @@ def test_pool_shows_every_statistics_keywords_and_takes_no_other():
 
 
 def test_a_function_is_found_by_the_name_of_its_operation():
-    assert [function_of(op) for op in operations()] == [
-        getattr(pw, f"{op}_pool") for op in operations()
-    ]
+    for name in (*WINDOWED[:-3], "adaptive_avg_pool", "adaptive_max_pool"):
+        assert function_of(name.removesuffix("_pool")) is getattr(pw, name)
     with pytest.raises(pw.ValidationError, match="op='largest'"):
         function_of("largest")
 

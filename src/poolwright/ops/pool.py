@@ -29,6 +29,7 @@ from poolwright.core.window import AxisWindow
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.extremes import Indexed
 from poolwright.kernels.statistics.norm import NormKeywords
+from poolwright.kernels.statistics.quantile import QuantileKeywords
 from poolwright.kernels.statistics.statistic import RUNTIMES, Reduction, Statistic
 from poolwright.kernels.statistics.sums import Rounded
 from poolwright.kernels.statistics.variance import SpreadKeywords
@@ -46,7 +47,15 @@ Operations = dict[str, tuple[Statistic, dict[str, Keyword]]]
 
 
 class PoolKeywords(
-    Window, Weighted, Cells, Indexed, Divided, Rounded, NormKeywords, SpreadKeywords
+    Window,
+    Weighted,
+    Cells,
+    Indexed,
+    Divided,
+    Rounded,
+    NormKeywords,
+    QuantileKeywords,
+    SpreadKeywords,
 ):
     """Those that editors show. `Pool` takes any other statistic's as well."""
 

@@ -1,17 +1,14 @@
 """The steps of im2col and col2im. Each is the other's gradient."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from poolwright.core.arguments import refusal
-from poolwright.core.dtypes import as_dtype
-from poolwright.core.spec import TensorSpec, dense_spec
-from poolwright.ops.operator import Job, Specs
-from poolwright.ops.patches.col2im import Blend, Col2Im
+from poolwright.core.dtypes import DType, as_dtype
+from poolwright.ops.patches.col2im import Col2Im
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.patches.im2col import Im2Col
 from poolwright.torch.step import Form, Linear, Options, Step
@@ -58,15 +55,8 @@ class _Fold(Col2Im):
         super().__init__(shape, **arguments)
         self.dtype = dtype
 
-    def describe(self, spec: TensorSpec, /, *more: TensorSpec) -> Job:
-        job, dtype = super().describe(spec), as_dtype(self.dtype)
-
-        def problem(reads: Specs, writes: Specs) -> Blend:
-            usual = job.problem(reads, writes).problem
-            return Blend(replace(usual, reduction=replace(usual.reduction, result=dtype)), None)
-
-        (image,) = job.outputs
-        return Job(job.inputs, (dense_spec(image.shape, dtype, image.layout),), problem)
+    def result_type(self, source: DType, is_mean: bool) -> DType:
+        return as_dtype(self.dtype)
 
 
 def _matrix_shape(

@@ -97,8 +97,7 @@ class Col2Im(KeywordOperator):
         weights = self._checked_weights(patches, layout_of(self.axes, layout, len(shape))[1])
         if is_mean := choice("overlap", self.overlap, ("sum", "mean")) == "mean":
             self._check_mean([patches.windows[axis] for axis in patches.pooled], weights, spec)
-        result = (dtypes.mean_dtype if is_mean else dtypes.sum_dtype)(spec.dtype)
-
+        result = self.result_type(spec.dtype, is_mean)
         reduction = Reduction(STATISTICS["avg" if is_mean else "sum"], spec.dtype, result)
         entries = math.prod(min(w.kernel, w.count) for w in patches.windows)
         reduction = guarding_overflow(reduction, entries) if weights is None else reduction
@@ -125,6 +124,9 @@ class Col2Im(KeywordOperator):
         return Job(
             (spec,), (dense_spec(shape, result, layout),), problem, False, refusals(reduction)
         )
+
+    def result_type(self, source: dtypes.DType, is_mean: bool) -> dtypes.DType:
+        return (dtypes.mean_dtype if is_mean else dtypes.sum_dtype)(source)
 
     def _checked_weights(self, patches: Patches, axes: Sequence[int]) -> NDArray[Any] | None:
         if self.weights is None:
