@@ -111,7 +111,9 @@ CALLS = {
     "im2col odd": Case("im2col", [2, 3, 7, 7], "float32", 3, first(padding=1)),
     "im2col rows": Case("im2col", [2, 6, 7, 8], "int8", 3, last(**STEM, bias=True)),
     "im2col border": Case("im2col", [2, 6, 7, 3], "int16", 3, last(**MIRRORED)),
-    "im2col footprint": Case("im2col", [2, 3, 8, 8], "int8", 3, first(**MIRRORED, footprint="drawn")),
+    "im2col footprint": Case(
+        "im2col", [2, 3, 8, 8], "int8", 3, first(**MIRRORED, footprint="drawn")
+    ),
     "col2im": Case("col2im", [2, 3, 8, 9], "float32", 3, first(padding=1, overlap="mean")),
     "col2im loops": Case("col2im", [1, 9, 9, 4], "int16", 6, last()),
     "unpool": Case("max_unpool", [2, 3, 8, 12], "float32", 2, first(return_indices=True)),

@@ -28,7 +28,9 @@ def padded(x, pads, mode, value=7):
 @pytest.mark.parametrize(
     ("name", "mode"),
     [
-        *zip(["max_pool", "avg_pool", "mode_pool", "median_pool", "im2col"], PAD_MODES, strict=True),
+        *zip(
+            ["max_pool", "avg_pool", "mode_pool", "median_pool", "im2col"], PAD_MODES, strict=True
+        ),
         *zip(["std_pool", "lp_pool", "im2col", "sum_pool", "min_pool"], PAD_MODES, strict=True),
     ],
 )
@@ -47,7 +49,9 @@ def test_filters_equal_scipys(mode, rng):
     theirs = {"mode": SCIPY_MODES[mode], "cval": 0.5}
     largest = ndimage.maximum_filter(x, footprint=HOOK, **theirs)
     assert_same(pw.max_pool(x, footprint=HOOK, **ours), largest)
-    close(pw.sum_pool(x, weights=weights, **ours), ndimage.correlate(x, weights, **theirs), 0, 1e-13)
+    close(
+        pw.sum_pool(x, weights=weights, **ours), ndimage.correlate(x, weights, **theirs), 0, 1e-13
+    )
     bell = np.exp(-(np.arange(-4, 5) ** 2) / 2)
     smooth = ndimage.gaussian_filter(x, 1, **theirs)
     close(pw.avg_pool(x, weights=(bell, bell), **ours), smooth, 0, 1e-13)
@@ -148,7 +152,10 @@ BAD = [
     {"weights": [[1]], "footprint": [[1]]},
     {"footprint": [[1]], "kernel": 1},
     {},
-    *({"kernel": 2, "pad_mode": mode} for mode in ("mirror", 1, ["wrap"], ("wrap", 2), {0: "edge"})),
+    *(
+        {"kernel": 2, "pad_mode": mode}
+        for mode in ("mirror", 1, ["wrap"], ("wrap", 2), {0: "edge"})
+    ),
     *({"kernel": 2, "pad_value": value} for value in (256, -1, 0.5, np.nan, "0", None, [1])),
     *({"kernel": 2, "axes": axes} for axes in (2, -3, (0, -2), (), 0.0, "x", [[0]], True)),
     {"kernel": 2, "axes": 0, "layout": "HW"},
@@ -162,7 +169,9 @@ def test_bad_windows_are_refused(options):
     x = np.ones((4, 5), "uint8")
     with pytest.raises(pw.ValidationError):
         pw.avg_pool(x, **options)
-    assert "layout" in options or not pw.Pool("avg", **options).validate(pw.TensorSpec((4, 5), "u1"))
+    assert "layout" in options or not pw.Pool("avg", **options).validate(
+        pw.TensorSpec((4, 5), "u1")
+    )
     if options.keys() <= pw.im2col.__kwdefaults__.keys() | {"kernel"}:
         with pytest.raises(pw.ValidationError):
             pw.im2col(x, **options)
@@ -174,4 +183,6 @@ def test_a_statistic_takes_only_the_weights_that_it_can_use():
         pw.var_pool(x, weights=[2, -1])
     with pytest.raises(pw.ValidationError, match="no weights"):
         pw.pyramid(x, op="max", cell_weights=x)
-    assert "no such option" in pw.Pool("max", weights=[1]).validate(pw.TensorSpec((4,), "u1")).reason
+    assert (
+        "no such option" in pw.Pool("max", weights=[1]).validate(pw.TensorSpec((4,), "u1")).reason
+    )

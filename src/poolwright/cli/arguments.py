@@ -7,7 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import poolwright as pw
+from poolwright.cli import stencils
 from poolwright.core.errors import ValidationError
+from poolwright.core.geometry import PAD_MODES
+from poolwright.core.layout import pooled_axes
 from poolwright.io.paths import as_path
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.ops.indices import KINDS
@@ -60,6 +63,10 @@ def padding(text: str) -> Any:
     return [integers(entry.replace(":", ",")) for entry in text.split(",")]
 
 
+def pad_mode(text: str) -> Any:
+    return by_axis(lambda entry: None if entry == "none" else entry, text)
+
+
 def quantisation(text: str) -> pw.Quant:
     scale, zero_point = text.split(",")
     return pw.Quant(float(scale), int(zero_point))
@@ -69,11 +76,14 @@ def add_pooling_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("pooling").add_argument
     add("--op", choices=STATISTICS, help="what a window becomes (default: avg; of labels, mode)")
     add("--kernel", type=kernel, help="the window: 2, or 1,2,2 (one for each axis), or global")
+    add("--footprint", type=stencils.footprint, help="instead, disk:RADIUS or an npy file")
+    add("--weights", type=stencils.weights, help="instead, gaussian:SIGMA or an npy file")
+    add("--cell-weights", type=stencils.npy_file, help="an npy file that broadcasts to the input")
     add("--size", type=size, help="instead, the size of the result: 7, or 100,keep")
     add("--stride", type=integers, help="default: the kernel")
     add("--padding", type=padding, help="1, or 0:1,0:1 (before:after), or same or same_lower")
     add("--dilation", type=integers)
-    add("--pad-mode", choices=["constant", "edge", "reflect", "symmetric", "wrap"])
+    add("--pad-mode", type=pad_mode, help=f"{', '.join(PAD_MODES)}; or by axis, as in none,wrap")
     add("--pad-value", type=number, help="of a constant pad (default: 0)")
     add("--ceil-mode", action=argparse.BooleanOptionalAction, help="keep partial edge blocks")
     add("--nodata", type=number, help="the value of absent cells, or nan (default: the file's)")
@@ -99,8 +109,13 @@ def _option(keyword: str) -> str:
 
 def keywords_from(args: argparse.Namespace, op: str) -> dict[str, Any]:
     """Those that were given for the function. One that it does not take is refused."""
-    if (args.kernel is None) == (args.size is None):
-        raise ValidationError("give either --kernel, such as --kernel 2, or --size")
+    if (
+        sum(extent is not None for extent in (args.kernel, args.size, args.footprint, args.weights))
+        != 1
+    ):
+        raise ValidationError(
+            "give either --kernel, such as --kernel 2, or --size, --footprint or --weights"
+        )
     known, name = operations(), op if args.size is None else to_size(op)
     if name not in known:
         raise ValidationError(f"--size does not work with --op {op}: give --kernel")
@@ -111,6 +126,12 @@ def keywords_from(args: argparse.Namespace, op: str) -> dict[str, Any]:
         context = f"--op {op}" + " with --size" * (name != op)
         raise ValidationError(f"{_option(keyword)} does not apply to {context}: leave it out")
     return given
+
+
+def with_stencil(keywords: dict[str, Any], layout: str | None, rank: int) -> dict[str, Any]:
+    """With any footprint or weights made for an input of this layout."""
+    pooled = len(pooled_axes(layout and layout.upper(), rank))
+    return keywords | {k: keywords[k](pooled) for k in keywords.keys() & {"footprint", "weights"}}
 
 
 def add_file_options(parser: argparse.ArgumentParser) -> None:
@@ -152,4 +173,5 @@ def problem_from(args: argparse.Namespace) -> tuple[pw.Pool, pw.TensorSpec]:
     name, extent = (op, args.kernel) if args.size is None else (to_size(op), args.size)
     shape = args.shape if isinstance(args.shape, tuple) else (args.shape,)
     spec = pw.TensorSpec(shape, args.type, args.layout, args.quant)
+    options = with_stencil(options, args.layout, len(shape))
     return pw.Pool.for_function(f"{name}_pool", extent, options), spec

@@ -48,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
     def pool_file(source: Any, output: Any) -> None:
         image = io.read(source, **reading)
         options = arguments.keywords_from(args, statistic_for(image, args.op).name)
+        options = arguments.with_stencil(options, image.layout, len(image.axes))
         options |= {"op": args.op, "size": args.size, "lazy": bool(args.scheduler)}
         options["bare"] = suffix_of(output) in (*PICTURES, ".npy")
         if args.indices:

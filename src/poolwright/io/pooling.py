@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 import poolwright as pw
-from poolwright.core.arguments import choice
+from poolwright.core.arguments import choice, refusal
 from poolwright.core.dtypes import integer_range
-from poolwright.core.geometry import resolve_adaptive, resolve_windows
+from poolwright.core.geometry import resolve_adaptive
+from poolwright.core.keywords import Weighted, Window
+from poolwright.core.signatures import declared
 from poolwright.core.window import AxisWindow
 from poolwright.functional.dispatch import function_of
 from poolwright.io import blocks, values
@@ -18,10 +20,11 @@ from poolwright.io.errors import FileError
 from poolwright.io.image import Image
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.statistic import Statistic
+from poolwright.ops.placing import placed
 from poolwright.ops.pool import to_size
 from poolwright.ops.reduction import unreached_marker
 
-_GEOMETRY = ("stride", "padding", "dilation", "ceil_mode", "pad_mode")
+_GEOMETRY = declared(Window, Weighted)
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "half_away": lambda value: np.trunc(value + np.copysign(0.5, value)),
     "half_even": np.rint,
@@ -48,10 +51,16 @@ def pool(
     function = function_of(statistic.name if size is None else to_size(statistic.name))
     options = {"ceil_mode": True} | options if size is None else options
     geometry = {name: value for name, value in options.items() if name in _GEOMETRY}
-    extent, resolve = (kernel, resolve_windows) if size is None else (size, resolve_adaptive)
+    extent = kernel if size is None else size
+    if options.get("axes") is not None:
+        raise refusal("axes", options["axes"], "an image's layout names the pooled axes")
 
     def windows(image: Image) -> Any:
-        return resolve(image.data.shape, image.layout, extent, **geometry)
+        if size is not None:
+            return resolve_adaptive(image.data.shape, image.layout, size)
+        return placed(pw.Pool(statistic.name, kernel, **geometry), image.data.shape, image.layout)[
+            0
+        ]
 
     unit = [-(-window.span // window.stride) * window.stride for window in windows(image)]
     if math.prod(unit) * image.data.dtype.itemsize > blocks.BLOCK_BYTES:
@@ -75,7 +84,10 @@ def pool(
         lambda x, **changes: [function(x, extent, **options | changes)],
         lambda x: [function(x, extent, layout=layout, dtype="float64", **geometry)],
         options.get("rounding", "half_away"),
+        any(window.mode == "constant" for window in windows(image)),
     )
+    if options.get("pad_value") and pooling.joins_samples(image):
+        raise FileError(f"the samples of {image.name} are pooled together: leave out --pad-value")
     (result,) = pooling(image, [windows(image)])
     if image.nodata is not None and options.get("empty") is not None and not statistic.picks:
         result = replace(result, nodata=options["empty"])
@@ -110,13 +122,17 @@ class Pooling:
     reduce: Callable[..., list[Any]]
     add: Callable[[Any], list[Any]]
     rounding: str
+    adds_clear: bool = False  # pixels, as constant padding does
+
+    def joins_samples(self, image: Image) -> bool:
+        return _has_alpha(image) or (self.statistic.votes and image.colour == "rgb")
 
     def __call__(self, image: Image, windows: Sequence[Sequence[AxisWindow]]) -> list[Image]:
-        has_alpha = image.alpha is not None and image.alpha_kind != "premultiplied"
+        has_alpha = _has_alpha(image)
         is_coloured = image.colour == "rgb" or (has_alpha and image.alpha_kind != "mask")
         if self.statistic.votes and is_coloured:
             results = self._of_whole_pixels(image)
-        elif has_alpha and not _is_opaque(image):
+        elif has_alpha and (self.adds_clear or not _is_opaque(image)):
             results = self._of_visible_pixels(image)
         else:
             results = self.reduce(image.data, nodata=image.nodata)
@@ -175,6 +191,10 @@ class Pooling:
                 mean = _ROUNDINGS[self.rounding](mean.round(9)).clip(*integer_range(dtype))
             means.append((mean.astype(dtype), weight > 0))
         return means
+
+
+def _has_alpha(image: Image) -> bool:
+    return image.alpha is not None and image.alpha_kind != "premultiplied"
 
 
 def _is_opaque(image: Image) -> bool:

@@ -14,7 +14,9 @@ from poolwright.kernels.windows.axis import UNIT, Axis
 Joins = Callable[[Axis[int]], bool]
 
 
-def arrange(axes: Iterable[Axis[int]], joins: Joins = lambda inner: True, unit: int = 0) -> tuple[Axis[int], ...]:
+def arrange(
+    axes: Iterable[Axis[int]], joins: Joins = lambda inner: True, unit: int = 0
+) -> tuple[Axis[int], ...]:
     """At least one axis, outermost in the image first.
 
     `joins` says whether an inner axis should become part of the windows of the next, if it can.

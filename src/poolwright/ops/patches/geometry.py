@@ -59,7 +59,9 @@ class Patches:
         pooled = pooled_axes(layout, len(shape))
         channel = tuple(axis for axis, letter in enumerate(layout or "") if letter == "C")
         batch = tuple(axis for axis in range(len(shape)) if axis not in pooled + channel)
-        plain = cls(windows, batch, channel, pooled, False, footprint=taps[0].tobytes() if taps else b"").grouped(1)
+        plain = cls(
+            windows, batch, channel, pooled, False, footprint=taps[0].tobytes() if taps else b""
+        ).grouped(1)
         if patches is None:
             return replace(plain, columns=plain.channels_first)
         return replace(plain, columns=choice("patches", patches, ("rows", "columns")) == "columns")
@@ -142,7 +144,13 @@ class Patches:
         each = enumerate(zip(self.windows, image, strict=True))
         return tuple(
             [
-                Axis.of(w, source=step, result=between.get(i, 0), tap=taps.get(i, 0), weight=flat.get(i, 0))
+                Axis.of(
+                    w,
+                    source=step,
+                    result=between.get(i, 0),
+                    tap=taps.get(i, 0),
+                    weight=flat.get(i, 0),
+                )
                 for i, (w, step) in each
             ]
         )

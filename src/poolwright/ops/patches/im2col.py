@@ -97,7 +97,9 @@ class Im2ColPlan(Plan):
         binding.require_apart([image], [matrix])
         out_spec = TensorSpec(matrix.shape, matrix.dtype, strides=matrix.strides)
         with thread_limit(1):
-            _part_plan(patches, constant, spec, out_spec, self.device)._launch([image], [matrix], None)
+            _part_plan(patches, constant, spec, out_spec, self.device)._launch(
+                [image], [matrix], None
+            )
         adapter_for(out).wrote(out)
         return out
 
@@ -185,7 +187,10 @@ def _without_constants(patches: Patches, constant: int, fill: int) -> tuple[Patc
     is_padded = (w.padded.before or w.padded.overhang > 0 for w in patches.windows)
     if constant != fill and any(is_padded):
         return patches, fill
-    plain = (replace(w, mode=None) if w.mode == "constant" and w.before >= 0 else w for w in patches.windows)
+    plain = (
+        replace(w, mode=None) if w.mode == "constant" and w.before >= 0 else w
+        for w in patches.windows
+    )
     return replace(patches, windows=tuple(plain)), constant
 
 

@@ -52,7 +52,9 @@ class Nest:
         self.entries = int(problem.listed.count) if problem.listed else 1  # for each turn
         # Of the matrix. Borders are filled in while the unit is in the nearest cache.
         self.unit_bytes = tuning.near_bytes(target, 1 / 2)
-        if problem.listed and any(self.matrix_step(x) > problem.entry_step for x in self.loops[-2:]):
+        if problem.listed and any(
+            self.matrix_step(x) > problem.entry_step for x in self.loops[-2:]
+        ):
             self.unit_bytes = max(self.unit_bytes // self.entries, 4 * tuning.CACHE_LINE)
 
     @cached_property
