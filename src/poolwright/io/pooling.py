@@ -105,6 +105,8 @@ def prepared(image: Image, statistic: Statistic, options: dict[str, Any]) -> Ima
     """The image in numbers of which the statistic means what it does of their meanings."""
     if not statistic.votes:
         image = values.in_colour(replace(image, is_labels=image.is_labels and statistic.picks))
+    if "constant" in np.ravel(np.array(options.get("pad_mode"), object)):
+        image = values.unpacked(image)  # `pad_value` is a value, not a packed number
     changing = {"divisor", "count_include_pad", "out_quant", "activation"}
     if statistic.keeps_range and not options.keys() & changing:
         is_rising = all(scale > 0 for scale, _ in image.packing or ())

@@ -226,7 +226,7 @@ class Axis(Generic[Number]):
         if (b := self.border) is None or self.inside:
             return cell - b.before if b else cell, 0
         if b.unit > 1:
-            pixels = replace(self, size=self.size // b.unit, border=b.scaled(1))
+            pixels = replace(cast("Axis[Int]", self), size=self.size // b.unit, border=b.scaled(1))
             real, outside = pixels.find(cell // b.unit)
             return real * b.unit + cell % b.unit, outside
         size, cell = self.size - (b.before + b.after), cell - b.before

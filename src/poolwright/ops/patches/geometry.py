@@ -137,7 +137,7 @@ class Patches:
     ) -> tuple[Axis[int], ...]:
         """For a kernel, given the image's strides and the matrix's `steps`, all in elements."""
         strides = dense_strides(self.kernels(self.pooled))
-        flat = {axis: step for axis, step in zip(self.pooled, strides, strict=True)}
+        flat = dict(zip(self.pooled, strides, strict=True))
         taps = dict.fromkeys(self.channel, within * (self.taps if self.channels_first else 1))
         if not self.footprint:
             taps, flat = taps | {a: step * self.entry_step(within) for a, step in flat.items()}, {}
