@@ -9,7 +9,7 @@ from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import bind, parameters, tables
 from poolwright.codegen.program import Code, Hazard, Stage
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int, is_number, minimum, select
+from poolwright.codegen.values import Int, is_number, minimum, select, times
 
 
 def code(emit: Callable[..., None], description: object, target: Target, *options: Any) -> Code:
@@ -127,6 +127,20 @@ def pieces(k: Builder, total: int, step: int) -> Iterator[tuple[Int, int]]:
             yield start, step
     if whole < total:
         yield whole, total - whole
+
+
+def offsets(k: Builder, counts: Sequence[Int], *strides: Sequence[Int]) -> Iterator[list[Int]]:
+    """A nest of loops, giving the offset under each set of strides. Further strides are ignored."""
+    if not counts:
+        yield [0] * len(strides)
+        return
+    *outer, count = counts
+    for starts in offsets(k, outer, *strides):
+        with k.loop(0, count) as i:
+            yield [
+                start + times(i, each[len(outer)])
+                for start, each in zip(starts, strides, strict=True)
+            ]
 
 
 def segment(index: Int, segments: Int, length: Int, total: Int) -> tuple[Int, Int]:

@@ -91,7 +91,7 @@ PASS_TERMS = 5
 FAR_APART = 6  # cells from one window to the next, from which each is folded across the lanes
 
 # Convolution.
-DEEPEST_SLICE = 2304  # products; a panel of their weights stays in the second cache
+SLICE_BYTES = 4608  # of a window, summed at once; a panel of weights stays in the second cache
 FEW_CHANNELS = 32  # which join the taps of a row even if that leaves a ragged end
 BOX_WINDOWS = 1024  # at most, for a product
 TILE_POINTERS = 10  # to the windows of a tile, each in a general register

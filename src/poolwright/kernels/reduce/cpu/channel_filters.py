@@ -17,7 +17,7 @@ from poolwright.codegen.products import accumulated
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, I16, I32, Type, storage
-from poolwright.codegen.units import pieces, stage, units
+from poolwright.codegen.units import offsets, pieces, stage, units
 from poolwright.codegen.values import Int, Pointer, Value, concatenate, times
 from poolwright.core.strides import dense_strides
 from poolwright.kernels import tuning
@@ -220,7 +220,7 @@ class _Box:
             convert,
             boxes.Padding(k.constant(zero, type), convert(numbers.padding(k))),
         ).run(self.arrays["cells"] + self.first * d.channel.source, self.cells)
-        self._stage_weights(self.arrays["weights"] + self.first * d.channel.area, self.weights, 0)
+        self._stage_weights()
         if zero:
             self._cancel(zero)
 
@@ -235,23 +235,23 @@ class _Box:
             channels = Extent(self.channels, 1, d.channel.result)
             boxes.unstage(self.staged, results, d.sides, self.windows, d.flat, channels)
 
-    def _stage_weights(self, source: Pointer, target: Pointer, level: int) -> None:
-        d, stride = self.d, self.d.sides[level].axis.weight
-        taps = Extent(self.kernels[level], stride, self.tap_steps[level])
-        if level + 1 < len(d.sides):
-            with self.k.loop(0, taps.cells) as i:
-                self._stage_weights(source + i * stride, target + i * taps.target, level + 1)
-            return
+    def _stage_weights(self) -> None:
+        k, d, strides = self.k, self.d, [side.axis.weight for side in self.d.sides]
+        taps = Extent(self.kernels[-1], strides[-1], self.channels)
         each = 1 if d.numbers.weight_zero_point is None else self.channels
-        with self.k.loop(0, self.channels, each) as i:
-            channel = self._per_channel(self.first + i, [0])
-            copy(
-                source + i * d.channel.area,
-                target + i,
-                taps,
-                Extent(each, d.channel.area, 1),
-                lambda weights: channel.weights(weights, target.type),
-            )
+        for start, staged in offsets(k, self.kernels[:-1], strides, self.tap_steps):
+            with k.loop(0, self.channels, each) as i:
+                source = self.arrays["weights"] + (start + (self.first + i) * d.channel.area)
+                convert = partial(
+                    self._per_channel(self.first + i, [0]).weights, type=self.weights.type
+                )
+                copy(
+                    source,
+                    self.weights + (staged + i),
+                    taps,
+                    Extent(each, d.channel.area, 1),
+                    convert,
+                )
 
     def _cancel(self, zero_point: int) -> None:
         """Sums start from what takes the cells' zero point out of them."""
@@ -280,9 +280,9 @@ class _Box:
                 own = 0 if in_planes else lane
                 sums = self._tile(cells + (window * side.window + lane * step), step, own)
                 start = results + (window * steps[level] + lane * result_step)
-                offsets = [times(i, result_step) for i in range(width)]
+                lanes = [times(i, result_step) for i in range(width)]
                 for i, finished in enumerate(self._finished(sums, self.first + own)):
-                    scatter(start + i * steps[level], offsets, finished)
+                    scatter(start + i * steps[level], lanes, finished)
 
     def _tile(self, cells: Pointer, step: Int, channel: Int) -> list[Value]:
         """The sums of each window along the tile. `step` lies between the cells of its lanes."""
@@ -291,7 +291,8 @@ class _Box:
         lanes = 1 if d.block == 1 else width
         begin = (self.starts + channel).load(lanes) if d.numbers.zero_point else 0
         sums = [k.variable(k.value(begin, d.sums, width)) for _ in range(d.height)]
-        for offset, packed in self._other_taps(len(d.sides)):
+        others = [1 if i == self.along else kernel for i, kernel in enumerate(self.kernels)]
+        for offset, packed in offsets(k, others, [each.tap for each in d.sides], self.tap_steps):
             for first, taps in pieces(k, self.kernels[self.along], d.shared_taps):
                 start, pitch = cells + (offset + first * side.tap), self.tap_steps[self.along]
                 filters = self.weights + (channel + packed + first * pitch)
@@ -310,16 +311,6 @@ class _Box:
                     for window, tap in pairs:
                         sums[window].set(accumulated(sums[window].get(), loaded, weights[tap]))
         return [total.get() for total in sums]
-
-    def _other_taps(self, levels: int) -> Iterator[tuple[Int, Int]]:
-        """Loops over the taps of the other axes: their offsets among cells, and among weights."""
-        if not levels:
-            yield 0, 0
-            return
-        side, step = self.d.sides[levels - 1], self.tap_steps[levels - 1]
-        for offset, packed in self._other_taps(levels - 1):
-            with self.k.loop(0, 1 if levels - 1 == self.along else side.axis.kernel) as tap:
-                yield offset + times(tap, side.tap), packed + tap * step
 
     def _finished(self, sums: Sequence[Value], channel: Int) -> Iterator[Value]:
         """Narrow results pack best several vectors at a time."""

@@ -71,7 +71,7 @@ def plan(layer: Layer, target: Target) -> Program:
         cells=_offsets(counts, [int(side.window) for side in sides]),
         results=None if unstages else _offsets(counts, [axis.result for axis in axes]),
         flat=boxes.flat_sides(axes, cut.parts),
-        prefetches=packer is None and constants["weights"].nbytes > tuning.tile_bytes(target),
+        prefetches=numbers.outputs * t.depth * product.weights.size > tuning.tile_bytes(target),
         packer=packer,
         scratch=tuple((type, Dynamic(size)) for type, size in scratch),
     )

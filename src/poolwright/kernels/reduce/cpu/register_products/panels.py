@@ -13,10 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poolwright.codegen.copies import Convert, Extent, copy, fill
+from poolwright.codegen.copies import Extent, copy, fill
+from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.types import Type, storage
-from poolwright.codegen.values import Int, Pointer, Value, dot
+from poolwright.codegen.units import offsets
+from poolwright.codegen.values import Int, Pointer, Value
 from poolwright.core.dtypes import DType
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu.register_products.shape import Tiling
 from poolwright.kernels.reduce.layer import Layer
 
@@ -48,8 +51,8 @@ def packed(layer: Layer, t: Tiling) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class Packer:
-    """Packs a slice of a panel. Each filter is first put into one of the `rows`, unless it lies in
-    memory as it would there."""
+    """Packs a slice of a panel. Each filter is first put into one of the `rows`, unless its runs
+    lie in memory as they would there."""
 
     tiling: Tiling
     dtype: DType
@@ -59,59 +62,66 @@ class Packer:
     def needs_rows(self, sizes: Sequence[int]) -> bool:
         t = self.tiling
         as_it_is = self.dtype.isnative and storage(self.dtype) == t.product.weights
-        each = zip(sizes, self.strides, t.steps, strict=True)
+        each = list(zip(sizes, self.strides, t.strides(sizes), strict=True))[-1 - t.joined :]
         follows = all(size == 1 or stride == step for size, stride, step in each)
-        return not (as_it_is and follows and math.prod(sizes) == t.length(tuple(sizes)))
+        return not (as_it_is and follows and math.prod(sizes) == t.length(sizes))
+
+    def fetch(self, k: CpuKernel, weights: Pointer, filters: int, sizes: Sequence[int]) -> None:
+        """Asks for a slice all at once, as its runs are too short for the processor to foresee."""
+        *taps, step = self.strides
+        if not 0 < step <= math.prod(sizes[:-1]):
+            return
+        counts = filters, *(sizes[:-1] if step == 1 else ())
+        for (start,) in offsets(k, counts, [self.filter_stride, *taps]):
+            with k.loop(0, sizes[-1] * step, tuning.CACHE_LINE // weights.type.size) as line:
+                k.prefetch(weights + (start + line))
 
     def pack(
         self,
         weights: Pointer,
         centred: Callable[[Int, Value], Value],
         filters: int,
-        taps: Sequence[tuple[Int, int]],
+        sizes: Sequence[int],
         rows: Pointer,
         panel: Pointer,
     ) -> None:
-        k, t, sizes = weights.k, self.tiling, tuple(size for _, size in taps)
+        k, t, zero = weights.k, self.tiling, weights.k.constant(0, panel.type)
         length, width = t.length(sizes), t.padded(filters)
-        zero = k.constant(0, panel.type)
-        weights, pitch = weights + dot([tap for tap, _ in taps], self.strides), self.filter_stride
-        if self.needs_rows(sizes):
-            if length > math.prod(sizes):
-                fill(rows, filters * length, zero)
-            with k.loop(0, filters) as i:
-                ends = weights + i * pitch, rows + i * length
-                _copy_all(*ends, self._extents(sizes), partial(centred, i))
-            weights, pitch = rows, length
         if width > filters:
             fill(panel, width * length, zero)
-        steps, bits = length // t.step, t.step * panel.type.bits
-        if bits <= 64:
-            item = panel.type if t.step == 1 else Type("i", bits)
-            if pitch % t.step == 0:
-                across = Extent(filters, pitch // t.step, 1)
-                copy(weights.cast(item), panel.cast(item), Extent(steps, 1, width), across)
-                return
-        with k.loop(0, steps) as step, k.loop(0, filters) as i:
-            cells = (weights + (i * pitch + step * t.step)).load(t.step)
-            (panel + (step * width + i) * t.step).store(cells)
+        if not self.needs_rows(sizes):
+            for start, packed in offsets(k, t.runs(sizes), self.strides, t.strides(sizes)):
+                run = self.filter_stride, filters, t.run(sizes)
+                self._interleave(weights + start, panel + packed * width, *run)
+            return
+        if length > math.prod(sizes):
+            fill(rows, filters * length, zero)
+        with k.loop(0, filters) as i:
+            *outer, taps, channels = self._extents(sizes)
+            each = [e.length for e in outer], [e.source for e in outer], [e.target for e in outer]
+            for start, packed in offsets(k, *each):
+                ends = weights + (i * self.filter_stride + start), rows + (i * length + packed)
+                copy(*ends, taps, channels, partial(centred, i))
+        self._interleave(rows, panel, length, filters, length // t.step)
+
+    def _interleave(
+        self, rows: Pointer, panel: Pointer, pitch: int, filters: int, steps: int
+    ) -> None:
+        k, step = rows.k, self.tiling.step
+        width, bits = self.tiling.padded(filters), step * panel.type.bits
+        if bits <= 64 and pitch % step == 0:  # a step's weights move as one number
+            item = panel.type if step == 1 else Type("i", bits)
+            across = Extent(filters, pitch // step, 1)
+            copy(rows.cast(item), panel.cast(item), Extent(steps, 1, width), across)
+            return
+        with k.loop(0, steps) as i, k.loop(0, filters) as j:
+            (panel + (i * width + j) * step).store((rows + (j * pitch + i * step)).load(step))
 
     def _extents(self, sizes: Sequence[int]) -> list[Extent]:
-        *taps, channels = map(Extent, sizes, self.strides, self.tiling.steps)
+        *taps, channels = map(Extent, sizes, self.strides, self.tiling.strides(sizes))
         extents = [Extent(1, 0, 0)]
         for extent in (extent for extent in taps if extent.length > 1):
             outer = extents.pop()
             joins = outer.length == 1 or outer.continues(extent)
             extents += [outer.joined(extent)] if joins else [outer, extent]
         return [*extents, channels]
-
-
-def _copy_all(
-    source: Pointer, target: Pointer, extents: Sequence[Extent], convert: Convert
-) -> None:
-    first, *rest = extents
-    if len(rest) == 1:
-        copy(source, target, first, rest[0], convert)
-        return
-    with source.k.loop(0, first.cells) as i:
-        _copy_all(source + i * first.source, target + i * first.target, rest, convert)

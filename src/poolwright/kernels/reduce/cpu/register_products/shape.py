@@ -1,16 +1,20 @@
 """How a layer's product is cut: into register tiles, slices of a sum, and units of work."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from poolwright.codegen.lanes import floor_power
 from poolwright.codegen.products import Product
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import storage
+from poolwright.core.strides import dense_strides
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu.boxes import staged_cells
 from poolwright.kernels.reduce.layer import Layer
 from poolwright.kernels.statistics.epilogue import Numbers
+
+_LONGEST_STEP = 64
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,8 @@ class Tiling:
     fold: int
     width: int
     joined: bool
-    slice: tuple[int, ...]  # the taps of each axis, and the channels, that are summed at once
-    steps: tuple[int, ...]  # in a packed filter, from a tap or a channel to the next
-    depth: int  # of a packed filter
+    sizes: tuple[int, ...]  # the taps of each axis, and the channels
+    slice: tuple[int, ...]  # those that are summed at once
 
     @property
     def step(self) -> int:
@@ -40,43 +43,56 @@ class Tiling:
     def padded(self, filters: int) -> int:
         return self.vectors(filters) * self.lanes // self.fold
 
-    def run(self, sizes: tuple[int, ...]) -> int:
+    @property
+    def depth(self) -> int:
+        return self.length(self.sizes)
+
+    def run(self, sizes: Sequence[int]) -> int:
         """How many steps a run of a slice takes."""
         return -(-math.prod(sizes[-1 - self.joined :]) // self.step)
 
-    def length(self, sizes: tuple[int, ...]) -> int:
-        """Of a slice of a packed filter."""
-        return math.prod(sizes[: -1 - self.joined]) * self.run(sizes) * self.step
+    def runs(self, sizes: Sequence[int]) -> Sequence[int]:
+        """The taps of a slice that each start a run."""
+        return sizes[: -1 - self.joined]
+
+    def length(self, sizes: Sequence[int]) -> int:
+        """Of a packed filter, or of a slice of one."""
+        return math.prod(self.runs(sizes)) * self.run(sizes) * self.step
+
+    def strides(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        """From a tap or a channel to the next, in that."""
+        between = dense_strides(self.runs(sizes), self.run(sizes) * self.step)
+        return *between, *dense_strides(sizes[-1 - self.joined :])
 
 
 def tiling(layer: Layer, target: Target) -> Tiling:
     product, row, channels = _product(layer.numbers, target), layer.axes[-1], layer.channels.kernel
     lanes, filters = target.vector_bytes // product.sums.size, layer.filters.size
-    adjoin = row.dilation == 1 and row.stride <= row.kernel
-    fold = 1 << max(lanes // filters, 1).bit_length() - 1
-    # A float's zero weight would not cancel a NaN, so only integers' runs may be padded.
-    fold = math.gcd(fold, -(-channels * (row.kernel if adjoin else 1) // product.pack))
-    if not (channels < tuning.FEW_CHANNELS and channels * row.kernel <= tuning.DEEPEST_SLICE):
-        fold = math.gcd(fold, -(-channels // product.pack))
-        adjoin &= channels % (fold * product.pack) == 0
-        adjoin &= channels * min(row.kernel, 2 * row.stride) <= tuning.DEEPEST_SLICE
-    step, vectors = fold * product.pack, -(-filters * fold // lanes)
+    sizes = (*(axis.kernel for axis in layer.axes), channels)
+    some = _slice(sizes, tuning.SLICE_BYTES // max(product.cells.size, 2))
+    # A stride beyond the taps has each tap staged apart.
+    joined = row.dilation == 1 and row.stride <= some[-2] and some[-1] == channels
+    is_ragged = joined and channels < tuning.FEW_CHANNELS and some[-2] == row.kernel
+    # A weight of 0 would not cancel a NaN, so only a run of integers may end in part of a step.
+    run = -(-channels * (row.kernel if is_ragged else 1) // product.pack)
+    fold = math.gcd(floor_power(max(lanes // filters, 1)), run)
+    joined &= is_ragged or channels % (fold * product.pack) == 0
+    vectors = -(-filters * fold // lanes)
     most = 4 if target.registers > 16 else 3 if vectors % 6 == 3 else 2
     width = min(filters, -(-vectors // -(-vectors // most)) * lanes // fold)
+    return Tiling(product, lanes, fold, width, joined, sizes, some)
 
-    sizes = [*(axis.kernel for axis in layer.axes), channels]
-    steps, depth, some = [0] * len(sizes), 1, list(sizes)
-    for level in reversed(range(len(sizes))):
-        steps[level] = depth
-        room = (
-            max(1, tuning.DEEPEST_SLICE // depth) if some[level + 1 :] == sizes[level + 1 :] else 1
-        )
-        some[level] = -(-sizes[level] // -(-sizes[level] // room))
-        depth *= sizes[level]
-        if level == len(sizes) - 1 - adjoin:
-            depth += -depth % step
-    some[-1] = min(channels, some[-1] + -some[-1] % step)
-    return Tiling(product, lanes, fold, width, adjoin, tuple(some), tuple(steps), depth)
+
+def _slice(sizes: Sequence[int], most: int) -> tuple[int, ...]:
+    """The channels are cut first, since their slices stage no cell twice; then the outer taps."""
+    some = list(sizes)
+    for level in (-1, *range(len(sizes) - 1)):
+        unit = _LONGEST_STEP if level == -1 else 1
+        units = -(-sizes[level] // unit)
+        room = max(1, most * some[level] // math.prod(some) // unit)
+        if math.prod(some) > most:
+            some[level] = min(sizes[level], -(-units // -(-units // room)) * unit)
+    return tuple(some)
 
 
 def _product(numbers: Numbers, target: Target) -> Product:
@@ -95,7 +111,7 @@ def tile_height(t: Tiling, filters: int, fewest: int, target: Target) -> int:
     else:  # a register holds several steps' cells of each window
         most = (target.registers - vectors - 1) // (vectors + 1)
     most = min(most, tuning.TILE_POINTERS, fewest)
-    heights = range(most, max(most * 4 // 5, 1) - 1, -1)
+    heights = range(most, -(-most * 4 // 5) - 1, -1)
     return min(heights, key=lambda height: -(-fewest // height) * (height + 0.4))
 
 
@@ -129,7 +145,8 @@ def _cuts(layer: Layer, t: Tiling, target: Target) -> Iterator[Cut]:
     filters, groups = layer.filters.size, layer.channels.count
     panels, is_sliced = -(-filters // t.width), t.length(t.slice) < t.depth
     weights = groups * t.vectors(filters) * t.depth // t.step
-    fetching = tuning.FETCHING if "weights" in layer.constants else tuning.PACKING
+    passes = 1 + (layer.channels.weight != 1 or t.product.weights.bits == 16)
+    fetching = tuning.FETCHING if "weights" in layer.constants else passes * tuning.PACKING
     stages = not reads_in_place(layer, t)
     for parts in _boxes(layer):
         counts = [-(-axis.count // part) for axis, part in zip(layer.axes, parts, strict=True)]

@@ -10,7 +10,7 @@ from poolwright.codegen.copies import Extent
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.products import Product, accumulated
 from poolwright.codegen.types import Type, storage
-from poolwright.codegen.units import pieces, units
+from poolwright.codegen.units import offsets, pieces, units
 from poolwright.codegen.values import Int, Pointer, Value, concatenate, dot, minimum, select
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import boxes
@@ -81,6 +81,7 @@ class _Panel(NamedTuple):
     first: Int  # filter of the group
     filters: int
     weights: Pointer
+    strides: tuple[int, ...]  # of a filter's taps
     starts: list[Value]
     partial: Pointer  # the sums of earlier slices
 
@@ -96,7 +97,7 @@ class _Unit:
             room.array(*array) for array in d.scratch
         )
         self.count = math.prod(span.length for span in windows)
-        self.sizes = (*(int(side.axis.kernel) for side in d.sides), d.channels)
+        self.sizes = self.t.sizes
         self.is_sliced = self.t.slice != self.sizes
         self.results = self.arrays["results"] + boxes.corner(d.sides, windows)
 
@@ -144,7 +145,8 @@ class _Unit:
     def _panel(self, first: Int, filters: int, taps: Slice, in_block: Int) -> _Panel:
         k, d, t = self.k, self.d, self.t
         channel, width = self.group * d.filters + first, t.padded(filters)
-        begins = dot([tap for tap, _ in taps], t.steps)
+        firsts, sizes = zip(*taps, strict=True)
+        begins = dot(firsts, t.strides(t.sizes))
         starts = self._channels(first, filters).bias(t.product.sums)
         if self.is_sliced:
             starts = select(k.value(begins, k.index) > 0, 0, starts)
@@ -156,20 +158,24 @@ class _Unit:
         partial = self.sums + in_block
         if d.packer is None:
             before = (self.group * t.padded(d.filters) + first) * t.depth + begins * width
-            return _Panel(first, filters, self.arrays["weights"] + before, vectors, partial)
-        weights = self.arrays["weights"] + channel * d.packer.filter_stride
+            weights, strides = self.arrays["weights"] + before, t.strides(t.sizes)
+            return _Panel(first, filters, weights, strides, vectors, partial)
+        pitch = d.packer.filter_stride
+        weights = self.arrays["weights"] + (channel * pitch + dot(firsts, d.packer.strides))
 
         def centred(own: Int, loaded: Value) -> Value:
             return self._channels(first + own, 1).weights(loaded, self.panel.type)
 
-        d.packer.pack(weights, centred, filters, taps, self.rows, self.panel)
+        if d.prefetches:
+            d.packer.fetch(k, weights, filters, sizes)
+        d.packer.pack(weights, centred, filters, sizes, self.rows, self.panel)
         if zero := zero_cell(d.numbers, t.product):
             zeros = k.constant(zero, t.product.cells, t.lanes * t.product.pack)
             sums = [k.variable(k.constant(0, v.type, t.lanes)) for v in vectors]
-            with k.loop(0, t.length(tuple(size for _, size in taps)) // t.step) as step:
+            with k.loop(0, t.length(sizes) // t.step) as step:
                 self._step([sums], [zeros], self.panel + step * (width * t.step))
             vectors = [vector - added.get() for vector, added in zip(vectors, sums, strict=True)]
-        return _Panel(first, filters, self.panel, vectors, partial)
+        return _Panel(first, filters, self.panel, t.strides(sizes), vectors, partial)
 
     def _channels(self, first: Int, count: int) -> PerChannel:
         channel = self.group * self.d.filters + first
@@ -212,7 +218,7 @@ class _Unit:
 
     def _with_earlier(self, sums: list[Value], taps: Slice, partial: Pointer) -> list[Value]:
         k, t = self.k, self.t
-        is_first = k.value(dot([tap for tap, _ in taps], t.steps), k.index).equals(0)
+        is_first = k.value(sum(tap for tap, _ in taps), k.index).equals(0)
         totals = []
         for i, own in enumerate(sums):
             place = partial + i * t.padded(self.d.block)
@@ -229,10 +235,11 @@ class _Unit:
         run, width = t.run(sizes), t.padded(panel.filters)
         turns = [n for n in tuning.PRODUCT_TURNS if run % n == 0] or tuning.PRODUCT_TURNS
         turn = 2 if t.product.pack == 2 else turns[0] if run > tuning.FEW_TAPS else run
-        for offset, packed in self._runs(sizes[: -1 - t.joined]):
+        in_box = [side.tap for side in self.d.sides]
+        for offset, packed in offsets(k, t.runs(sizes), in_box, panel.strides):
             for first, steps in pieces(k, run, turn):
                 weights = panel.weights + (packed + first * t.step) * width
-                if self.d.prefetches:  # the tiles take turns to fetch the next panel
+                if self.d.prefetches and self.d.packer is None:  # tiles share out the next panel
                     k.prefetch(weights + (t.depth + number % turn * t.step) * width)
                 starts = [window + (offset + first * t.step) for window in windows]
                 for step, cells in enumerate(self._spread(starts, steps)):
@@ -244,16 +251,6 @@ class _Unit:
                 for total in totals
             ]
         return [total.part(0, panel.filters) for total in totals]
-
-    def _runs(self, sizes: Sequence[int]) -> Iterator[tuple[Int, Int]]:
-        """Loops over a slice's runs: where each starts in a window, and in a packed filter."""
-        if not sizes:
-            yield 0, 0
-            return
-        level = len(sizes) - 1
-        for offset, packed in self._runs(sizes[:-1]):
-            with self.k.loop(0, sizes[-1]) as tap:
-                yield offset + tap * self.d.sides[level].tap, packed + tap * self.t.steps[level]
 
     def _spread(self, starts: Sequence[Pointer], steps: int) -> Iterator[Iterator[Value]]:
         """For each step, the cells of each window in every lane. NEON multiplies by any lane of a
