@@ -72,7 +72,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     axes = [axis for axis in problem.axes if not axis.index]
     axes = [UNIT, UNIT][len(axes) :] + axes
     cells, weights, sums = _types(numbers, problem, target)
-    lanes = target.vector_bytes // sums.size
+    lanes = target.vector_bytes // weights.size
     is_long = (
         axes[-1].count >= tuning.FILTER_ROW * lanes and axes[-1].source == axes[-1].result == 1
     )
@@ -82,7 +82,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         1
         if in_planes
         else _block(
-            channel.size, lanes, min(tuning.FILTER_VECTORS * sums.size // cells.size, fitting)
+            channel.size, lanes, min(tuning.FILTER_VECTORS * weights.size // cells.size, fitting)
         )
     )
     blocks, last_block = channel.size // block, block + channel.size % block
@@ -99,12 +99,21 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     lanes = min(lanes, floor_power(across))
     registers = target.registers - 1 - (target.isa == "sse2")
     taps = -(-kernel // -(-kernel // (registers - tuning.PRODUCT_CHAINS)))
+    each = sums.size // weights.size  # registers for the sums of a window
+    registers -= 2 * (each - 1)
     height = min(
-        range(min(along, registers - taps, 14), 0, -1),
-        key=lambda height: -(-along // height) * (max(height, tuning.PRODUCT_CHAINS) + 0.1 * taps),
+        range(min(along, (registers - taps) // each, tuning.MOST_ROWS - 2), 0, -1),
+        key=lambda height: (
+            -(-along // height) * (max(height * each, tuning.PRODUCT_CHAINS) + 0.1 * taps)
+        ),
     )
     vectors = max(
-        1, min(across // lanes, tuning.PRODUCT_CHAINS // height, registers // (height + taps))
+        1,
+        min(
+            across // lanes,
+            tuning.PRODUCT_CHAINS // each // height,
+            registers // (each * height + taps),
+        ),
     )
     windows = math.prod(-(-axis.count // part) for axis, part in zip(axes, parts, strict=True))
     unstages = block > 1 and channel.result != 1
