@@ -13,6 +13,7 @@ SUITES = {
     "networks": "benchmarks.networks",
     "arrays": "benchmarks.arrays",
     "filters": "benchmarks.filters",
+    "levels": "benchmarks.levels",
     "random": "benchmarks.draws",
     "photos": "benchmarks.photos",
     "dask": "benchmarks.chunked",
