@@ -3,9 +3,9 @@
 tinybrain takes the mode of each level from the one before, so only its first level is the same.
 """
 
+import functools
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from poolwright.bench.harness import FLOOR, Run, Suite
 
 LEVELS = 4
 TYPES = {"avg": ("uint8", "uint16", "float32"), "mode": ("uint8", "uint16", "uint32", "uint64")}
+LONGEST = {2: 4096, 3: 256}  # axis, by rank
 OBJECT_SIDES = (40, 12)  # cells
 
 
@@ -42,17 +43,21 @@ class Case:
         return read, read // (2 ** len(self.shape) - 1)
 
     def input(self):
-        """Noise, or objects that fill the space: each cell has the label of the nearest seed."""
-        from scipy.ndimage import distance_transform_edt
-
-        rng = np.random.default_rng(0)
         if not self.side:
-            return rng.integers(0, 256, self.shape, "uint8").astype(self.dtype)
-        count = math.prod(self.shape) // self.side ** len(self.shape)
-        seeds = np.zeros(self.shape, "int64")
-        seeds.flat[rng.integers(seeds.size, size=count)] = rng.integers(1, 2**62, count)
-        nearest = distance_transform_edt(seeds == 0, return_distances=False, return_indices=True)
-        return seeds[tuple(nearest)].astype(self.dtype)
+            return np.random.default_rng(0).integers(0, 256, self.shape, "uint8").astype(self.dtype)
+        return objects(len(self.shape), self.side)[tuple(map(slice, self.shape))].astype(self.dtype)
+
+
+@functools.cache
+def objects(rank, side):
+    """Labelled objects that fill the space: each cell has the label of the nearest seed."""
+    from scipy.ndimage import distance_transform_edt
+
+    rng, seeds = np.random.default_rng(0), np.zeros([LONGEST[rank]] * rank, "int64")
+    count = seeds.size // side**rank
+    seeds.flat[rng.integers(seeds.size, size=count)] = rng.integers(1, 2**62, count)
+    nearest = distance_transform_edt(seeds == 0, return_distances=False, return_indices=True)
+    return seeds[tuple(nearest)]
 
 
 def comparable(case, x, first):
@@ -64,7 +69,7 @@ def comparable(case, x, first):
 
 def ours(case, threads):
     x = case.input()
-    call = partial(pw.pyramid, x, (2,) * x.ndim, levels=LEVELS, op=case.op)
+    call = functools.partial(pw.pyramid, x, (2,) * x.ndim, levels=LEVELS, op=case.op)
     yield Run(call, lambda levels: comparable(case, x, levels[0]))
 
 
@@ -74,7 +79,7 @@ def tinybrain(case, threads):
     x = case.input()
     halve = tinybrain.downsample_segmentation if case.side else tinybrain.downsample_with_averaging
     fortran = np.atleast_3d(x.T)  # the order for which it has compiled code
-    call = partial(halve, fortran, (2, 2, x.ndim - 1), num_mips=LEVELS)
+    call = functools.partial(halve, fortran, (2, 2, x.ndim - 1), num_mips=LEVELS)
     yield Run(call, lambda levels: comparable(case, x, levels[0].squeeze().T))
 
 
@@ -84,8 +89,7 @@ def suite(options):
         for side in OBJECT_SIDES if op == "mode" else (0, 0):
             for dtype in dtypes:
                 for rank in (2, 3):
-                    cells = min(10 ** rng.uniform(6, 7.3), options.max_bytes)
-                    shape = cells ** (1 / rank) * rng.uniform(0.7, 1.4, rank)
-                    cases.append(Case(op, dtype, tuple(shape.astype(int).tolist()), side))
+                    shape = rng.integers(LONGEST[rank] // (6 - rank), LONGEST[rank], rank)
+                    cases.append(Case(op, dtype, tuple(shape.tolist()), side))
     racing = {"poolwright": f"{__name__}:ours", "tinybrain": f"{__name__}:tinybrain"}
     return Suite("levels", cases, racing | {"floor": FLOOR})

@@ -15,7 +15,7 @@ from poolwright.codegen.program import Hazard, Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import U8, storage
 from poolwright.codegen.units import overlapping, stage
-from poolwright.codegen.values import Int, Truth, Value, minimum, negated, select
+from poolwright.codegen.values import Int, Truth, Value, is_number, minimum, negated, select
 from poolwright.kernels.reduce.pyramid import walk
 from poolwright.kernels.reduce.pyramid.problem import LARGEST_BLOCK, MOST_TAPS, PyramidProblem, Step
 from poolwright.kernels.statistics import make_reducer
@@ -174,28 +174,36 @@ class _Level:
     kept: States | None
 
     def make(self, tile: Sequence[Int]) -> None:
-        k, level, lanes = self.k, self.d.levels[self.number], self.d.lanes[self.number]
-        row = level[-1]
-        start, stop = row.windows(tile[-1])
-        end = minimum(stop, row.whole)
-        end = select(end - start >= lanes, end, start) if lanes else start
-        for outer in walk.rows(k, level, tile):
-            whole = walk.are_whole(level, outer)
-            for clipped in ((False,) if whole is True else (False, True)) if lanes else ():
-                with k.when((end > start) & (negated(whole) if clipped else whole)):
-                    rows = list(walk.taps(level, outer, clipped))
-                    cells = [
-                        s.cells(w) if clipped else s.block
-                        for s, w in zip(level, outer, strict=False)
-                    ]
-                    for window in overlapping(k, start, end, lanes):
-                        state = self._vector(rows, window * row.factor * row.source, lanes)
-                        self._store([*outer, window], state, [*cells, row.block])
-            with k.loop(end, stop) as window:
-                windows = [*outer, window]
-                states = [self._read(*tap, 1, 1) for tap in walk.taps(level, windows, True)]
-                cells = [step.cells(at) for step, at in zip(level, windows, strict=True)]
-                self._store(windows, self.reducer.reduce(states), cells)
+        """Rows of whole blocks have a loop of their own, since short ones feel every instruction."""
+        k, level = self.k, self.d.levels[self.number]
+        ranges = [step.windows(at) for step, at in zip(level[:-1], tile, strict=False)]
+        inner = [(a, minimum(b, step.whole)) for (a, b), step in zip(ranges, level, strict=False)]
+        for outer in walk.nested(k, inner):
+            self._row(outer, tile[-1], clipped=False)
+        if any(not is_number(step.block, 1) for step in level[:-1]):
+            for outer in walk.nested(k, ranges):
+                with k.when(negated(walk.are_whole(level, outer))):
+                    self._row(outer, tile[-1], clipped=True)
+
+    def _row(self, outer: Sequence[Int], tile: Int, clipped: bool) -> None:
+        k, lanes = self.k, self.d.lanes[self.number]
+        *level, row = self.d.levels[self.number]
+        rows = list(walk.taps(level, outer, clipped))
+        cells = [s.cells(w) if clipped else s.block for s, w in zip(level, outer, strict=True)]
+        start, stop = row.windows(tile)
+        end = start
+        if lanes:
+            end = select(minimum(stop, row.whole) - start >= lanes, minimum(stop, row.whole), start)
+            with k.when(end > start):
+                for window in overlapping(k, start, end, lanes):
+                    state = self._vector(rows, window * row.factor * row.source, lanes)
+                    self._store([*outer, window], state, [*cells, row.block])
+        with k.loop(end, stop) as window:
+            columns = []
+            for at, is_real in walk.taps([row], [window], clipped=True):
+                column = self.reducer.reduce([self._read(to + at, real, 1, 1) for to, real in rows])
+                columns.append(self._only(is_real, column))
+            self._store([*outer, window], self.reducer.reduce(columns), [*cells, row.cells(window)])
 
     def _vector(self, rows: Sequence[tuple[Int, Truth]], at: Int, lanes: int) -> State:
         """Combines down the rows first, so that one row is left to shuffle."""
@@ -227,7 +235,10 @@ class _Level:
         else:
             parts = zip(self.source.read(at, lanes), reducer.identity, strict=True)
             state = tuple(part.to(type) for part, (type, _) in parts)
-        return reducer.only(real, state) if isinstance(real, Value) else state
+        return self._only(real, state)
+
+    def _only(self, real: Truth, state: State) -> State:
+        return self.reducer.only(real, state) if isinstance(real, Value) else state
 
     def _store(self, windows: Sequence[Int], state: State, cells: Sequence[Int]) -> None:
         d, level = self.d, self.d.levels[self.number]

@@ -15,7 +15,7 @@ from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.problem import Problem
 
 # Of each window of the last level, so many labels and their counts can be given out.
-LISTED = 128
+LISTED = 256
 MOST_TAPS = 64  # of one level, since they are unrolled
 LARGEST_BLOCK = 4096  # cells, of a level that is made within a tile
 
