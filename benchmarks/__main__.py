@@ -17,6 +17,7 @@ SUITES = {
     "random": "benchmarks.draws",
     "photos": "benchmarks.photos",
     "dask": "benchmarks.chunked",
+    "xarray": "benchmarks.labelled",
     "command": "benchmarks.command",
     "patches": "benchmarks.patches",
     "conv": "benchmarks.convolutions",

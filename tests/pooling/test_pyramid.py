@@ -8,7 +8,7 @@ import pytest
 
 import poolwright as pw
 from poolwright.core.levels import resolve_levels
-from poolwright.kernels.reduce.pyramid import carried_states, merged_tallies
+from poolwright.kernels import tuning
 from poolwright.ops.pyramid import PoolLevels
 from poolwright.runtime import llvm
 from poolwright.runtime.targets import named_target
@@ -30,8 +30,8 @@ def regions(rng, shape, dtype, flavour):
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(carried_states, "_TILE_BYTES", 4096)
-    monkeypatch.setattr(merged_tallies, "_TILE_CELLS", 4096)
+    monkeypatch.setattr(tuning, "level_tile_bytes", lambda target: 4096)
+    monkeypatch.setattr(tuning, "TALLY_TILE", 4096)
     forget_plans()
 
 

@@ -129,6 +129,14 @@ NETWORK_THREAD_TAPS, NETWORK_THREAD_WORK = 225, 6500  # the same on a GPU
 RANKED_CELLS = 1 << 17  # of a tile, unless one window has about as many
 SEARCHED_CELLS = 1 << 17  # of a window that is copied only once
 
+# Pyramids.
+LEVEL_TAPS = 64  # of one level, which are unrolled
+TILE_LEVELS = 5  # the most in a tile of states
+TILE_BLOCK = 4096  # the most cells in a block of any tile's last level
+TALLY_TILE = 1 << 18  # cells
+BRICK_BYTES = 512  # more make each round dear, and fewer leave more tallies to merge
+LISTED_LABELS = 256  # of a block, that are handed on for deeper levels
+
 # Memory.
 CACHE_LINE = 64
 PAGE_BYTES = 4096  # a run this long streams, and is about what arrives while a request waits
@@ -152,6 +160,11 @@ def tile_bytes(target: Target) -> int:
 def box_bytes(target: Target) -> int:
     """Of staged cells, which share the second cache with weights."""
     return min(target.caches.second * 5 // 16, 256 << 10)
+
+
+def level_tile_bytes(target: Target) -> int:
+    """Of a pyramid's cells. Their states take a fraction of that, and only those are read twice."""
+    return target.caches.second * 4
 
 
 def streamed_bytes(target: Target) -> int:

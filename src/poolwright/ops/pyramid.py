@@ -10,15 +10,14 @@ from poolwright.codegen.target import Target
 from poolwright.core.levels import Level
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.window import AxisWindow
-from poolwright.kernels.reduce.pyramid.problem import LISTED, PyramidProblem, kernel_for
+from poolwright.kernels import tuning
+from poolwright.kernels.reduce.pyramid.problem import PyramidProblem, kernel_for
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.operands import operands
 from poolwright.ops.operator import Job, Operator
 from poolwright.ops.tally import Tally
 from poolwright.runtime.records import MAX_BUFFERS
-
-_MOST_CHANNELS = 4  # of a pixel; more make rows of their own
 
 
 @dataclass
@@ -50,12 +49,15 @@ class PoolLevels(Operator):
         if self.listed:
             ranks, short = (0, *(axis + 1 for axis in order)), np.dtype(np.int16)
             outputs.append(dense_spec(shapes[-1], short, order=order))
-            outputs += [dense_spec((LISTED, *shapes[-1]), t, order=ranks) for t in (result, short)]
+            outputs += [
+                dense_spec((tuning.LISTED_LABELS, *shapes[-1]), t, order=ranks)
+                for t in (result, short)
+            ]
         return Job((spec,), tuple(outputs), lambda reads, writes: self._problem(reads[0], writes))
 
     def tally(self, results: Sequence[Any]) -> Tally | None:
         """That of the last level, unless it is not `listed` or some window has too many labels."""
-        if not self.listed or (most := results[-3].max()) > LISTED:
+        if not self.listed or (most := results[-3].max()) > tuning.LISTED_LABELS:
             return None
         lengths, labels, counts = results[-3].ravel(), results[-2][:most], results[-1][:most]
         real = np.arange(most)[:, None] < lengths
@@ -70,7 +72,7 @@ class PoolLevels(Operator):
         shape, strides = spec.shape, spec.element_strides
         *order, last = [axis for axis in spec.order if shape[axis] > 1] or [0]
         is_carried = self.levels[-1][last].kernel == strides[last] == 1
-        is_pixel = order and is_carried and shape[last] <= _MOST_CHANNELS
+        is_pixel = order and is_carried and shape[last] <= tuning.COLOURS
         order, pixel = (order, shape[last]) if is_pixel else ([*order, last], 1)
         axes = tuple(Axis.of(AxisWindow(shape[a], shape[a]), source=strides[a]) for a in order)
         arrays = operands({"cells": spec.dtype}, {str(i): o.dtype for i, o in enumerate(outputs)})

@@ -64,13 +64,20 @@ def empty(
 
     `strides` are dense in some order of the axes; by default in C order.
     """
+    return maker(shape, dtype, strides)()
+
+
+def maker(
+    shape: Sequence[int], dtype: DTypeLike, strides: Sequence[int] | None = None
+) -> Callable[[], NDArray[Any]]:
+    """A quick function that gives such an array each time."""
     dtype = np.dtype(dtype)
     if strides is None:
         strides = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     if not layouts_hold():
-        return np.ndarray(shape, dtype, strides=strides)
-    table = OperandTable([Operand(dtype, tuple(shape), tuple(strides))])
-    return _allocator()(table.address)
+        return functools.partial(np.ndarray, shape, dtype, strides=strides)
+    table, allocate = OperandTable([Operand(dtype, tuple(shape), tuple(strides))]), _allocator()
+    return lambda: allocate(table.address)
 
 
 class MemoryGroup:

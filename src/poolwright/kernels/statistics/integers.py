@@ -111,12 +111,15 @@ class IntegerSum(Reducer):
         unsigned, signed = total.type.unsigned, total.type.is_signed
         n = divisor if isinstance(divisor, int) else divisor.to(unsigned)
         size = abs(total).to(unsigned)
-        if rounding.startswith("half"):
+        shifts_to_even = rounding == "half_even" and isinstance(n, int) and n.bit_count() == 1
+        if shifts_to_even:
+            size = size + ((n >> 1) - 1) + (size // n & 1)
+        elif rounding.startswith("half"):
             size = size + (n >> 1)
         elif rounding == "floor" and signed:
             size = select(total < 0, size + (n - 1), size)
         quotient = self._floor_divide(size, n)
-        if rounding == "half_even" and (isinstance(n, Value) or n % 2 == 0):
+        if rounding == "half_even" and not shifts_to_even and (isinstance(n, Value) or n % 2 == 0):
             tie = (size - quotient * n | n & 1).equals(0)
             quotient = select(tie, quotient & ~1, quotient)
         quotient = quotient.to(total.type)

@@ -26,6 +26,7 @@ from poolwright.codegen.values import (
     select,
 )
 from poolwright.core.dtypes import is_float
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.pyramid import walk
 from poolwright.kernels.reduce.pyramid.walk import Steps
 from poolwright.kernels.statistics import make_reducer
@@ -34,7 +35,7 @@ from poolwright.kernels.statistics.reducer import Bounds, Cells, State, Tally
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.operands import decoded
 
-MOST_CELLS = 512
+MOST_CELLS = tuning.BRICK_BYTES
 MOST_IN_LANES = 64  # cells of a window below the brick's own level, so that a byte counts them
 
 
@@ -141,7 +142,7 @@ class Brick:
 
     def _prefetch(self, rows: Sequence[Pointer], window: Int) -> None:
         """Each brick asks for some of the rows, so that a line's worth of bricks ask for all."""
-        per_line = walk.CACHE_LINE // ceil_power(self.width * self.type.size)
+        per_line = tuning.CACHE_LINE // ceil_power(self.width * self.type.size)
         turns = math.gcd(self.shape[-2], per_line or 1) if self.shape[:-1] else 1
         ahead = self.lead + ((window & turns - 1) * self.levels[0][-2].source if turns > 1 else 0)
         for row in rows[::turns]:

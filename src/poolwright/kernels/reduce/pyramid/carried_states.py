@@ -16,15 +16,13 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import U8, storage
 from poolwright.codegen.units import overlapping, stage
 from poolwright.codegen.values import Int, Truth, Value, is_number, minimum, negated, select
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.pyramid import walk
-from poolwright.kernels.reduce.pyramid.problem import LARGEST_BLOCK, MOST_TAPS, PyramidProblem, Step
+from poolwright.kernels.reduce.pyramid.problem import PyramidProblem, Step
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.operands import States, Workspace, array_bytes, decoded
-
-_MOST_IN_A_TILE = 5  # levels
-_TILE_BYTES = 2 << 20  # of cells; their states are a fraction of that
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ def depth(problem: PyramidProblem, target: Target) -> int:
     first = make_reducer(problem.reduction, _bounds(problem, 0), target)
     for number in range(len(problem.levels)):
         reducer = make_reducer(problem.reduction, _bounds(problem, number), target)
-        if math.prod(problem.factors(number)) > MOST_TAPS or _form(reducer) != _form(first):
+        if math.prod(problem.factors(number)) > tuning.LEVEL_TAPS or _form(reducer) != _form(first):
             return number
     return len(problem.levels)
 
@@ -72,14 +70,14 @@ def _form(reducer: Reducer) -> object:
 
 def _bounds(problem: PyramidProblem, number: int) -> Bounds:
     taps = math.prod(problem.block(number))
-    return Bounds(taps if taps <= LARGEST_BLOCK else ceil_power(taps), has_padding=True)
+    return Bounds(taps if taps <= tuning.TILE_BLOCK else ceil_power(taps), has_padding=True)
 
 
 def plan(problem: PyramidProblem, target: Target) -> Program:
     reduction, count = problem.reduction, len(problem.levels)
     bounds = [_bounds(problem, number) for number in range(count)]
-    fused = sum(each.taps <= LARGEST_BLOCK for each in bounds[:_MOST_IN_A_TILE])
-    levels = problem.tiled(fused, _TILE_BYTES // reduction.source.itemsize)
+    fused = sum(each.taps <= tuning.TILE_BLOCK for each in bounds[: tuning.TILE_LEVELS])
+    levels = problem.tiled(fused, tuning.level_tile_bytes(target) // reduction.source.itemsize)
     exact = [make_reducer(reduction, each, target) for each in bounds]
     fast = make_reducer(reduction, bounds[0], target, True)
     stored: list[Stored | None] = []
@@ -94,7 +92,7 @@ def plan(problem: PyramidProblem, target: Target) -> Program:
         _lanes(r, level[-1], problem.pixel) for r, level in zip(exact, levels, strict=False)
     )
     later = bounds[-1] if stored[0] else bounds[0]
-    lead = walk.lead(levels[0], levels[0], reduction.source.itemsize)
+    lead = walk.lead(levels[0], levels[0], reduction.source.itemsize, target)
     d = Carried(
         reduction,
         problem.pixel,
@@ -212,7 +210,7 @@ class _Level:
         if self.source is None:
             cells = self.k.buffer(0, self.reducer.source) + (at + self.d.lead)
             for row, _ in rows:
-                for line in range(0, lanes * factor * pixel, walk.CACHE_LINE // cells.type.size):
+                for line in range(0, lanes * factor * pixel, tuning.CACHE_LINE // cells.type.size):
                     self.k.prefetch(cells + row + line)
         states = [self._read(row + at, real, lanes * factor, group) for row, real in rows]
         column, taps = self.reducer.reduce(states), factor // group

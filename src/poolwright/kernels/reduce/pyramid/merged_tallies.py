@@ -23,21 +23,16 @@ from poolwright.codegen.values import (
     minimum,
     select,
 )
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.pyramid import walk
 from poolwright.kernels.reduce.pyramid.bricks import MOST_IN_LANES, Brick, Polls, Tallies, elect
 from poolwright.kernels.reduce.pyramid.problem import (
-    LARGEST_BLOCK,
-    LISTED,
-    MOST_TAPS,
     PyramidProblem,
     Step,
 )
 from poolwright.kernels.statistics.mode import GOLDEN_RATIO
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.operands import Workspace, array_bytes
-
-_BRICK_BYTES = 512  # more of them make each round dear, and fewer leave more to merge
-_TILE_CELLS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -61,18 +56,21 @@ def depth(problem: PyramidProblem, target: Target) -> int:
     ):
         return 0
     taps = [math.prod(problem.factors(number)) for number in range(len(sizes))]
-    fits = [size <= LARGEST_BLOCK and n <= MOST_TAPS for size, n in zip(sizes, taps, strict=True)]
+    fits = [
+        size <= tuning.TILE_BLOCK and n <= tuning.LEVEL_TAPS
+        for size, n in zip(sizes, taps, strict=True)
+    ]
     return [*fits, False].index(False)
 
 
 def plan(problem: PyramidProblem, target: Target) -> Program:
-    levels = problem.tiled(len(problem.levels), _TILE_CELLS)
+    levels = problem.tiled(len(problem.levels), tuning.TALLY_TILE)
     in_brick = _in_brick(problem)
     capacity = walk.tile_windows(levels[-1]) * _cells(levels[-1]) + 1
     is_listed = len(problem.operands) > 1 + len(levels)
     listed = Dynamic(math.prod(window.count for window in problem.levels[-1])) if is_listed else 0
     size = problem.reduction.source.itemsize
-    lead = walk.lead(levels[0], levels[in_brick - 1], size)
+    lead = walk.lead(levels[0], levels[in_brick - 1], size, target)
     d = Merged(problem.reduction, tuple(levels), in_brick, Dynamic(capacity), listed, lead)
     lengths = _lengths(d, storage(problem.reduction.source))
     scratch = sum(int(array_bytes(*array)) for array in lengths)
@@ -84,7 +82,7 @@ def plan(problem: PyramidProblem, target: Target) -> Program:
 def _in_brick(problem: PyramidProblem) -> int:
     """How many levels. Bytes count the cells of all but the last."""
     sizes = [math.prod(problem.block(number)) for number in range(len(problem.levels))]
-    most = max(MOST_IN_LANES, _BRICK_BYTES // problem.reduction.source.itemsize)
+    most = max(MOST_IN_LANES, tuning.BRICK_BYTES // problem.reduction.source.itemsize)
     return sum(
         size <= most and finer <= MOST_IN_LANES for finer, size in itertools.pairwise([1, *sizes])
     )
@@ -192,14 +190,14 @@ class _Count:
                 (own.counts + place.get()).store(count)
                 (self.table + probe.get()).store(place.get() + self.epoch.get())
                 self.end.set(maximum(self.end.get(), place.get() + 1))
-                elect(best, most, key, self.polls.score(key, count, LARGEST_BLOCK + 1))
+                elect(best, most, key, self.polls.score(key, count, tuning.TILE_BLOCK + 1))
         self.polls.results(number, windows).store(self.polls.finished(best.get(), most.get()))
 
     def _give_out(self, own: Tallies, first: Value, window: Int) -> None:
         """Each rank of labels is an array of its own, so memory is touched only as needed."""
         k, buffer, length = self.k, 1 + len(self.d.levels), self.end.get() - first
         (k.buffer(buffer, I16) + window).store(length.to(I16))
-        with k.loop(0, minimum(length, LISTED)) as rank:
+        with k.loop(0, minimum(length, tuning.LISTED_LABELS)) as rank:
             at = rank * self.d.listed + window
             label = self.polls.order.cells((own.keys + first + rank).load())
             (k.buffer(buffer + 1, label.type) + at).store(label)

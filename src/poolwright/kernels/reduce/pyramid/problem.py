@@ -14,11 +14,6 @@ from poolwright.kernels.registry import Kernel
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.problem import Problem
 
-# Of each window of the last level, so many labels and their counts can be given out.
-LISTED = 256
-MOST_TAPS = 64  # of one level, since they are unrolled
-LARGEST_BLOCK = 4096  # cells, of a level that is made within a tile
-
 
 @dataclass(frozen=True)
 class Step:

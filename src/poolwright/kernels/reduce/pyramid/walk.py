@@ -7,13 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.target import Target
 from poolwright.codegen.units import units
 from poolwright.codegen.values import Int, Truth, ceil_div, minimum
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.pyramid.problem import Step
-
-CACHE_LINE = 64
-_LEAD_BYTES = 2048  # about what memory delivers in the time that it takes to answer
-_FARTHEST = 64 << 10  # bytes; what is fetched further ahead may be gone before its turn
 
 Steps = Sequence[Step]
 
@@ -26,11 +24,15 @@ def tile_windows(level: Steps) -> int:
     return math.prod(int(step.tile) for step in level)
 
 
-def lead(first: Steps, level: Steps, itemsize: int) -> Int:
+def lead(first: Steps, level: Steps, itemsize: int, target: Target) -> Int:
     """How many cells ahead to prefetch: whole rows of `level`, unless they are very long."""
-    least = _LEAD_BYTES // itemsize
+    least = tuning.PAGE_BYTES // 2 // itemsize
     row = int(level[-2].block) * int(first[-2].source) if level[:-1] else 0
-    return Dynamic(-(-least // abs(row)) * row if 0 < abs(row) * itemsize <= _FARTHEST else least)
+    return Dynamic(
+        -(-least // abs(row)) * row
+        if 0 < abs(row) * itemsize <= tuning.unit_bytes(target)
+        else least
+    )
 
 
 def tiles(k: CpuKernel, top: Steps) -> Iterator[list[Int]]:
