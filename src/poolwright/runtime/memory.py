@@ -75,7 +75,7 @@ def maker(
     if strides is None:
         strides = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     if not layouts_hold():
-        return functools.partial(np.ndarray, shape, dtype, strides=strides)
+        return lambda: np.ndarray(shape, dtype, strides=strides)
     table, allocate = OperandTable([Operand(dtype, tuple(shape), tuple(strides))]), _allocator()
     return lambda: allocate(table.address)
 

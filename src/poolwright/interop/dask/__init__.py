@@ -12,7 +12,7 @@ from dask.base import tokenize
 from poolwright.core.arguments import refusal
 from poolwright.core.levels import resolve_levels
 from poolwright.core.spec import TensorSpec
-from poolwright.functional.pyramid import Pyramid
+from poolwright.functional.levels import Pyramid
 from poolwright.interop.dask import tree
 from poolwright.interop.dask.block import Call, pool_block
 from poolwright.interop.dask.cuts import Cut, cut_axis, split_at_chunks

@@ -8,6 +8,7 @@ import bisect
 import itertools
 from collections.abc import Sequence
 from functools import partial
+from operator import getitem
 from typing import Any
 
 import dask.array as da
@@ -16,7 +17,7 @@ from dask.base import tokenize
 from dask.task_spec import List, TaskRef
 
 from poolwright.core.levels import Level, blocks
-from poolwright.functional.pyramid import Pyramid
+from poolwright.functional.levels import Pyramid
 from poolwright.interop.dask import tree
 from poolwright.interop.dask.block import Call, joined
 from poolwright.interop.dask.cuts import Cut
@@ -39,21 +40,17 @@ def lazy_levels(pooling: Pyramid, x: Any, levels: Sequence[Level]) -> list[Any]:
     depth, tiles = tiling(graph.edges, levels, room)
     graph.join_chunks([along.group_edges for along in tiles])
     cuts = _touched([along.edges for along in tiles], levels[min(depth, len(levels) - 1)])
-    cells = {
-        place: graph.add("pyramid_tile", place, joined, graph.pieces(block))
+    merges = depth < len(levels) and tree.has_parts(call.resolved.reduction.statistic)
+    lengths = tuple(tuple(window.kernel for window in level) for level in levels[:depth])
+    pool = partial(_pool_tile, pooling, lengths, call if merges else None)
+    pooled = {
+        place: graph.add("pyramid_tile", place, pool, block, graph.pieces(block))
         for place, block in each_place(cuts)
     }
-    results = _within_tiles(graph, pooling, levels[:depth], tiles, cells)
-    if not tree.has_parts(call.resolved.reduction.statistic):
-        deep = [
-            pooling.function(x, pooling.kernel(each), **pooling.options) for each in levels[depth:]
-        ]
-        return graph.arrays(call, results) + deep
-    if depth < len(levels):
-        reduce = partial(_reduce_tile, call, pooling, _lengths(levels[:depth]))
+    results = _within_tiles(graph, levels[:depth], tiles, pooled)
+    if merges:
         parts = {
-            place: graph.add("pyramid_part", place, reduce, block, cells[place])
-            for place, block in each_place(cuts)
+            at: graph.add("pyramid_part", at, getitem, each, -1) for at, each in pooled.items()
         }
         edges = [along.result_edges for along in tiles]
         for number, level in enumerate(levels[depth:], depth + 1):
@@ -62,24 +59,16 @@ def lazy_levels(pooling: Pyramid, x: Any, levels: Sequence[Level]) -> list[Any]:
                 graph.add(f"pyramid_{number}", place, tree.finish, call, block, parts[place])
             chunks = [[cut.count for cut in along] for along in cuts]
             results.append((f"pyramid_{number}", chunks))
-    return graph.arrays(call, results)
+    gathered = [
+        pooling.function(x, pooling.kernel(w), **pooling.options) for w in levels[len(results) :]
+    ]
+    return graph.arrays(call, results) + gathered
 
 
 def _within_tiles(
-    graph: Graph,
-    pooling: Pyramid,
-    levels: Sequence[Level],
-    tiles: Sequence[AxisTiles],
-    cells: dict[Place, TaskRef],
+    graph: Graph, levels: Sequence[Level], tiles: Sequence[AxisTiles], pooled: dict[Place, TaskRef]
 ) -> list[tuple[str, Any]]:
     """The step that makes each of `levels`, and its chunks: one for each group of tiles."""
-    if not levels:
-        return []
-    lengths = _lengths(levels)
-    pooled = {
-        place: graph.add("pyramid_levels", place, _pool_tile, pooling, lengths, tile)
-        for place, tile in cells.items()
-    }
     groups = [
         list(itertools.starmap(range, itertools.pairwise(np.searchsorted(t.edges, t.result_edges))))
         for t in tiles
@@ -99,34 +88,24 @@ def _within_tiles(
     return results
 
 
-def _lengths(levels: Sequence[Level]) -> Lengths:
-    return tuple(tuple(window.kernel for window in level) for level in levels)
-
-
-def _levels_of(cells: Any, lengths: Lengths) -> list[Level]:
-    return [tuple(map(blocks, cells.shape, block)) for block in lengths]
-
-
-def _pool_tile(pooling: Pyramid, lengths: Lengths, cells: Any) -> tuple[Any, ...]:
+def _pool_tile(
+    pooling: Pyramid, lengths: Lengths, deeper: Call | None, block: Sequence[Cut], pieces: Any
+) -> tuple[Any, ...]:
+    """The tile's levels, and then its part of `block` if there is a call for `deeper` ones."""
+    cells = joined(pieces)
+    levels = [tuple(map(blocks, cells.shape, each)) for each in lengths]
+    listed = deeper is not None and deeper.resolved.reduction.statistic.votes
     with thread_limit(1):
-        return tuple(pooling(cells, _levels_of(cells, lengths)))
-
-
-def _reduce_tile(
-    call: Call, pooling: Pyramid, lengths: Lengths, block: Sequence[Cut], cells: Any
-) -> tree.Part:
-    """Labels are quickest to count in the small blocks that the tile holds whole."""
-    with thread_limit(1):
-        votes = call.resolved.reduction.statistic.votes
-        found = pooling.tally(cells, _levels_of(cells, lengths)) if votes else None
-    if found is None:
-        return tree.reduce_part(call, block, cells)
-    tally, level = found
+        results, tally = pooling.made(cells, levels, listed=listed)
+    if deeper is None:
+        return tuple(results)
+    if tally is None:
+        return *results, tree.reduce_part(deeper, block, cells)
     origin = [
         Cut(w, cut.start // w.kernel, w.count, cut.start, cut.stop)
-        for w, cut in zip(level, block, strict=True)
+        for w, cut in zip(levels[-1], block, strict=True)
     ]
-    return tree.regroup(call, block, [origin], tally)
+    return *results, tree.regroup(deeper, block, [origin], tally)
 
 
 def _level_of(index: int, tiles: Any) -> Any:

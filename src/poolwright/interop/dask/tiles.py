@@ -33,7 +33,8 @@ def tiling(
     cells = [math.prod(min(w.kernel, w.size) for w in level) for level in levels]
     attempts = [
         *((d, most_cells, 0) for d in depths if d == len(levels) or cells[d - 1] >= _LARGE_BLOCK),
-        *((d, most_cells, _MOST_IN_SEAMS) for d in depths),
+        # Thin seams first, since they wait in memory.
+        *((d, most_cells, _MOST_IN_SEAMS) for d in depths if d == 1 or cells[d - 2] < _LARGE_BLOCK),
         (1, _MOST_JOINED_CHUNKS * math.prod(sides), _MOST_IN_SEAMS),
     ]
     for depth, room, in_seams in attempts:

@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from poolwright.core.arguments import refusal
-from poolwright.functional.pyramid import Pyramid
+from poolwright.functional.levels import Pyramid
 from poolwright.interop.xarray.grid import Grid
 from poolwright.interop.xarray.labels import Labels
 from poolwright.interop.xarray.metadata import portable

@@ -19,8 +19,8 @@ from poolwright.core.limits import MAX_TAPS
 from poolwright.core.spec import TensorSpec
 from poolwright.core.window import AxisWindow
 from poolwright.functional.dispatch import function_of
+from poolwright.functional.levels import Pyramid
 from poolwright.functional.pooling import adaptive_max_pool, max_pool, sum_pool
-from poolwright.functional.pyramid import Pyramid
 from poolwright.interop.xarray import metadata
 from poolwright.interop.xarray.metadata import Outcome
 from poolwright.interop.xarray.windows import GEOMETRY, Windows, fewest_cells

@@ -172,7 +172,7 @@ class _Level:
     kept: States | None
 
     def make(self, tile: Sequence[Int]) -> None:
-        """Rows of whole blocks have a loop of their own, since short ones feel every instruction."""
+        """Rows of whole blocks have a loop of their own, since a short one feels each step."""
         k, level = self.k, self.d.levels[self.number]
         ranges = [step.windows(at) for step, at in zip(level[:-1], tile, strict=False)]
         inner = [(a, minimum(b, step.whole)) for (a, b), step in zip(ranges, level, strict=False)]
