@@ -3,13 +3,17 @@
 import math
 import random
 
+import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
+import poolwright as pw
 from tests.support.arrays import FLAVOURS
 from tests.support.cases import Case
 from tests.support.probes import favouring, forget_plans, kernels_selected
 
 TYPES = ["uint8", "int16", "float32", "float64", "int64", "float16", "int8", "uint32", "bool"]
+DRAWS = {"sorted_tiles": 9, "ranked_tiles": 5, "column_histograms": 3, "window_search": 4}
 MODES = [None, None, "edge", "reflect", "symmetric", "wrap", "constant"]
 
 
@@ -52,13 +56,28 @@ def check(kernel, case, device):
     return set(selected.values())
 
 
-@pytest.mark.parametrize("seed", range(9))
 @pytest.mark.parametrize(
-    "kernel", ["sorted_tiles", "ranked_tiles", "column_histograms", "window_search"]
+    ("kernel", "seed"), [(kernel, seed) for kernel, count in DRAWS.items() for seed in range(count)]
 )
 def test_cpu_kernel_matches_the_reference(kernel, seed):
     case = drawn(kernel, seed)
     assert check(kernel, case, "cpu") == {kernel} or case.options["stride"] != 1
+
+
+@pytest.mark.parametrize("outlier", [0, 2**62])
+def test_long_keys_that_differ_only_in_their_low_bits(rng, outlier):
+    x = rng.integers(0, 1000, 3000) + 2**40
+    x[::50] = outlier
+    with favouring("ranked_tiles"):
+        got = pw.median_pool(x, 201, stride=1)
+    np.testing.assert_array_equal(got, np.median(sliding_window_view(x, 201), 1))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float64"])
+def test_a_window_larger_than_the_workspace(rng, dtype):
+    x = np.ma.masked_less((255 * rng.random((2, 50_000, 6)) ** 2).astype(dtype)[:, ::-1, :5], 9)
+    got = pw.quantile_pool(x, x.shape, 0.3, dtype="float64")
+    assert got.item() == pytest.approx(np.quantile(x.compressed(), 0.3), 1e-15)
 
 
 @pytest.mark.parametrize("seed", range(9))

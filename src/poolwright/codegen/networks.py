@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from poolwright.codegen.ptx import PtxPrinter
+from poolwright.codegen.types import I32
 from poolwright.codegen.values import Value, maximum, minimum
 
 _BLOCK = 12  # wires that stay in registers on any CPU
+_TRANSPARENT = 400  # instructions
 
 
 class Network:
@@ -62,12 +65,13 @@ class Network:
         so that a long merge goes through memory once, between its blocks and its last layers."""
         values: dict[int, Value] = {}
         waiting = set(self.needed([wire for group in outputs for wire in group]))
+        extreme = _opaque_extreme if len(waiting) > _TRANSPARENT else _extreme
 
         def compare(pair: int) -> None:
-            for wire, extreme in enumerate((minimum, maximum), self._inputs + 2 * pair):
+            for wire, name in enumerate(("min", "max"), self._inputs + 2 * pair):
                 if wire in waiting:
                     waiting.remove(wire)
-                    values[wire] = extreme(*map(value, self._pairs[pair]))
+                    values[wire] = extreme(name, *map(value, self._pairs[pair]))
 
         def value(wire: int) -> Value:
             if wire < self._inputs and wire not in values:
@@ -78,7 +82,23 @@ class Network:
                     compare(pair)
             return values[wire]
 
-        return (list(map(value, group)) for group in outputs)
+        for group in outputs:
+            found = list(map(value, group))
+            yield [each.to(values[min(values)].type) for each in found]  # that of the inputs
+
+
+def _extreme(name: str, a: Value, b: Value) -> Value:
+    return minimum(a, b) if name == "min" else maximum(a, b)
+
+
+def _opaque_extreme(name: str, a: Value, b: Value) -> Value:
+    """For PTX, LLVM would spend half a minute trying to reassociate a large network."""
+    printer = a.k.printer
+    if not isinstance(printer, PtxPrinter) or a.lanes > 1:
+        return _extreme(name, a, b)
+    x, y = (side.to(I32 if side.type.bits < 32 else side.type) for side in (a, b))
+    full = f"{name}.{'s' if x.type.is_signed else 'u'}{x.type.bits}"
+    return x.like(printer.instruction(full, x, y))
 
 
 def butterfly(values: Sequence[Value]) -> list[Value]:

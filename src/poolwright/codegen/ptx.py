@@ -61,8 +61,8 @@ class PtxPrinter(LlvmPrinter):
         return self.assign(f"atomicrmw {sign}{op} {arguments} monotonic")
 
     def instruction(self, name: str, a: Value, b: Value) -> str:
-        """An instruction that LLVM cannot be trusted to select, on integers of 16 or 32 bits."""
-        register = "h" if a.type.bits == 16 else "r"
+        """An instruction that LLVM cannot be trusted to select, on integers of 16 to 64 bits."""
+        register = {16: "h", 32: "r", 64: "l"}[a.type.bits]
         text = f'"{name} $0, $1, $2;", "={register},{register},{register}"'
         return self.assign(f"call {spell(a.type)} asm {text}({typed(a)}, {typed(b)}) memory(none)")
 

@@ -188,7 +188,7 @@ class Ranks(Reducer):
         return self.search(k, functools.partial(swept, k, lanes, states), ways=4)
 
     def passes(self, taps: float) -> float:
-        return 3 * min(2 + 4 * self.key.size, 12)  # each has three cuts
+        return 2 * min(2 + 4 * self.key.size, 12)  # with its three cuts, each is worth two
 
     def search(self, k: Builder, sweep: Sweep, ways: int) -> State:
         """Cuts the range of keys some `ways` in each pass, until a cut parts the two ranks."""

@@ -185,7 +185,7 @@ class Reducer(ABC):
 
     def passes(self, taps: float) -> float:
         """About how often `scan` goes over so many taps, to plan by."""
-        return taps
+        return 1 + taps / 4
 
     def reduce_column(self, states: Sequence[State]) -> State:
         """As `reduce`, for real cells whose positions do not fall from one state to the next."""

@@ -54,8 +54,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     s, (*outer, row, channel) = steps_of(problem, target), problem.with_channels
     lanes, width, pixels = _shape(problem, target)
     taps = math.prod(map(costs.mean_cells, [*outer, row]))
-    passes = s.reducer.core.passes(taps)
-    combine = s.combine if s.reducer.separable else passes * (s.load + s.combine) / 4
+    passes = 1 if s.reducer.separable else s.reducer.core.passes(taps)
 
     def each(pixels: int) -> float:
         vectors, used = len(cover(pixels * width, lanes)), min(lanes, pixels * width)
@@ -65,7 +64,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
         )
         if pixels > 1 and width > 1 and width % lanes and row.stride * row.source != width * step:
             load += costs.pieced(used, width)
-        tap = vectors * (load + combine) + s.wait(vectors) + PRICES.loop / costs.mean_cells(row)
+        tap = vectors * passes * (load + s.combine) + s.wait(vectors) + PRICES.loop / costs.mean_cells(row)
         return (PRICES.window + taps * tap + vectors * s.edge) / pixels
 
     share = costs.interior(row)
