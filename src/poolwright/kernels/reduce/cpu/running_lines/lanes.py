@@ -14,7 +14,9 @@ from poolwright.codegen.values import (
     Truth,
     Value,
     is_number,
+    minimum,
     negated,
+    select,
     times,
 )
 from poolwright.kernels.reduce.cpu.running_lines.sizing import Lines
@@ -90,7 +92,8 @@ class Lanes:
         if row.clipped or border:
             before, after = (border.before, border.after) if border else (0, 0)
             last = self.k.value(stop + self.starts[-1] * row.stride, I64)
-            quick &= (self.k.value(start, I64) >= before) & (last <= row.size - after)
+            first = self.k.value(start + functools.reduce(minimum, self.starts) * row.stride, I64)
+            quick &= (first >= before) & (last <= row.size - after)
         with self.k.when(quick):
             yield replace(row, inside=True), self.d.tile
         if quick is not True:
@@ -106,6 +109,20 @@ class Lanes:
             yield i
 
     def total(self, start: Int, cells: int) -> Vectors:
+        """A stretch that has only padding here reads the last one's cells, which are dropped."""
+        row, last = self.d.row, self.starts[-1]
+        if not row.before or self.d.stretches == 1 or cells < self.d.band:
+            return self._total(start, cells)
+        real = [self.k.value(start + s * row.stride + cells, I64) > 0 for s in self.starts]
+        starts = [select(is_real, s, last) for is_real, s in zip(real, self.starts, strict=True)]
+        return self._only(real, replace(self, starts=starts)._total(start, cells))
+
+    def _only(self, real: Sequence[Truth], states: Vectors) -> Vectors:
+        """Keeps the lanes of the stretches that are `real`."""
+        masks = (vector_of(self.k, [real[s] for s, _ in lanes], BOOL) for lanes in self._vectors)
+        return list(map(self.reducer.only, masks, states))
+
+    def _total(self, start: Int, cells: int) -> Vectors:
         total = Running(self.reducer, self.unit)
         for row, tile in self.ways(start, start + cells) if cells else ():
             tiled = cells // tile * tile
@@ -151,12 +168,13 @@ class Lanes:
         vectors = []
         for lanes in self._vectors:
             places = [steps[s].step(self.d.channel, c) for s, c in lanes]
-            states = self._tile(at, places, tile) if tile > 1 else [self.source.load(at, places)]
-            if not all(is_number(sign, 0) for sign in outside):
-                real = vector_of(self.k, [outside[s] >= 0 for s, _ in lanes], BOOL)
-                states = [self.reducer.only(real, state) for state in states]
-            vectors.append(states)
-        return list(map(list, zip(*vectors, strict=True)))
+            vectors.append(
+                self._tile(at, places, tile) if tile > 1 else [self.source.load(at, places)]
+            )
+        tiled = list(map(list, zip(*vectors, strict=True)))
+        if all(is_number(sign, 0) for sign in outside):
+            return tiled
+        return [self._only([sign >= 0 for sign in outside], states) for states in tiled]
 
     def _tile(self, at: Place, lanes: Sequence[Place], tile: int) -> list[State]:
         assert isinstance(self.source, Input)

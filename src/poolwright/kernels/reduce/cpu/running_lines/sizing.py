@@ -98,7 +98,7 @@ def _lines(problem: ReduceProblem, target: Target, bounds: Bounds) -> Lines:
     length = stretches * (wanted // 512 * 512 + 72)
     tile = min(
         floor_power(steps - 1),
-        SHUFFLE_BYTES // reducer.identity[0][0].size,
+        floor_power(max(1, tuning.LIVE_VECTORS // len(reducer.identity))),
         _tile(problem, row, chunk * stretches),
     )
     bands = {min(band, steps - 1) // tile * tile for band in tuning.LINE_BANDS}
