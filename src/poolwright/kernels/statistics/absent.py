@@ -43,6 +43,10 @@ class Wrapper(Reducer):
     def repeated(self, state: State, times: Int) -> State:
         return self.inner.repeated(state, times)
 
+    def settled(self, state: State) -> State:
+        parts = len(self.inner.identity)
+        return (*self.inner.settled(state[:parts]), *state[parts:])
+
     def hand_over(self, state: State) -> State:
         parts = len(self.inner.identity)
         return (*self.inner.hand_over(state[:parts]), *state[parts:])

@@ -39,6 +39,7 @@ class Bounds:
     has_padding: bool = False  # some window may lose taps to a border
     position: Type = I32  # holds the position of any cell
     long_chains: bool = False  # sums may pass through more than LONGEST_CHAIN additions
+    axis_taps: int = 0  # if set, states are `settled` after each axis, and none has more taps
     position_unit: int = 0  # if set, an index is (position - origin) / this
     complete: bool = False  # the tally tells of all the taps that take part, weights included
     short_positions: bool = False  # all are below SHORT_POSITION
@@ -164,6 +165,10 @@ class Reducer(ABC):
 
     def without(self, a: State, b: State) -> State:
         return tuple(x - y for x, y in zip(a, b, strict=True))
+
+    def settled(self, state: State) -> State:
+        """The same cells, in the form that rounds least from here on. See `Bounds.axis_taps`."""
+        return state
 
     def hand_over(self, state: State) -> State:
         """The state for an exact reducer to go on with: the same bits, fast or not."""

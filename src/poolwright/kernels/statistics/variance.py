@@ -176,7 +176,10 @@ class PivotedSums(_Sums):
         is_long = self.bounds.long_chains or self.bounds.taps > tuning.BAKED_RUN
         self.type = self.float_type(precise=self.target.is_gpu or is_long or not is_plain)
         most = _MOST_ABOUT_A_CELL[self.type, self.float_type()]
-        self.follows_mean = self.bounds.taps > most or self.reduction.weighs
+        is_large = self.bounds.taps > most or reduction.weighs
+        # If columns have equal counts, the mean of one is as good a pivot as a cell of a line.
+        self.settles = is_large and 0 < self.bounds.axis_taps <= most and not reduction.counts
+        self.follows_mean = is_large and not self.settles
         may_leave_range = self.source == F64 or self.type == F32
         if may_leave_range and self.fast:
             self.hazards = Hazard.OVERFLOW | Hazard.UNDERFLOW
@@ -233,6 +236,15 @@ class PivotedSums(_Sums):
             steps = _total([(state[0] - start) * state[-1] for state in states[1:]])
             mean = multiply_add(steps, 1 / count, start)
         return mean if len(self.scales) == 1 else select(abs(mean) < math.inf, mean, start)
+
+    def settled(self, state: State) -> State:
+        if not self.settles:
+            return state
+        mean = state[0] + state[1] / maximum(state[-1], 1)
+        if len(self.scales) > 1:  # the sum may have overflowed
+            rescued = (state[0] * self.scales[1] + state[3] / maximum(state[-1], 1)) / self.scales[1]
+            mean = select(abs(mean) < math.inf, mean, rescued)
+        return mean, *self._about(mean, state), state[-1]
 
     def _about(self, pivot: Value, state: State) -> State:
         sums: State = ()

@@ -150,7 +150,7 @@ class Columns:
                 for i, state in enumerate(
                     sliding(reducer, cell_at, step, axis.most, axis.stride, axis.dilation)
                 ):
-                    results.store(i * self.item + turn.result + piece.start, state)
+                    results.store(i * self.item + turn.result + piece.start, reducer.settled(state))
 
     def _looped(self, window: Int, results: States) -> None:
         axis = self._reading.axes[0]
@@ -273,4 +273,4 @@ class Columns:
 
     def _hand_on(self, results: States, turn: _Turn, states: Sequence[State]) -> None:
         for piece, state in zip(turn.pieces, states, strict=True):
-            results.store(turn.result + piece.start, state)
+            results.store(turn.result + piece.start, self.reducer.settled(state))

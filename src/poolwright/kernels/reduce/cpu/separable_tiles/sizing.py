@@ -204,6 +204,8 @@ class Sizer:
             row_axis = replace(row_axis, most=min(row_axis.most, most))
         additions = sum(map(_chain, levels)) + self._row_chain(row_axis)
         bounds = problem.bounds([*(v.axis for v in levels), row_axis], additions > LONGEST_CHAIN)
+        if not problem.whole:
+            bounds = replace(bounds, axis_taps=max(row_axis.most, *(v.axis.most for v in levels)))
         method, cells = levels[0].method, _fewest_cells(row, fewest)
         # Methods that keep no rows read many at once, which keeps a cache busy but not memory.
         waits = levels[0].kept_rows != 0 or problem.source_bytes > target.caches.last // 2
