@@ -90,6 +90,10 @@ def test_gradients(rng, op, size):
     assert torch.autograd.gradcheck(
         lambda x: pw.resample(x, size, op=op, layout="CHW"), x, check_forward_ad=True
     )
+    areas = torch.tensor(rng.random((7, 1)) + 0.5)
+    assert torch.autograd.gradcheck(
+        lambda x: pw.resample(x[0], size, op=op, cell_weights=areas), x, fast_mode=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,13 @@ def test_codes_have_the_spread_of_their_real_values(device, rng, name):
     assert_allclose(actual, getattr(blocks, name[:3])((1, 3)), rtol=1e-4)
 
 
+def test_attributes_say_what_was_done():
+    xr = pytest.importorskip("xarray")
+    x = xr.DataArray([1.0, 3.0], dims="t", attrs={"units": "m s-1", "cell_methods": "z: mean"})
+    assert pw.var_pool(x, 2).attrs == {"units": "(m s-1)2", "cell_methods": "z: mean t: variance"}
+    assert [*pw.std_pool(x, 2).attrs.values()] == ["m s-1", "z: mean t: standard_deviation"]
+
+
 @pytest.mark.parametrize("ddof", [-1, np.nan, np.inf, "1", None])
 def test_a_bad_ddof_is_refused(ddof):
     with pytest.raises(pw.ValidationError, match="ddof="):

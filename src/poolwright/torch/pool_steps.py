@@ -119,13 +119,13 @@ def _derivatives(
 
     def alike(name: str) -> Options:
         """Another statistic of the same windows. One without cells is a constant, whichever."""
-        op = name if "stride" in keywords else f"adaptive_{name}"
+        op = operator.op.removesuffix(statistic.name) + name
         taken = Pool(op, 1).operation[1].keys() - own.keys() - {"dtype"}
         shared = {key: value for key, value in given.items() if key in taken or key == "kernel"}
         return tuple((shared | {"op": op, "empty": 0}).items())
 
     def weighed(forward: Options) -> Weighed:
-        total = alike("sum" if "stride" in keywords else "avg")
+        total = alike("sum" if "stride" in keywords or operator.by_area else "avg")
 
         def transposed(run: Runner, gradient: Tensor) -> Tensor:
             dtype = dtype_name(gradient.dtype)

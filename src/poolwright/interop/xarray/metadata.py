@@ -17,6 +17,7 @@ _STORAGE = ("dtype", "rasterio_dtype", "filters", "serializer", "least_significa
 _OF_THE_FILE = ("chunks", "chunksizes", "preferred_chunks", "shards", "original_shape", "source")
 # CF's words, where they differ from ours.
 _METHODS = {"avg": "mean", "max": "maximum", "min": "minimum", "var": "variance"}
+_METHODS["std"] = "standard_deviation"
 
 
 class Outcome(NamedTuple):
@@ -102,6 +103,8 @@ def like(variable: Any, values: Any, outcome: Outcome) -> Any:
 
 def with_method(attrs: Any, dims: Sequence[Hashable], statistic: str) -> dict[Any, Any]:
     """CF's `cell_methods` list what was done to the cells, in order."""
+    if statistic == "var" and (units := str(attrs.get("units", "1"))) not in ("", "1"):
+        attrs = {**attrs, "units": f"{units}2" if units.isalpha() else f"({units})2"}
     if "cell_methods" not in attrs or not dims:
         return dict(attrs)
     done = [attrs["cell_methods"], *(f"{dim}:" for dim in dims), _METHODS.get(statistic, statistic)]

@@ -240,9 +240,10 @@ class PivotedSums(_Sums):
     def settled(self, state: State) -> State:
         if not self.settles:
             return state
-        mean = state[0] + state[1] / maximum(state[-1], 1)
+        count = maximum(state[-1], 1)
+        mean = state[0] + state[1] / count
         if len(self.scales) > 1:  # the sum may have overflowed
-            rescued = (state[0] * self.scales[1] + state[3] / maximum(state[-1], 1)) / self.scales[1]
+            rescued = (state[0] * self.scales[1] + state[3] / count) / self.scales[1]
             mean = select(abs(mean) < math.inf, mean, rescued)
         return mean, *self._about(mean, state), state[-1]
 
