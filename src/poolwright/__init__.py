@@ -102,7 +102,7 @@ def __getattr__(name: str) -> Any:
     if name in _DEFERRED:
         module = importlib.import_module(f"poolwright.{_DEFERRED[name]}")
         return globals().setdefault(name, getattr(module, name))
-    if name in ("reference", "torch", "onnx"):
+    if name in ("ndimage", "reference", "torch", "onnx"):
         return importlib.import_module(f"poolwright.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("poolwright")

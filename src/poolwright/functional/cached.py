@@ -1,5 +1,6 @@
 """Public functions whose repeated calls go through the call cache."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -10,6 +11,8 @@ from poolwright.runtime.calls import calls
 # `run(function, x, arguments, options)` does a call that the cache does not know. `arguments` are
 # all but `x`, by name, and `options` are for `apply` to keep the call under, if it can be kept.
 Run: TypeAlias = Callable[[Callable[..., Any], Any, dict[str, Any], tuple[Any, ...] | None], Any]
+
+_preparations = itertools.count()
 
 
 def cached(run: Run) -> Callable[[Function], Function]:
@@ -45,4 +48,19 @@ def write_cached(
         options = (name, args, given) if keyed and by_place else None
         return run(function, arguments.pop(array), arguments, options)
 
+    def prepared(**given: Any) -> Any:
+        """The function of `x` and `out` alone. Its calls spend no time on keying `given`."""
+        arguments = bind((None,), given)
+        del arguments[array]
+        return write_cached(
+            _of_arrays,
+            {},
+            lambda _, x, own, options: run(function, x, arguments | own, options),
+            f"{name} {next(_preparations)}",
+        )
+
+    function.prepared = prepared  # type: ignore[attr-defined]
     return bind.label(function)
+
+
+def _of_arrays(x: Any, *, out: Any = None) -> Any: ...

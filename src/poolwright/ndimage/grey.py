@@ -1,0 +1,231 @@
+"""Morphology of grey levels."""
+
+import functools
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poolwright.core.dtypes import DType, is_float
+from poolwright.functional.pooling import max_pool, min_pool
+from poolwright.ndimage import filters
+from poolwright.ndimage.calls import drop_in
+from poolwright.ndimage.filters import Filter
+from poolwright.ndimage.ranks import flat_window, picked
+from poolwright.ndimage.windows import Form, Window, misuse, shaped
+
+
+@drop_in
+def grey_erosion(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Any:
+    """The smallest of each window's cells, each less its height in `structure`."""
+    return _element(input, size, footprint, structure, mode, cval, origin, axes).erosion(output)
+
+
+@drop_in
+def grey_dilation(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Any:
+    """The largest of each window's cells, each plus its height. The window is reversed."""
+    return _element(input, size, footprint, structure, mode, cval, origin, axes).dilation(output)
+
+
+@drop_in
+def grey_opening(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Any:
+    """An erosion and then a dilation, which removes bright features smaller than the window."""
+    return _element(input, size, footprint, structure, mode, cval, origin, axes).opening(output)
+
+
+@drop_in
+def grey_closing(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Any:
+    """A dilation and then an erosion, which fills dark features smaller than the window."""
+    return _element(input, size, footprint, structure, mode, cval, origin, axes).closing(output)
+
+
+@drop_in
+def morphological_gradient(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Any:
+    """The dilation less the erosion."""
+    element = _element(input, size, footprint, structure, mode, cval, origin, axes)
+    return _difference(input, element.dilation(), element.erosion(output), output)
+
+
+@drop_in
+def white_tophat(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Any:
+    """The input less its opening: small bright features, without their background.
+
+    >>> white_tophat([5, 5, 9, 5, 7, 7, 7], 3)
+    array([0, 0, 4, 0, 0, 0, 0])
+    """
+    element = _element(input, size, footprint, structure, mode, cval, origin, axes)
+    return _difference(input, None, element.opening(output), output)
+
+
+@drop_in
+def black_tophat(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Any:
+    """The closing less the input: small dark features."""
+    element = _element(input, size, footprint, structure, mode, cval, origin, axes)
+    return _difference(input, element.closing(output), None, output)
+
+
+def _element(
+    form: Form,
+    size: Any,
+    footprint: Any,
+    structure: Any,
+    mode: Any,
+    cval: Any,
+    origin: Any,
+    axes: Any,
+) -> "_Element":
+    if structure is None:
+        window, taps = flat_window(form, size, footprint, mode, cval, origin, axes)
+        return _Element(form, window, {0.0: taps})
+    window = shaped(form, axes, "structure", structure, mode, cval, origin)
+    taps = np.ones(structure.shape, bool) if footprint is None else footprint != 0
+    if taps.shape != structure.shape or not taps.any():
+        raise misuse("footprint", footprint, "it must be shaped as structure, and not be all 0")
+    heights = np.unique(structure[taps])
+    return _Element(form, window, {float(h): taps & (structure == h) for h in heights})
+
+
+@dataclass(frozen=True)
+class _Element:
+    """A structuring element, as a flat footprint for each of its heights."""
+
+    form: Form
+    window: Window
+    levels: dict[float, NDArray[Any] | None]
+
+    def erosion(self, output: DType | None = None) -> Filter:
+        lowered = {-height: taps for height, taps in self.levels.items()}
+        return self._extreme(min_pool, self.window, lowered, lambda a, b: a.clip(None, b), output)
+
+    def dilation(self, output: DType | None = None) -> Filter:
+        flipped = {
+            height: None if taps is None else np.flip(taps) for height, taps in self.levels.items()
+        }
+        return self._extreme(
+            max_pool, self.window.mirrored(), flipped, lambda a, b: a.clip(b, None), output
+        )
+
+    def opening(self, output: DType | None) -> Filter:
+        return self.erosion().then(self.dilation(output))
+
+    def closing(self, output: DType | None) -> Filter:
+        return self.dilation().then(self.erosion(output))
+
+    def _extreme(
+        self,
+        function: Any,
+        window: Window,
+        levels: dict[float, NDArray[Any] | None],
+        join: Any,
+        output: DType | None,
+    ) -> Filter:
+        form, heights = self.form, np.array(list(levels))
+        if not heights.any():
+            return picked(function, form, window, levels[0]).giving(output)
+        # A type that holds every cell plus every height.
+        work = form.dtype if is_float(form.dtype) else np.dtype("float64")
+        if not is_float(form.dtype) and form.dtype.itemsize < 4 and not (heights % 1).any():
+            work = np.dtype("int32") if abs(heights).max() < 2**30 else work
+        wide, number = Form(form.ndim, work), float if is_float(work) else int
+        raised = [
+            picked(function, wide, window, taps).mapped(
+                functools.partial(operator.add, number(height)), work
+            )
+            for height, taps in levels.items()
+        ]
+        found = filters.joined(raised, join, work)
+        if work != form.dtype:
+            found = filters.converted(work, form.ndim).then(found)
+        return found.giving(output or form.dtype)
+
+
+def _difference(
+    form: Form, larger: Filter | None, smaller: Filter | None, output: DType | None
+) -> Filter:
+    """None stands for the input."""
+    result = output or form.dtype
+    work = np.promote_types(result, form.dtype)
+    same = filters.cellwise(lambda x: x, form.dtype, form.ndim)
+    both = [(each or same).giving(work) for each in (larger, smaller)]
+    return filters.joined(both, operator.xor if work.kind == "b" else operator.sub, work).giving(
+        result
+    )
