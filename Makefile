@@ -17,7 +17,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Tests and benchmarks start many processes, which should not each compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-levels test-arm test-install fuzz lint bench
+.PHONY: demo test test-scipy test-levels test-arm test-install fuzz lint bench
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -25,6 +25,11 @@ demo: $(VENV)/.has-demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+# SciPy's own tests of filters and morphology, with our functions in the place of its own.
+test-scipy: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n auto -c /dev/null -p no:cacheprovider -p tests.ndimage.scipy_suite \
+	    --pyargs scipy.ndimage.tests.test_filters scipy.ndimage.tests.test_morphology $(ARGS)
 
 # The kernels again, at each x86 level below this machine's.
 test-levels: $(VENV)/.has-test

@@ -34,6 +34,8 @@ class Job:
         cells = (0.4 + 0.25 * waves + 0.2 * (waves > 0) + rng.normal(0, 0.05, x.shape)).clip(0, 1)
         if self.absent:
             cells[rng.random(x.shape) < self.absent] = np.nan
+        if x.dtype == bool:
+            return cells > 0.5
         x[...] = cells if x.dtype.kind == "f" else cells * np.iinfo(x.dtype).max
         return x
 

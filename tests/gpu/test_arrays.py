@@ -158,3 +158,21 @@ def test_pyopencl_keeps_its_queue_allocator_and_order(queue, rng):
         x = x[::-1].copy()
     with pytest.raises(pw.ValidationError, match="with_queue"):
         pw.max_pool(array.with_queue(None), 2)
+
+
+def test_scipys_functions_keep_arrays_on_their_device(library, rng):
+    if library.name == "pyopencl":
+        pytest.skip("ndimage does not take PyOpenCL's arrays")
+    x, cross = values(rng, (40, 70), "float32"), np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
+    for name, keywords in {
+        "gaussian_filter": {"sigma": 2},
+        "median_filter": {"size": 3},
+        "white_tophat": {"footprint": cross},
+        "grey_dilation": {"structure": cross.astype("float32")},
+        "binary_opening": {"structure": cross, "iterations": 2},
+    }.items():
+        function, given = getattr(pw.ndimage, name), library.put(x)
+        on_device = {k: library.put(v) if np.ndim(v) else v for k, v in keywords.items()}
+        result = function(given, **on_device)
+        assert type(result) is type(given)
+        np.testing.assert_allclose(library.get(result), function(x, **keywords), 1e-5, 1e-4)

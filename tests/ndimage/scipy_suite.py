@@ -12,7 +12,13 @@ from poolwright import ndimage
 
 LEAST_SHARE = 0.97
 # The tests that fail, and why.
-DIFFERENCES = {}
+DIFFERENCES = {
+    "test_uniform_filter1d_roundoff_errors": "an integer mean is rounded, and not truncated",
+    "test_gauss03": "float32 is summed in float32, and this asks for a total within 3e-8",
+    "test_multiple_modes_sequentially": "one pass and two round float64 differently",
+    "test_gaussian_filter_float16": "float16 works, and is not refused",
+    "test_(white|black)_tophat03": "a bool plus a height saturates, and does not wrap",
+}
 
 _calls = []
 _outcomes = collections.Counter()

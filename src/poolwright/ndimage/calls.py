@@ -11,7 +11,6 @@ from poolwright.arrays import Adapter, adapter_for, is_instance
 from poolwright.core.arguments import as_sequence
 from poolwright.core.dtypes import BOOL, DType, as_dtype
 from poolwright.core.signatures import Binder, Function
-from poolwright.functional.hooks import container_for
 from poolwright.ndimage import filters
 from poolwright.ndimage.filters import Filter
 from poolwright.ndimage.windows import Form, misuse
@@ -128,13 +127,13 @@ def _run(found: Filter, arrays: Sequence[Any], out: Any) -> Any:
     x = arrays[0]
     if 0 in x.shape:
         return filters.cast(x, found.dtype) if out is None else out
-    if found.takes_out:
-        if out is None:
-            return found.run(x)
-        if type(out) is type(x) and not container_for(x) and _holds(out, found.dtype):
+    if found.takes_out and out is None:
+        return found.run(x)
+    if type(x) is np.ndarray and _is_apart(out, arrays):
+        if found.takes_out and out.dtype == found.dtype:
             return found.run(x, out=out)
-    if type(x) is np.ndarray and x.nbytes > 2 * _SLAB_BYTES and _is_apart(out, arrays):
-        return _in_slabs(found, arrays, out)
+        if x.nbytes > 2 * _SLAB_BYTES:
+            return _in_slabs(found, arrays, out)
     result = found.run(*arrays)
     if out is None:
         return result
@@ -142,12 +141,10 @@ def _run(found: Filter, arrays: Sequence[Any], out: Any) -> Any:
     return out
 
 
-def _holds(out: Any, dtype: DType) -> bool:
-    return bool(getattr(out.dtype, "isnative", True)) and _dtype("output", out.dtype) == dtype
-
-
 def _is_apart(out: Any, arrays: Sequence[Any]) -> bool:
-    return out is None or not any(np.may_share_memory(out, array) for array in arrays)
+    if type(out) is not np.ndarray:
+        return out is None
+    return not any(np.may_share_memory(out, array) for array in arrays)
 
 
 def _in_slabs(found: Filter, arrays: Sequence[Any], out: Any) -> Any:

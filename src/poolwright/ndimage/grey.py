@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poolwright.core.dtypes import DType, is_float
+from poolwright.core.dtypes import DType, integer_range, is_float
 from poolwright.functional.pooling import max_pool, min_pool
 from poolwright.ndimage import filters
 from poolwright.ndimage.calls import drop_in
@@ -215,7 +215,12 @@ class _Element:
         found = filters.joined(raised, join, work)
         if work != form.dtype:
             found = filters.converted(work, form.ndim).then(found)
-        return found.giving(output or form.dtype)
+        if not is_float(result := output or form.dtype):
+            # SciPy wraps each term round, which leaves nothing of use; here the result saturates.
+            low, high = integer_range(result)
+            low, high = (max(low, -(2**31)), min(high, 2**31 - 1)) if number is int else (low, high)
+            found = found.mapped(lambda x: x.clip(number(low), number(high)), work)
+        return found.giving(result)
 
 
 def _difference(
