@@ -104,8 +104,9 @@ if __name__ == "__main__":
     from torch.fx.experimental.proxy_tensor import make_fx
 
     torch.set_num_threads(1)
-    # What is slow to load loads once, and not in each child.
-    make_fx(lambda t: torch.func.jvp(torch.sin, (t,), (t,)))(torch.ones(1))
+    # What is slow to load loads once, and not in each child. CUDA would not survive that.
+    if sys.argv[1] == "cpu":
+        make_fx(lambda t: torch.func.jvp(torch.sin, (t,), (t,)))(torch.ones(1))
     pw.col2im(pw.im2col(pw.lp_pool([[1.0, 2.0]], 1), 1), (1, 2), 1)
     names, expected = in_a_child(results_without, None, sys.argv[1])
     assert len(names) > 10
