@@ -24,7 +24,7 @@ from tests.support.cases import Case
 KERNELS = list(
     dict.fromkeys(
         registry.name_of(kernel)
-        for kernel in (*reduce.KERNELS, *expand.KERNELS, *spread.KERNELS, *spread.INDEXED)
+        for kernel in (*reduce.kernels(), *expand.KERNELS, *spread.KERNELS, *spread.INDEXED)
     )
 )
 KERNELS.append("register_products")  # alone in its table

@@ -37,13 +37,11 @@ class Table:
         return f"[{self.type}]"
 
 
-def parameters(description: object) -> tuple[int, ...]:
-    """The dynamic numbers, in the order in which `bind` numbers them."""
-    return tuple([int(part) for part in _unbound([description], []) if isinstance(part, Dynamic)])
-
-
-def tables(description: object) -> list[Table]:
-    return [part for part in _unbound([description], []) if isinstance(part, Table)]
+def unbound(description: object) -> tuple[list[int], list[Table]]:
+    """The dynamic numbers and the tables, in the order in which `bind` meets them."""
+    parts = _unbound([description], [])
+    numbers = [int(part) for part in parts if isinstance(part, Dynamic)]
+    return numbers, [part for part in parts if isinstance(part, Table)]
 
 
 def _unbound(parts: Iterable[Any], found: list[Dynamic | Table]) -> list[Dynamic | Table]:

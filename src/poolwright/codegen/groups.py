@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from poolwright.codegen.dynamic import bind, parameters, tables
+from poolwright.codegen.dynamic import bind, unbound
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.program import Code, GpuStage, Program
 from poolwright.codegen.target import Target
@@ -44,8 +44,8 @@ def stage(
     `groups(n)` groups of n threads do all the work, with the same result for each n in `choices`.
     No offset, coordinate or position passes `extent`; if they all fit, `k.index` has 32 bits.
     """
-    numbers = parameters(description)
-    digests = [hashlib.sha256(table.data).hexdigest() for table in tables(description)]
+    numbers, tables = unbound(description)
+    digests = [hashlib.sha256(table.data).hexdigest() for table in tables]
     choices = tuple(choice for choice in choices if choice <= target.group_threads)
     # Half the range leaves room for the threads past the end, and for rounding up.
     index = I32 if max([extent, *map(abs, numbers)]) < I32.highest // 2 else I64
@@ -59,7 +59,7 @@ def stage(
         form = (description, digests, index, threads, aligned, target)
         return GpuStage(
             code=Code(f"{emit.__module__}.{emit.__qualname__}{form!r}", text),
-            parameters=numbers,
+            parameters=tuple(numbers),
             units=groups(threads),
             cost=0,
             threads=threads,

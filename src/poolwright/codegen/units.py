@@ -2,27 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from poolwright.codegen.builder import Builder
 from poolwright.codegen.cpu import CpuKernel
-from poolwright.codegen.dynamic import bind, parameters, tables
+from poolwright.codegen.dynamic import bind, unbound
 from poolwright.codegen.program import Code, Hazard, Stage
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, is_number, minimum, select, times
-
-
-def code(emit: Callable[..., None], description: object, target: Target, *options: Any) -> Code:
-    """The kernel that `emit(k, description, *options)` builds; see `dynamic`."""
-
-    def text() -> str:
-        k = CpuKernel(target)
-        starts = itertools.count(len(parameters(description)))
-        bound = bind(description, k.parameter, lambda table: k.table(next(starts), table.type))
-        emit(k, bound, *options)
-        return k.text()
-
-    return Code(f"{emit.__module__}.{emit.__qualname__}{(description, options, target)!r}", text)
 
 
 def stage(
@@ -34,23 +20,36 @@ def stage(
     scratch_bytes: int = 0,
     hazards: Hazard | None = None,
 ) -> Stage:
-    """Given `hazards`, even none, `emit` also takes whether to build the fast kernel."""
+    """Of the kernel that `emit(k, description)` builds; see `dynamic`.
+
+    Given `hazards`, even none, `emit` also takes whether to build the fast kernel.
+    """
     options = () if hazards is None else (bool(hazards),)
-    numbers, data = list(parameters(description)), b""
-    constants = tables(description)
+    (numbers, constants), data = unbound(description), b""
+    name, count = f"{emit.__module__}.{emit.__qualname__}{(description, target)!r}", len(numbers)
+
+    def code(*options: bool) -> Code:
+        def text() -> str:
+            k, starts = CpuKernel(target), itertools.count(count)
+            bound = bind(description, k.parameter, lambda table: k.table(next(starts), table.type))
+            emit(k, bound, *options)
+            return k.text()
+
+        return Code(f"{name}{options}", text)
+
     first = _padded(8 * (len(numbers) + len(constants)))
     for table in constants:
         numbers.append(first + len(data))
         data += table.data.ljust(_padded(len(table.data)), b"\0")
     return Stage(
         data=data,
-        code=code(emit, description, target, *options),
+        code=code(*options),
         parameters=tuple(numbers),
         units=units,
         cost=min(int(cost), 1 << 62),
         scratch_bytes=scratch_bytes,
         hazards=hazards or Hazard.NONE,
-        exact=code(emit, description, target, False) if hazards else None,
+        exact=code(False) if hazards else None,
     )
 
 

@@ -20,7 +20,7 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.kernels import tuning
 from poolwright.kernels.windows.operands import FLAG
-from poolwright.kernels.windows.problem import Problem
+from poolwright.kernels.windows.problem import Problem, once
 
 Kernel: TypeAlias = ModuleType
 
@@ -41,8 +41,13 @@ def select(problem: Problem, target: Target) -> Program:
     return replace(program, problem=problem, checked=checked)
 
 
+@once
+def _needs(problem: Problem, target: Target) -> set[str]:
+    return problem.needs
+
+
 def misfit(kernel: Kernel, problem: Problem, target: Target) -> str | None:
-    if lacking := problem.needs - getattr(kernel, "HANDLES", set()):
+    if lacking := _needs(problem, target) - getattr(kernel, "HANDLES", set()):
         return f"it cannot do {', '.join(sorted(lacking))}"
     return kernel.misfit(problem, target) if hasattr(kernel, "misfit") else None
 

@@ -51,9 +51,12 @@ class ReduceProblem(Problem):
             return [taps_in_order]
         if target.is_gpu:
             from poolwright.kernels.reduce.gpu import KERNELS
-        else:
-            from poolwright.kernels.reduce.cpu import KERNELS
-        return KERNELS
+
+            return KERNELS
+        from poolwright.kernels.reduce.cpu import kernels
+
+        statistic, is_layer = self.reduction.statistic, self.reduction.layer is not None
+        return kernels(statistic.votes, statistic.ranks, bool(self.weights), is_layer)
 
     def arranged(self, target: Target) -> "ReduceProblem":
         if self.reduction.in_order:

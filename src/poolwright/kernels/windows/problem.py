@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32, I64, Type
+from poolwright.core.lazy import cached_property
 from poolwright.kernels.windows.arrange import arrange
 from poolwright.kernels.windows.axis import UNIT, Axis
 from poolwright.kernels.windows.operands import Operand
@@ -45,7 +46,7 @@ class Problem(ABC):
         """What is left to do to the same operands afterwards."""
         return None
 
-    @property
+    @cached_property
     def with_channels(self) -> tuple[Axis[int], ...]:
         """The axes, ending in a row and then a carried axis."""
         return self.axes if self.axes[-1].carried and self.axes[:-1] else (*self.axes, UNIT)
@@ -61,11 +62,11 @@ class Problem(ABC):
         last = max((i for i, axis in enumerate(self.axes) if not axis.carried), default=0)
         return (*self.axes[:last], *self.axes[last + 1 :], self.axes[last])
 
-    @property
+    @cached_property
     def overlap(self) -> float:
         return math.prod(axis.overlap for axis in self.axes)
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return math.prod(axis.most for axis in self.axes)
 
@@ -74,11 +75,11 @@ class Problem(ABC):
         """The taps, where a cell counts once for each of its shares."""
         return math.prod(axis.shares.window if axis.shares else axis.most for axis in self.axes)
 
-    @property
+    @cached_property
     def cells(self) -> int:
         return math.prod(axis.size for axis in self.axes)
 
-    @property
+    @cached_property
     def outputs(self) -> int:
         """How many windows there are."""
         return math.prod(axis.count for axis in self.axes)

@@ -1,44 +1,53 @@
 """The CPU's pooling kernels."""
 
 from poolwright.kernels.reduce.cpu import (
-    channel_filters,
     channel_vectors,
     global_chunks,
-    mode_rounds,
-    mode_table,
     narrow_channels,
     running_lines,
     separable_tiles,
     small_planes,
     small_window_rows,
-    stencil_columns,
     window_lanes,
     window_vectors,
-)
-from poolwright.kernels.reduce.cpu.ranks import (
-    column_histograms,
-    ranked_tiles,
-    sorted_tiles,
-    window_search,
 )
 from poolwright.kernels.registry import Kernel
 
-KERNELS: tuple[Kernel, ...] = (
-    global_chunks,
-    channel_vectors,
-    window_vectors,
-    small_planes,
-    small_window_rows,
-    narrow_channels,
-    separable_tiles,
-    running_lines,
-    mode_rounds,
-    mode_table,
-    stencil_columns,
-    sorted_tiles,
-    column_histograms,
-    ranked_tiles,
-    window_search,
-    window_lanes,
-    channel_filters,
-)
+
+def kernels(
+    votes: bool = True, ranks: bool = True, stencil: bool = True, layer: bool = True
+) -> list[Kernel]:
+    """Those for one sort of problem are imported only for it, so that a first call is sooner."""
+    table = [
+        global_chunks,
+        channel_vectors,
+        window_vectors,
+        small_planes,
+        small_window_rows,
+        narrow_channels,
+        separable_tiles,
+        running_lines,
+    ]
+    if votes:
+        from poolwright.kernels.reduce.cpu import mode_rounds, mode_table
+
+        table += mode_rounds, mode_table
+    if stencil:
+        from poolwright.kernels.reduce.cpu import stencil_columns
+
+        table.append(stencil_columns)
+    if ranks:
+        from poolwright.kernels.reduce.cpu.ranks import (
+            column_histograms,
+            ranked_tiles,
+            sorted_tiles,
+            window_search,
+        )
+
+        table += sorted_tiles, column_histograms, ranked_tiles, window_search
+    table.append(window_lanes)
+    if layer:
+        from poolwright.kernels.reduce.cpu import channel_filters
+
+        table.append(channel_filters)
+    return table

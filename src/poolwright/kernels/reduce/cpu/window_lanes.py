@@ -64,7 +64,11 @@ def cost(problem: ReduceProblem, target: Target) -> float:
         )
         if pixels > 1 and width > 1 and width % lanes and row.stride * row.source != width * step:
             load += costs.pieced(used, width)
-        tap = vectors * passes * (load + s.combine) + s.wait(vectors) + PRICES.loop / costs.mean_cells(row)
+        tap = (
+            vectors * passes * (load + s.combine)
+            + s.wait(vectors)
+            + PRICES.loop / costs.mean_cells(row)
+        )
         return (PRICES.window + taps * tap + vectors * s.edge) / pixels
 
     share = costs.interior(row)
