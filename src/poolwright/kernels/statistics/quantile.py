@@ -237,7 +237,9 @@ class Ranks(Reducer):
         low, high, count, *nans = state
         reduction, (_, between, share) = self.reduction, self.locate(count)
         source, keys = reduction.source, (low, select(between, high, low))
-        a, b = keys if self.key.is_float else map(self.order.cells, keys)
+        # Which zero a comparison of floats keeps depends on the order, so both become 0.0.
+        zero = low.k.constant(0, self.key)
+        a, b = (key + zero if self.key.is_float else self.order.cells(key) for key in keys)
         unchanged = native(source) == reduction.result and reduction.quant == reduction.out_quant
         undefined = [n.differs(0) for n in nans] + [count.equals(0)] * self.bounds.has_empty
         if unchanged and not self.point.blends:

@@ -88,6 +88,7 @@ def _tile(problem: ReduceProblem, target: Target) -> Tile:
             min(a.count, max(1, int(spans * a.window.span / a.stride))) if i in (main, *side) else 1
             for i, a in enumerate(axes)
         ]
+        windows = [-(-a.count // -(-a.count // n)) for n, a in zip(windows, axes, strict=True)]
         cells = [(n - 1) * a.stride + a.window.span for n, a in zip(windows, axes, strict=True)]
         if math.prod(cells) * max(1, spans - 1) <= tuning.RANKED_CELLS:
             break

@@ -195,7 +195,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     exact = replace(column, ranks=ranks_of(reducer).point.among(len(column.taps)))
     is_small = len(column.taps) <= tuning.MOST_TAPS
     streams = (
-        is_small and layout.outer[0].stride == 1 < column.windows and shared.is_far(problem, target)
+        layout.outer[0].stride == 1 < column.windows and shared.is_far(problem, target)
     )
     d = SortedTiles(
         problem.pooling(problem.bounds(), streams, taps=False),
