@@ -56,6 +56,7 @@ class Layout:
     channel: Axis[int]
     lanes: int
     column: Column
+    unrolled: bool
     lines: tuple[int, ...]
     apart: tuple[int, ...]
     width: int  # the most windows of the row in a patch
@@ -121,12 +122,14 @@ def _layout(problem: ReduceProblem, target: Target) -> Layout | None:
     wanted = ranks.point.among(len(taps))
     if may_lack(reducer) and ranks.point.blends:
         wanted = range(wanted.start, min(wanted.start + 2, len(taps)))
-    is_small = len(taps) <= tuning.MOST_TAPS
+    # The code that picks every few cells out of a line is long, and longest for narrow cells.
+    picking = 8 * min(row.stride, 8) // ranks.key.size if row.stride > 1 else 0
+    is_small = len(taps) <= tuning.MOST_TAPS and len(taps) * picking <= tuning.NETWORK_WORK // 3
     windows = (
         min(ceil_power(down.most), tuning.LIVE_VECTORS) if is_small else tuning.NETWORK_WINDOWS
     )
     windows = min(windows, floor_power(down.count))
-    column = _cheapest(Column(taps, down.stride // apart, windows, 1, wanted))
+    column = _cheapest(Column(taps, down.stride // apart, windows, 1, wanted), is_small, picking)
     if column is None:
         return None
     lines = (taps[-1][0] + (windows - 1) * column.stride + 1, *(axis.most for axis in outer))
@@ -134,28 +137,27 @@ def _layout(problem: ReduceProblem, target: Target) -> Layout | None:
     cells = max(room // (math.prod(lines) * row.stride), tuning.PATCH_VECTORS * lanes)
     width = -(-cells // (lanes * channel.size)) * lanes
     spacing = (apart, *(axis.dilation for axis in outer))
-    return Layout((down, *outer), row, channel, lanes, column, lines, spacing, width)
+    return Layout((down, *outer), row, channel, lanes, column, is_small, lines, spacing, width)
 
 
 @functools.lru_cache(maxsize=64)
-def _cheapest(column: Column) -> Column | None:
+def _cheapest(column: Column, unrolled: bool, picking: int) -> Column | None:
+    def fits(column: Column) -> bool:
+        shapes = {step.shape for step in column.steps}
+        loads = sum(shape.a for shape in shapes if not shape.b)
+        return sum(map(code_length, shapes)) + loads * picking <= tuning.NETWORK_WORK
+
     longest = min(column.windows, column.taps[-1][0] // column.stride + 1)
     runs = [replace(column, run=1 << i) for i in range(longest.bit_length())][-2:]
-    fitting = [
-        each
-        for each in runs
-        if sum(map(code_length, {step.shape for step in each.steps})) <= tuning.NETWORK_WORK
-    ]
-    return min(fitting, key=_cycles, default=None)
+    return min(filter(fits, runs), key=lambda each: _cycles(each, unrolled), default=None)
 
 
 @functools.lru_cache(maxsize=64)
-def _cycles(column: Column) -> float:
+def _cycles(column: Column, unrolled: bool) -> float:
     """For one vector of windows."""
     shapes = [step.shape for step in column.steps]
-    if len(column.taps) <= tuning.MOST_TAPS:
-        return sum(map(instructions, shapes)) * 0.3 / column.windows
-    return sum(map(cycles, shapes)) / column.windows
+    work = sum(map(instructions, shapes)) * 0.3 if unrolled else sum(map(cycles, shapes))
+    return work / column.windows
 
 
 def cost(problem: ReduceProblem, target: Target) -> float:
@@ -165,7 +167,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     size, along = problem.reduction.source.itemsize, row if channel.size == 1 else channel
     loads = sum(len(step.cells) for step in column.steps) / column.windows
     copies = math.prod(layout.lines) / column.windows * row.stride
-    vector = _cycles(column) * (1 + (size == 8) + (may_lack(shared.sketch(problem, target)) / 2))
+    vector = _cycles(column, layout.unrolled) * (1 + (size == 8) / 3 + problem.reduction.skips / 3)
     vector += loads * costs.gather(target, lanes, row.stride, size, baked=True)
     vector += copies * (2 + costs.gather(target, lanes, along.source, size))
     vector += (along.result != 1) * lanes
@@ -193,10 +195,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     segments = -(-row.count // layout.width)
     width = min(-(-row.count // (segments * lanes)) * lanes, layout.width, row.count)
     exact = replace(column, ranks=ranks_of(reducer).point.among(len(column.taps)))
-    is_small = len(column.taps) <= tuning.MOST_TAPS
-    streams = (
-        layout.outer[0].stride == 1 < column.windows and shared.is_far(problem, target)
-    )
+    streams = layout.outer[0].stride == 1 < column.windows and shared.is_far(problem, target)
     d = SortedTiles(
         problem.pooling(problem.bounds(), streams, taps=False),
         patch,
@@ -206,7 +205,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         column.windows,
         Dynamic(width),
         Dynamic(-(-row.count // width)),
-        exact if is_small else None,
+        exact if layout.unrolled else None,
         listing(column, tuple(pitches), lanes),
     )
     down, *outer = (axis.count for axis in layout.outer)
