@@ -40,7 +40,8 @@ CALLS = {
     "std": partial(pw.std_pool, weights=TILTED, cell_weights=AREAS, pad_mode="constant", **SAME),
     "patches": partial(pw.im2col, footprint=HOOK, pad_mode="reflect", **SAME),
     "lines": partial(pw.im2col, kernel=(2, 3), axes=(2, 0), padding=1, pad_mode=("wrap", None)),
-    "resample": partial(pw.resample, size=(4, 3), axes=(2, 1)),
+    "resample": partial(pw.resample, size=(4, 3), axes=(2, 1), cell_weights=AREAS),
+    "totals": partial(pw.resample, size=(3, 8), op="sum", layout="CHW", cell_weights=AREAS),
     "linf": partial(pw.lp_pool, footprint=HOOK, p=np.inf, **SAME),
 }
 

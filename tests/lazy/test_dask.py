@@ -191,6 +191,13 @@ def test_weights_of_cells(areas, monkeypatch, rng):
     np.testing.assert_allclose(pw.var_pool(lazy, "global", **options), variance)
 
 
+def test_a_footprint_follows_the_order_of_axes(rng):
+    window = {"footprint": [[1, 1, 0], [0, 1, 1]], "axes": (2, 0), "padding": (1, 3)}
+    x, modes = rng.random((7, 2, 9)), ("wrap", "reflect")
+    check_chunked("max_pool", x, (3, 1, 4), None, pad_mode=modes, return_indices=True, **window)
+    check_chunked("avg_pool", x, (3, 1, 4), None, count_include_pad=True, pad_value=5, **window)
+
+
 def test_a_list_of_weights_is_one_array():
     x = da.ones((2, 2), chunks=1)
     assert pw.sum_pool(x, weights=[[1, 2], [3, 4]]).compute() == 10

@@ -126,8 +126,8 @@ class Weighed(Derivatives):
     def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
         gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32))
         if self.divisor is None:
-            areas = torch.ones(self.plane, dtype=torch.float64, device=gradient.device)
-            (divisor,) = run(self.total, math.prod(saved, start=areas))
+            ones = torch.ones(self.plane, dtype=torch.float64, device=gradient.device)
+            (divisor,) = run(self.total, math.prod(saved, start=ones))
             gradient = gradient * (1 / divisor).where(divisor != 0, 0).to(gradient.dtype)
         elif self.divisor > 1:
             gradient = gradient / self.divisor
