@@ -126,6 +126,10 @@ def _morphology(
 
 def _within_mask(step: Filter) -> Filter:
     def run(x: Any, mask: Any) -> Any:
-        return x ^ (x ^ step.run(x)) & mask
+        changes = step.run(x)
+        changes ^= x
+        changes &= mask
+        changes ^= x
+        return changes
 
     return Filter(run, BOOL, step.reach)

@@ -174,15 +174,13 @@ class _Element:
 
     def erosion(self, output: DType | None = None) -> Filter:
         lowered = {-height: taps for height, taps in self.levels.items()}
-        return self._extreme(min_pool, self.window, lowered, lambda a, b: a.clip(None, b), output)
+        return self._extreme(min_pool, self.window, lowered, _lower, output)
 
     def dilation(self, output: DType | None = None) -> Filter:
         flipped = {
             height: None if taps is None else np.flip(taps) for height, taps in self.levels.items()
         }
-        return self._extreme(
-            max_pool, self.window.mirrored(), flipped, lambda a, b: a.clip(b, None), output
-        )
+        return self._extreme(max_pool, self.window.mirrored(), flipped, _raise, output)
 
     def opening(self, output: DType | None) -> Filter:
         return self.erosion().then(self.dilation(output))
@@ -204,11 +202,12 @@ class _Element:
         # A type that holds every cell plus every height.
         work = form.dtype if is_float(form.dtype) else np.dtype("float64")
         if not is_float(form.dtype) and form.dtype.itemsize < 4 and not (heights % 1).any():
-            work = np.dtype("int32") if abs(heights).max() < 2**30 else work
+            largest = abs(heights).max() + 256**form.dtype.itemsize
+            work = np.dtype("int16" if largest < 2**15 else "int32" if largest < 2**31 else work)
         wide, number = Form(form.ndim, work), float if is_float(work) else int
         raised = [
             picked(function, wide, window, taps).mapped(
-                functools.partial(operator.add, number(height)), work
+                functools.partial(_shift, number(height)), work
             )
             for height, taps in levels.items()
         ]
@@ -218,9 +217,26 @@ class _Element:
         if not is_float(result := output or form.dtype):
             # SciPy wraps each term round, which leaves nothing of use; here the result saturates.
             low, high = integer_range(result)
-            low, high = (max(low, -(2**31)), min(high, 2**31 - 1)) if number is int else (low, high)
+            if number is int:
+                low, high = max(low, integer_range(work)[0]), min(high, integer_range(work)[1])
             found = found.mapped(lambda x: x.clip(number(low), number(high)), work)
         return found.giving(result)
+
+
+# These work in place on a temporary array, where its library allows that.
+
+
+def _shift(height: float, x: Any) -> Any:
+    x += height
+    return x
+
+
+def _lower(a: Any, b: Any) -> Any:
+    return np.minimum(a, b, out=a) if type(a) is np.ndarray else a.clip(None, b)
+
+
+def _raise(a: Any, b: Any) -> Any:
+    return np.maximum(a, b, out=a) if type(a) is np.ndarray else a.clip(b, None)
 
 
 def _difference(
