@@ -44,7 +44,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     moving = 0 if adjacent else min(width, s.lanes) * PRICES.lane / d.tile
     cell = s.load + moving + s.combine
     step = 2 * row.stride * cell + s.combine + s.write + s.read + s.finish + moving
-    starting = PRICES.loop if d.unrolls else 2 * PRICES.row
+    starting = PRICES.loop * (s.parts - 1) ** 2 if d.unrolls else 2 * PRICES.row
     step += (starting + d.spare * cell + d.totals / d.group * s.read) / d.band
     step += (1 - costs.interior(row)) * (not adjacent) * width * PRICES.index
     stretch = row.count / int(d.segments) / d.stretches

@@ -88,6 +88,7 @@ class Rows:
         self.prepared = k.variable(-2)
         # Short windows fold across sooner from vectors no longer than they are.
         self.lanes = min(d.lanes, max(4, ceil_power(d.row.most))) if d.across else d.lanes
+        self.lanes = d.lanes if d.packs_windows else self.lanes
 
     def enter(self, column: Int) -> Strip:
         """The tile, with its padding and tables ready. Neighbouring units mostly share those."""
@@ -186,6 +187,8 @@ class Rows:
         inner = replace(row, before=0, adaptive=False, shares=None)
 
         def state_of(piece: range) -> State:
+            if d.packs_windows:
+                return self._packed(terms[0], first + piece.start, len(piece))
             if d.across:
                 vectors = [self._along_window(terms[0], first + pixel) for pixel in piece]
                 return across_lanes(self.reducer, vectors)
@@ -239,6 +242,16 @@ class Rows:
             lane = k.constant(range(lanes), reducer.identity[0][0].signed)
             states.append(reducer.only(lane < k.value(rest, lane.type), vector(whole)[0]))
         return reducer.reduce(states)
+
+    def _packed(self, cells: States, first: Int, windows: int) -> State:
+        taps = self.d.row.most
+        runs = [cells.read((self.starts + (first + i)).load(), taps) for i in range(windows)]
+        state = tuple(map(concatenate, zip(*runs, strict=True)))
+        state = self._shared(state, first, 0, windows * taps)
+        while (lanes := state[0].lanes) > windows:
+            halves = (range(odd, lanes, 2) for odd in (0, 1))
+            state = self.reducer.reduce([tuple(p.shuffle(h) for p in state) for h in halves])
+        return state
 
     def _shared(self, state: State, window: Int, tap: Int, taps: int) -> State:
         """Some taps of a window, times their shares. Those past its end may hold anything."""

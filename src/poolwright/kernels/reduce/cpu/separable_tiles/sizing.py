@@ -95,8 +95,15 @@ class Tiles:
         return self.levels[-1].group if self.short_rows else 1
 
     @property
+    def packs_windows(self) -> bool:
+        """Whether several windows of the row, with their shares, lie side by side in a vector."""
+        return bool(self.row.shares) and self.across and self.row.most in (2, self.lanes // 2)
+
+    @property
     def shares(self) -> Int:
         """The room for those of a window of the row, which whole vectors may read."""
+        if self.packs_windows:
+            return self.row.most
         return (self.row.kernel + 1 + self.lanes) // 4 * 4 if self.row.shares else 0
 
     def scratch_bytes(self, reducer: Reducer) -> int:
