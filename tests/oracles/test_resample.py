@@ -56,6 +56,12 @@ def test_means_are_gdals(library, rng, nodata):
     assert_allclose(library.resample(x, (15, 21), nodata=nodata), expected, rtol=1e-9)
 
 
+def test_too_many_parts_are_refused():
+    x = np.broadcast_to(np.float32(1), (2_000_003, 2_000_003))
+    with pytest.raises(pw.ValidationError, match=r"parts of cells.*shares a factor"):
+        pw.resample(x, 7)
+
+
 def test_a_photograph_is_opencvs(rng):
     cv2 = pytest.importorskip("cv2")
     x = rng.random((211, 307, 3), "float32")

@@ -97,7 +97,7 @@ def checked_reduction(
     if given.activation is not None:
         reduction = _activated(reduction, given.activation, rounding)
     taps = math.prod([w.most_counted if w.adaptive else w.kernel for w in windows])
-    _check_window_size(reduction, taps)
+    _check_window_size(reduction, taps, any(w.shares for w in windows))
     if given.by_area:
         reduction = _by_area(reduction, windows)
     if not reduction.skips and given.empty is None and not is_float(result):
@@ -173,12 +173,14 @@ def _checked_nodata(value: object, source: DType, result: DType) -> int | float:
     return nodata
 
 
-def _check_window_size(reduction: Reduction, taps: int) -> None:
+def _check_window_size(reduction: Reduction, taps: int, cuts_cells: bool) -> None:
     statistic, source = reduction.statistic, reduction.source
     if taps > (limit := statistic.most_taps(source)):
+        unit = "equal parts of cells" if cuts_cells else "taps"
+        mend = "a size that shares a factor with the shape" if cuts_cells else "a smaller kernel"
         raise ValidationError(
-            f"a window has {taps} taps, and the limit for {statistic.name!r} of {source.name} is "
-            f"{limit}; use a smaller kernel, or pool in two steps"
+            f"a window has {taps} {unit}, and the limit for {statistic.name!r} of {source.name} is "
+            f"{limit}; use {mend}, or pool in two steps"
         )
 
 

@@ -216,6 +216,7 @@ class Sizer:
         method, cells = levels[0].method, _fewest_cells(row, fewest)
         # Methods that keep no rows read many at once, which keeps a cache busy but not memory.
         waits = levels[0].kept_rows != 0 or problem.source_bytes > target.caches.last // 2
+        waits |= bool(self.pooled[0].shares) and self.pooled[0].most > tuning.MOST_STREAMS
         return Tiles(
             problem.pooling(
                 bounds, waits and row.source == chunk and shared.is_far(problem, target)
