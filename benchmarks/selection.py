@@ -27,14 +27,15 @@ from poolwright.devices import find_device
 from poolwright.kernels import registry, tuning
 from poolwright.ops.gradient import PoolGradient
 
-CPU_BYTES, GPU_BYTES = (16 << 10, 8 << 20), (1 << 20, 256 << 20)
+CPU_BYTES, GPU_BYTES = (16 << 10, 8 << 20), (4 << 20, 256 << 20)
 MOST_TAPS_PER_BYTE = 64  # of the largest input; some kernels visit every tap
 HOPELESS = 30  # a kernel that is estimated to take so many times the cheapest is left out
 
 # Each choice, and its weight.
 FAMILIES = {"pooling": 7, "im2col": 1, "col2im": 1, "gradient": 1}
 OPS = {"max": 9, "avg": 9, "min": 1, "sum": 2, "lp": 1.5, "mode": 2, "var": 1, "median": 1}
-EXTRAS = {"": 12, "nodata": 2, "mask": 1, "indices": 2}
+DERIVED = {"max": 4, "avg": 4, "sum": 1, "lp": 1}
+EXTRAS = {"": 12, "nodata": 2, "mask": 1, "indices": 2, "pad_mode": 1, "footprint": 1, "weights": 1}
 SHAPES = {"any": 8, "layer": 4, "tiny planes": 2, "few channels": 3}
 WINDOWS = {"small": 5, "any": 7, "uneven": 2, "blocks": 2, "wide": 2, "global": 1.5, "adaptive": 2}
 LAYOUTS = {"NCHW": 6, "NHWC": 6, "NCW": 1.5, "NWC": 1.5, "NCDHW": 1, "NDHWC": 1}
@@ -85,7 +86,12 @@ class Draw:
             (matrix,) = pw.Im2Col(self.kernel, **self.options).describe(spec).outputs
             operator = pw.Col2Im(self.shape, self.kernel, layout=self.layout, **self.options)
             return operator, (pw.TensorSpec(matrix.shape, matrix.dtype),)
-        pool = pw.Pool(self.op, self.kernel, **self.options)
+        kernel, options = self.kernel, dict(self.options)
+        for name in options.keys() & {"footprint", "weights"}:
+            sides = np.broadcast_to(self.kernel, len(self.layout.strip("NC")))
+            radius = sum(x**2 for x in np.ix_(*(np.linspace(-1, 1, n + 2)[1:-1] for n in sides)))
+            kernel, options[name] = None, radius < 0.8 if name == "footprint" else np.exp(-radius)
+        pool = pw.Pool(self.op, kernel, **options)
         if self.family == "gradient":
             result, *indices = pool.describe(spec).outputs
             saved = [spec, result] if self.op == "lp" else indices
@@ -164,7 +170,11 @@ def draw_window(rng, kind, sizes):
 
 def draw_any(rng, family, size):
     """A problem with an image of about `size` bytes. It may be refused."""
-    op, extra, kind = pick(rng, OPS), pick(rng, EXTRAS), pick(rng, WINDOWS)
+    op, extra, kind = (
+        pick(rng, DERIVED if family == "gradient" else OPS),
+        pick(rng, EXTRAS),
+        pick(rng, WINDOWS),
+    )
     dtype = pick(rng, FLOATS if op == "lp" or family == "gradient" else FLOATS | INTEGERS)
     layout, shape = draw_image(rng, family, size / as_dtype(dtype).itemsize)
     sizes = [size for size, letter in zip(shape, layout, strict=True) if letter not in "NC"]
@@ -182,6 +192,8 @@ def draw_any(rng, family, size):
         options["p"] = rng.choice([2, 2, 2, 1, 3])
     if extra == "nodata":
         options["nodata"] = 0
+    if extra == "pad_mode" or (extra in ("footprint", "weights") and kind in ("small", "any")):
+        options[extra] = "reflect" if extra == "pad_mode" else "round"
     return Draw(family, op, shape, dtype, layout, kernel, options, view, extra == "mask")
 
 
@@ -262,7 +274,10 @@ def on_cpu(case, plans):
 
 def on_gpu(device, plans):
     """The same. The arrays hold runs of a few small numbers, whatever their type."""
-    stream, some = find_device(device).stream(), next(iter(plans.values())).executable
+    stream, plain = find_device(device).stream(), {}
+    for name, plan in plans.items():
+        plain[name] = plan.executable.executable if plan.program.checked else plan.executable
+    some = next(iter(plain.values()))
     bounds = [spec.byte_bounds for spec in (*some.inputs, *some.outputs)]
     room = max(plan.workspace_bytes for plan in plans.values())
     blocks = [stream.room_for(low, high) for low, high in [*bounds, (0, room or 1)]]
@@ -270,12 +285,12 @@ def on_gpu(device, plans):
         cells = np.resize(np.arange(60, 64, dtype=np.uint8).repeat(4099), high - low)
         stream.write(block._replace(address=block.address + low), cells)
 
-    def repeat(plan, number):
+    def repeat(executable, number):
         for _ in range(number):
-            stream.launch_all(plan.executable, blocks[: len(bounds) + bool(plan.workspace_bytes)])
+            stream.launch_all(executable, blocks[: len(bounds) + bool(executable.workspace_bytes)])
         stream.finish()
 
-    return {name: partial(repeat, plan) for name, plan in plans.items()}
+    return {name: partial(repeat, executable) for name, executable in plain.items()}
 
 
 def seconds(runs, rounds=6, sample=3e-4):
@@ -289,7 +304,7 @@ def seconds(runs, rounds=6, sample=3e-4):
     best = {name: timed(run, 1) for name, run in runs.items()}
     for turn in range(rounds):
         for name, run in runs.items():
-            if turn == 0 or best[name] < 3 * min(best.values()):
+            if turn == 0 or best[name] < max(10 * sample, 3 * min(best.values())):
                 best[name] = min(best[name], timed(run, math.ceil(sample / best[name])))
     return best
 

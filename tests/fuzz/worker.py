@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.support.probes import forget_plans, kernels_selected
+from tests.support.probes import forget_plans, kernels_selected, misjudging
 
 SECONDS_PER_CASE = 60
 
@@ -70,7 +70,7 @@ def _outcome(device, case, isa):
     if isa != os.environ.get("POOLWRIGHT_ISA", ""):
         os.environ["POOLWRIGHT_ISA"] = isa
         forget_plans()
-    with kernels_selected() as kernels:
+    with misjudging(f"{case.name} {case.dtype} {case.window}"), kernels_selected() as kernels:
         try:
             case.check(device)
         except (Exception, pytest.fail.Exception) as error:

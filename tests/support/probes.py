@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import random
 from unittest import mock
 
 from poolwright.devices import cpu
@@ -59,6 +60,19 @@ def favouring(name):
         named = [kernel for kernel in kernels if registry.name_of(kernel) == name]
         able = [kernel for kernel in named if not registry.misfit(kernel, problem, target)]
         return choose(problem, able or kernels, target)
+
+    return mock.patch.object(registry, "choose", choosing)
+
+
+def misjudging(seed):
+    """Meanwhile any kernel may be chosen that another target's prices could make the cheapest."""
+    choose = registry.choose
+
+    def choosing(problem, kernels, target):
+        if kernels[1:]:
+            costs, draw = registry.costs(problem, kernels, target), random.Random(seed)
+            kernels = [min(costs, key=lambda kernel: costs[kernel] * draw.lognormvariate(0, 1))]
+        return choose(problem, kernels, target)
 
     return mock.patch.object(registry, "choose", choosing)
 

@@ -1,8 +1,10 @@
 """Counts and prices that the estimates of several kernels share. See `registry` for the unit."""
 
 import math
+from collections.abc import Iterable
 
 from poolwright.codegen.target import Target
+from poolwright.codegen.values import Int
 from poolwright.kernels import tuning
 from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import Axis
@@ -49,6 +51,20 @@ def pieced(lanes: int, run: int) -> float:
     return (lanes / run + 1) * run.bit_count() * PRICES.shuffle
 
 
-def launch(threads: float, instructions: float) -> float:
-    """A stage on a GPU. However few its threads are, it waits for all the instructions of one."""
-    return PRICES.launch + instructions * (threads * PRICES.issue + PRICES.latency)
+def launch(threads: float, instructions: float, loads: float = 0, stores: float = 0) -> float:
+    """A stage on a GPU, with what one thread does. Its accesses count by their `spread`.
+
+    However few the threads are, it waits for all the instructions of one.
+    """
+    each = instructions * PRICES.issue + loads * PRICES.loaded + stores * PRICES.stored
+    return PRICES.launch + threads * each + instructions * PRICES.latency
+
+
+def spread(axes: Iterable[tuple[Int, int]], most: int = 2 * tuning.CACHE_LINE) -> float:
+    """The bytes that a warp touches for each thread, in pieces of `most`. Along each axis, from the
+    outermost, there are so many threads, so many bytes apart."""
+    widest, inside = 0.0, 1
+    for threads, apart in reversed(list(axes)):
+        if int(threads) > 1 and inside < tuning.WARP:
+            widest, inside = max(widest, min(abs(apart) / inside, most)), inside * int(threads)
+    return widest

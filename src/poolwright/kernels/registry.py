@@ -65,7 +65,7 @@ def choose(problem: Problem, kernels: Sequence[Kernel], target: Target) -> Progr
     reasons = {kernel: misfit(kernel, problem, target) for kernel in kernels}
     able = [kernel for kernel in kernels if reasons[kernel] is None]
     cycles = {k: math.hypot(k.cost(problem, target) if kernels[1:] else 0, moving) for k in able}
-    level = tuning.LEVEL * min(cycles.values())
+    level = (1 if target.is_gpu else tuning.LEVEL) * min(cycles.values())
     best = next(k for k in able if cycles[k] <= level)
     program: Program = best.plan(problem, target)
     summary = (best.__doc__ or "").partition("\n")[0]

@@ -13,30 +13,32 @@ from poolwright.codegen.target import Target
 class Prices:
     """Cycles for a step, among others that overlap with it. Fitted on AMD's Zen 3 and an H100."""
 
-    operation: float = 0.23  # on a register
-    load: float = 0.29
-    split_load: float = 0.4  # of a vector that may start anywhere
-    store: float = 0.55
-    move: float = 1.5  # a load and a store of a vector that may start anywhere
-    shuffle: float = 0.42
-    narrow_shuffle: float = 1.0  # of lanes that the target cannot move across a register at once
-    lane: float = 0.68  # loaded or stored by itself
-    spill: float = 0.11  # for each register of a state that has several, in unrolled code
-    near_line: float = 0.6  # of memory, from the second cache
-    far_line: float = 1.4  # from further away, unless it is fetched in good time
-    loop: float = 2.2  # starting one
-    window: float = 14  # finding where one lies
-    row: float = 31  # the same for a row of them
-    index: float = 3  # following one
-    vote: float = 7.2  # in a hash table
-    rounds: float = 9.5  # all that the mode makes over a tap, on labels
-    launch: float = 4000  # of a stage on a GPU
-    issue: float = 1e-4  # an instruction of one thread, while the GPU is full
-    latency: float = 4  # the same, while it is empty
+    operation: float = 0.21  # on a register
+    load: float = 0.31
+    split_load: float = 0.38  # of a vector that may start anywhere
+    store: float = 0.63
+    move: float = 2.0  # a load and a store of a vector that may start anywhere
+    shuffle: float = 0.4
+    narrow_shuffle: float = 0.95  # of lanes that the target cannot move across a register at once
+    lane: float = 0.72  # loaded or stored by itself
+    spill: float = 0.09  # for each register of a state that has several, in unrolled code
+    near_line: float = 0.7  # of memory, from the second cache
+    far_line: float = 1.3  # from further away, unless it is fetched in good time
+    loop: float = 2  # starting one
+    window: float = 13  # finding where one lies
+    row: float = 32  # the same for a row of them
+    index: float = 3.3  # following one
+    vote: float = 6.7  # in a hash table
+    rounds: float = 9  # all that the mode makes over a tap, on labels
+    launch: float = 8000  # of a stage on a GPU
+    issue: float = 4.6e-05  # an instruction of one thread, while the GPU is full
+    latency: float = 1.2  # the same, while it is empty
+    loaded: float = 7e-06  # a byte of the lines that a warp touches
+    stored: float = 0.00016
 
 
 PRICES = Prices()
-LEVEL = 1.02  # estimates within this factor are a tie
+LEVEL = 1.02  # on a CPU, estimates within this factor are a tie
 SHARED_GAIN = 1.5  # what it is worth that threads can share a call
 CHAINS = 3  # independent results that hide the latency of an instruction
 
@@ -68,12 +70,15 @@ MOST_WORK = 400  # loads and shuffles of a block of windows, or instructions of 
 TURN_WORK = 32  # the same, that a turn of a loop should have
 MOST_TERMS = 100  # vectors of a row that spreads, times the windows of each
 MOST_MOVES = 48  # of a patch
+SORTED_CELLS = 16  # in one step of a sort
+MENDING_MOVES = 8  # for each key, before a nearly sorted list is sorted afresh
 LONGEST_RUN = 32  # vectors, in a patch
 
 # Vectors at once.
 TURN_VECTORS = 4  # in a turn of a loop that has little else to do
 LIVE_VECTORS = 8  # that stay in registers through a loop
 SCATTERED_LANES = 4  # of a vector that is copied lane by lane; twice that if it is summed
+SWEPT_VECTORS = 2  # a sweep wastes work on a long run
 MOST_STREAMS = 16  # rows of a matrix that are written at once
 TALL = 16  # rows that make a loop worth being the innermost
 LONG_RUN = 32  # channels; so many gain nothing by joining the width
@@ -183,6 +188,7 @@ def spare_registers(target: Target) -> int:
 
 # GPUs.
 WARP = 32
+SECTOR = 32  # bytes; a store to part of one costs as much as to all
 LARGEST_GROUP = 256
 ENOUGH_THREADS = 1 << 20  # teams grow until there are so many
 FEW_THREADS = 1 << 17  # below which a second stage pays, and about what a GPU holds at once

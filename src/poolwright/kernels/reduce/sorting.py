@@ -15,10 +15,10 @@ import numpy as np
 
 from poolwright.codegen.networks import Network
 from poolwright.codegen.values import Value
+from poolwright.kernels import tuning
 from poolwright.kernels.reduce.problem import ReduceProblem
 
 Cell = tuple[int, ...]  # from the first window's first tap; the column runs along axis 0
-_MOST_SORTED = 16  # cells in one step
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _steps(column: Column) -> Sequence[Step]:
     @functools.cache
     def ordered(cells: tuple[Cell, ...]) -> int:
         shares_lines = by_lines and len(lines[0]) > 1 and cells[0][0] < cells[-1][0]
-        if len(cells) <= _MOST_SORTED and not shares_lines:
+        if len(cells) <= tuning.SORTED_CELLS and not shares_lines:
             return added(Step(Shape(len(cells), 0, range(len(cells))), cells))
         a, b = map(ordered, parted(cells))
         return added(Step(Shape(length(a), length(b), range(len(cells))), (), a, b))

@@ -100,7 +100,7 @@ def passes(
 def totals(problem: ReduceProblem) -> tuple[int, float]:
     """How many taps take part in a window that lacks none, and their weight."""
     arrays = problem.weights
-    return math.prod(map(np.count_nonzero, arrays)), math.prod(
+    return int(math.prod(map(np.count_nonzero, arrays))), math.prod(
         float(a.sum(dtype=float)) for a in arrays
     )
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from poolwright.codegen.builder import Builder
 from poolwright.codegen.types import U32, U64
-from poolwright.codegen.values import Int, Value, select
+from poolwright.codegen.values import Int, Value, is_number, select
 from poolwright.kernels.spread.cover import touching
 from poolwright.kernels.spread.shares import Entry, Line, Shares
 from poolwright.kernels.statistics.reducer import State
@@ -65,7 +65,7 @@ def swept(shares: Shares, line: Line, start: Int, pieces: Sequence[range]) -> No
         window = cover.window + n
         entry = row.along(axis, window, 0, shares.divisor(axis, window))
         states = [shares.load(to, entry, [Entry()]) for to in receivers]
-        if "indices" in shares.arrays:  # an index only ever names a cell of its own window
+        if "indices" in shares.arrays and not is_number(axis.index, 0):  # it names one cell
             return states
         held = (_held(k, axis, window, start, piece) for piece in pieces)
         return list(map(shares.reducer.only, held, states))

@@ -45,7 +45,7 @@ def cost(problem: ExpandProblem, target: Target) -> float:
     ):
         vectors = length / min(widest, floor_power(length * rows))
     each = vectors * (PRICES.move + costs.gather(target, lanes, step, size))
-    each += (nest.axes[line.axis].clipped + 1 / rows) * PRICES.loop
+    each += nest.axes[line.axis].clipped * PRICES.loop + PRICES.window / 2 / rows
     if abs(step) * size >= tuning.CACHE_LINE:  # each cell has a line of memory to itself
         each += (
             length

@@ -93,7 +93,7 @@ def cost(problem: ExpandProblem, target: Target) -> float:
     tile = width * PRICES.load + lanes * 2 * PRICES.store + shuffles * PRICES.shuffle
     each = math.ceil(columns / width) * tile / lanes  # for a line of the matrix
     if _joined(nest, target):
-        each += (columns * PRICES.lane + PRICES.loop) / height
+        each += (columns * PRICES.lane + PRICES.loop) / height + PRICES.row / nest.turns(across)
     else:
         free = outer[-1] != across and outer[-1].axis not in (line.axis, across.axis)
         boxes = PRICES.window * (1 / height + 1.5 * nest.axes[line.axis].clipped)
@@ -102,8 +102,7 @@ def cost(problem: ExpandProblem, target: Target) -> float:
             1 - costs.interior(*nest.axes)
         ) * length * PRICES.lane
     each *= math.ceil(nest.turns(across) / height) * height / nest.turns(across)
-    far = (nest.matrix_bytes > target.caches.second) * PRICES.far_line * 0.7 / tuning.CACHE_LINE
-    return nest.matrix_bytes * (each / size / length + far)
+    return nest.matrix_bytes / size / length * each
 
 
 def plan(problem: ExpandProblem, target: Target) -> Program:

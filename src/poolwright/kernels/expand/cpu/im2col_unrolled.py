@@ -62,7 +62,7 @@ def cost(problem: ExpandProblem, target: Target) -> float:
     row, length, step = nest.loops[-len(taps) - 1], nest.turns(run), nest.image_step(run)
     lanes = target.vector_bytes // problem.itemsize
     spills = step == 1 and run == row.partner and length < lanes
-    each = (1 if spills else len(cover(length, lanes))) * PRICES.move * 0.7
+    each = (1 if spills else len(cover(length, lanes))) * PRICES.move * 0.8
     each += (step != 1) * length * PRICES.load
     axes = (nest.axes[loop.axis] for loop in taps)
     share = costs.interior(*(axis for axis in axes if axis.count > 1)) * (

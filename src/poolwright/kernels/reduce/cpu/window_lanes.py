@@ -64,12 +64,11 @@ def cost(problem: ReduceProblem, target: Target) -> float:
         )
         if pixels > 1 and width > 1 and width % lanes and row.stride * row.source != width * step:
             load += costs.pieced(used, width)
-        tap = (
-            vectors * passes * (load + s.combine)
-            + s.wait(vectors)
-            + PRICES.loop / costs.mean_cells(row)
-        )
-        return (PRICES.window + taps * tap + vectors * s.edge) / pixels
+        tap = vectors * passes * (load + s.combine) + s.wait(vectors)
+        tap += PRICES.loop / costs.mean_cells(row)
+        finish = vectors * (s.finish if pixels > 1 or not row.clipped else s.edge)
+        finish += ((channel if width > 1 else row).result != 1) * pixels * width * PRICES.lane
+        return (PRICES.window + taps * tap + finish) / pixels
 
     share = costs.interior(row)
     each_window = share * each(pixels) + (1 - share) * each(1) + PRICES.row / row.count

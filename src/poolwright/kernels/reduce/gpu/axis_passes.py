@@ -29,7 +29,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     state_bytes, passes = shared.sketch(problem, target).state_bytes, list(_passes(problem))
     states = sum(each.outputs for each in passes[:-1]) * state_bytes
     cycles: float = sum(_schedule(each, target).cost(each, target) for each in passes)
-    return cycles + 2 * states / tuning.bytes_per_cycle(target)
+    return cycles + 1.5 * states / tuning.bytes_per_cycle(target)
 
 
 def _schedule(problem: ReduceProblem, target: Target) -> Kernel:

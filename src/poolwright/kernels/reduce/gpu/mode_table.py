@@ -51,7 +51,7 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
 
 def cost(problem: ReduceProblem, target: Target) -> float:
     team = min(max(1, problem.taps // 4), tuning.LARGEST_GROUP)
-    return costs.launch(problem.outputs * team, 300 + 150 * problem.taps / team)
+    return costs.launch(problem.outputs * team, 60 + 450 * problem.taps / team)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

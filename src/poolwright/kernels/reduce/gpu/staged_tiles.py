@@ -47,13 +47,18 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
 
 
 @once
-def _best(problem: ReduceProblem, target: Target) -> tuple[Tiling, int, float]:
+def _best(problem: ReduceProblem, target: Target) -> tuple[Tiling, tilings.Work]:
     return tilings.best(problem, target, staged=True)
 
 
 def cost(problem: ReduceProblem, target: Target) -> float:
-    _, tiles, instructions = _best(problem, target)
-    return costs.launch(tiles, instructions + problem.traffic / tiles)
+    d, (tiling, (instructions, loads, stores)) = _slabs(problem, target), _best(problem, target)
+    assert d is not None
+    groups = int(d.slabs) * math.prod(axis.size for axis in problem.axes[: d.cut])
+    tiles = math.ceil(math.prod(int(reach.tiles) for reach in tiling.reaches) / groups)
+    threads = _threads(tiles)
+    each = math.ceil(tiles / threads) * instructions + 2.2 * (loads + stores) * tiles / threads
+    return costs.launch(groups * threads, each)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
@@ -85,7 +90,7 @@ def _staged(operands: Sequence[Operand]) -> tuple[Sequence[Operand], Sequence[Op
 @once
 def _slabs(problem: ReduceProblem, target: Target) -> Slabs | None:
     """Those with the outermost cut that fits."""
-    tiling, _, _ = _best(problem, target)
+    tiling, _ = _best(problem, target)
     cell_bytes, result_bytes = (
         sum(o.type.size for o in side) for side in _staged(problem.operands)
     )

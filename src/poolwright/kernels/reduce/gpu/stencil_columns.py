@@ -55,12 +55,13 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
 
 
 def cost(problem: ReduceProblem, target: Target) -> float:
-    found = _passes(problem, target)
+    found, total = _passes(problem, target), 0.0
     assert found is not None
-    return sum(
-        costs.launch(problem.outputs, 30 + 2 * (d.stencil.entries + len(d.stencil.row)))
-        for d in found[0]
-    )
+    for d in found[0]:
+        groups = math.prod(int(count) for count in _counts(d))
+        terms = d.stencil.entries + d.width * int(d.channel.size) * len(d.stencil.row) / d.length
+        total += costs.launch(groups * d.rows * d.length, 40 + 3 * terms)
+    return total
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

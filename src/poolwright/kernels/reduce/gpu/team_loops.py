@@ -95,25 +95,22 @@ def _shape(
 
 def cost(problem: ReduceProblem, target: Target) -> float:
     (lanes, run, shares, team), inner = _shape(problem, target), problem.axes[-1]
-    parts, effort = (
-        math.prod(share.parts for share in shares),
+    pairs, effort = (
+        zip(problem.axes, shares, strict=True),
         tilings.effort(shared.sketch(problem, target)),
     )
-    turns = math.prod(
-        math.ceil(a.most_cells / (s.members * s.parts))
-        for a, s in zip(problem.axes, shares, strict=True)
+    turns = max(
+        1, math.prod(math.ceil(a.most_cells / (s.members * s.parts)) for a, s in pairs) / run
     )
-    step = lanes * run if shares[-1].members > 1 or inner.carried else inner.size / inner.count
-    turn = (
-        8
-        + min(step * abs(inner.source) * problem.reduction.source.itemsize, 128) / 2
-        + 2 * lanes * run * effort
+    parts = math.prod(share.parts for share in shares)
+    step = lanes * run if inner.carried else max(run, inner.size / inner.count / shares[-1].members)
+    loads = turns * min(
+        step * abs(inner.source) * problem.reduction.source.itemsize, 2 * tuning.CACHE_LINE
     )
-    instructions = 80 + max(1, turns / run) * turn + (team.size > 1) * 20 * lanes * effort
-    return (
-        costs.launch(problem.outputs / lanes * team.size * parts, instructions)
-        + (parts > 1) * PRICES.launch
-    )
+    threads = problem.outputs / lanes * team.size * parts
+    finding = 22 if any(axis.clipped or axis.adaptive for axis in problem.axes) else 4
+    instructions = 115 + 16 * (team.size > 1) + turns * (finding + 2 * lanes * run * effort)
+    return costs.launch(threads, instructions, loads) + (parts > 1) * PRICES.launch
 
 
 def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()) -> Program:

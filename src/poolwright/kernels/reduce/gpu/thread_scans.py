@@ -31,7 +31,7 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
 
 def cost(problem: ReduceProblem, target: Target) -> float:
     passes = shared.sketch(problem, target).core.passes(problem.taps)
-    return costs.launch(problem.outputs, 80 + 15 * problem.taps * passes)
+    return costs.launch(problem.outputs, 80 + problem.taps * (60 + 15 * passes))
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

@@ -1,5 +1,6 @@
 """Each thread pools a tile of windows straight from global memory."""
 
+import math
 from dataclasses import replace
 
 from poolwright.codegen.gpu import GpuKernel
@@ -7,7 +8,7 @@ from poolwright.codegen.groups import flat_stage, item
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int
-from poolwright.kernels import costs
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.gpu import tilings
 from poolwright.kernels.reduce.gpu.tile import Tile, Tiling
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -20,12 +21,26 @@ misfit = tilings.misfit
 
 
 @once
-def _best(problem: ReduceProblem, target: Target) -> tuple[Tiling, int, float]:
+def _best(problem: ReduceProblem, target: Target) -> tuple[Tiling, tilings.Work]:
     return tilings.best(problem, target, staged=False)
 
 
 def cost(problem: ReduceProblem, target: Target) -> float:
-    return costs.launch(*_best(problem, target)[1:])
+    (tiling, (instructions, loads, stores)), reduction = _best(problem, target), problem.reduction
+    pairs, widest = (
+        list(zip(problem.axes, tiling.reaches, strict=True)),
+        (reduction.index or reduction.result).itemsize,
+    )
+    reading = costs.spread(
+        (r.tiles, r.step * a.source * reduction.source.itemsize) for a, r in pairs
+    )
+    writing = costs.spread(
+        ((r.tiles, r.windows * a.result * widest) for a, r in pairs), tuning.SECTOR
+    )
+    tiles = math.prod(int(reach.tiles) for reach in tiling.reaches)
+    return costs.launch(
+        tiles, instructions + 7 * loads + 4 * stores, loads * reading, stores * writing
+    )
 
 
 HANDLES = {"borders", "cell_weights"}
@@ -33,8 +48,8 @@ HANDLES = {"borders", "cell_weights"}
 
 def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()) -> Program:
     """The last of several passes takes the counts of taps from the axes that are `counted`."""
-    tiling, tiles, _ = _best(problem, target)
-    tiling = replace(tiling, counted=counted)
+    tiling = replace(_best(problem, target)[0], counted=counted)
+    tiles = math.prod(int(reach.tiles) for reach in tiling.reaches)
     stage = flat_stage(emit, tiling, target, tiles, extent(problem))
     return Program((stage,), explanation=explanation(tiling))
 

@@ -15,6 +15,9 @@ from poolwright.kernels.statistics.reducer import Reducer
 from poolwright.kernels.windows.gpu import described
 from poolwright.kernels.windows.reach import Reach, pieces
 
+# The instructions, loads and stores of a tile. Those of local memory count by the turns they take.
+Work = tuple[float, float, float]
+
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if any(axis.adaptive for axis in problem.axes):
@@ -38,12 +41,10 @@ def tiling(problem: ReduceProblem, windows: Sequence[int]) -> Tiling:
     return Tiling(problem.pooling(bounds), axes, reaches, *runs)
 
 
-def best(problem: ReduceProblem, target: Target, staged: bool) -> tuple[Tiling, int, float]:
-    """For a thread that reads global memory, or local memory if `staged`. With how many tiles
-    there are, and the instructions of one."""
-    _, windows, instructions = min(_costs(problem, shared.sketch(problem, target), staged))
-    found = tiling(problem, windows)
-    return found, math.prod(int(reach.tiles) for reach in found.reaches), instructions
+def best(problem: ReduceProblem, target: Target, staged: bool) -> tuple[Tiling, Work]:
+    """For a thread that reads global memory, or local memory if `staged`."""
+    _, windows, work = min(_costs(problem, shared.sketch(problem, target), staged))
+    return tiling(problem, windows), work
 
 
 def _runs(problem: ReduceProblem, inner: Reach) -> tuple[int, int]:
@@ -62,7 +63,7 @@ def effort(reducer: Reducer) -> float:
 
 def _costs(
     problem: ReduceProblem, reducer: Reducer, staged: bool
-) -> Iterator[tuple[float, tuple[int, ...], float]]:
+) -> Iterator[tuple[float, tuple[int, ...], Work]]:
     """Tiles over the innermost three axes, each with an estimate of its time for one result.
 
     The weights were fitted to times on an H100.
@@ -91,6 +92,7 @@ def _costs(
             work = (cells + results) * each + rows * row_loads / 2
             if work > tuning.MOST_WORK and results > 1:
                 continue
+            loads, stores = rows * row_loads, results / inner.windows * row_stores
             if staged:
                 pairs = list(zip(problem.axes, [*(f for f, _, _ in outer), inner], strict=True))
                 reading = [(int(f.tiles), f.step * axis.source * size) for axis, f in pairs]
@@ -100,12 +102,18 @@ def _costs(
             else:  # a warp pays for each line that it touches
                 load = 4 + min(inner.step * size, 128) // 2
                 store = 4 + min(inner.windows * widest, 128)
-            memory = rows * row_loads * load + results / inner.windows * row_stores * store
+            instructions = 60 + 2 * cells * each
             waste = inner_waste * math.prod(waste for _, _, waste in outer)
             waste *= 1.25 if inner.real < inner.windows else 1
-            instructions = 60 + 2 * cells * each + memory
-            time = instructions * waste / results
-            yield max(time, floor) * (1 + work / (2 * tuning.MOST_WORK)), windows, instructions
+            time = (instructions + loads * load + stores * store) * waste / results
+            crowding = 1 + work / (2 * tuning.MOST_WORK)  # registers leave room for fewer threads
+            instructions *= 1 if reducer.heavy else crowding
+            counts = (
+                instructions,
+                loads * (load if staged else 1),
+                stores * (store if staged else 1),
+            )
+            yield max(time, floor) * crowding, windows, counts
 
 
 def _bank_turns(axes: Sequence[tuple[int, int]], width: int) -> int:

@@ -69,16 +69,16 @@ def cost(problem: SpreadProblem, target: Target) -> float:
     steps, phases = row.size / row.stride, min(row.stride, row.size)
     inner = min(steps, row.count - (most_covering(row) - 1) * row.dilation)
     inner *= inner >= block
-    load = share(problem, lanes) + costs.gather(target, lanes, row.result, size, False)
+    load = share(problem) + costs.gather(target, lanes, row.result, size, False)
     store = PRICES.store + (row.source * row.stride != 1) * lanes * PRICES.lane
     each = math.ceil(inner / block) * (
         gathering(problem, problem.axes, vectors * load) + vectors * store
     )
-    edge = gathering(problem, [row, *outer], share(problem, lanes) + PRICES.loop) + PRICES.window
+    edge = gathering(problem, [row, *outer], share(problem) + PRICES.loop) + PRICES.window
     each += math.ceil((steps - inner) / edge_lanes + (edge_lanes > 1)) * (
         edge + store * edge_lanes / lanes
     )
-    return problem.cells / row.size * (phases * (each + PRICES.window) + PRICES.row)
+    return problem.cells / row.size * (phases * (each + PRICES.window))
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:

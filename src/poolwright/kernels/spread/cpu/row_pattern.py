@@ -76,13 +76,11 @@ def cost(problem: SpreadProblem, target: Target) -> float:
     size, layers = problem.reduction.source.itemsize, most_covering(row)
     vectors = math.ceil(row.size * channel.size / _filled(d, row))
     picks = d.grouping == "neighbours" and row.stride > 1 and channel.size % d.lanes > 0
-    term = share(problem, d.lanes) + picks * (1 + problem.reads("indices")) * costs.shuffle(
-        target, size
-    )
+    term = share(problem) + picks * (1 + problem.reads("indices")) * costs.shuffle(target, size)
     batches = math.ceil(vectors / d.vectors)
     each = batches * gathering(problem, outer, vectors / batches * layers * term)
     weaving = 0 if d.grouping == "neighbours" else min(row.stride, d.lanes) - 1
-    each += vectors * (PRICES.store + weaving * PRICES.shuffle) + PRICES.window
+    each += vectors * (PRICES.store + weaving * PRICES.shuffle) + PRICES.loop
     return problem.cells / row.size / channel.size * each
 
 

@@ -65,10 +65,17 @@ def cost(problem: SpreadProblem, target: Target) -> float:
     for length, block in zip(_lengths(row), blocks, strict=True):
         vectors, used = len(cover(block, lanes)), min(block, lanes)
         load = costs.gather(target, used, step, size, abs(step) <= tuning.NEAR_ENTRIES)
-        each = gathering(problem, problem.axes, vectors * (share(problem, used) + load))
-        total += math.ceil(length / block) * (each + vectors * PRICES.store) + PRICES.window
-    strides = 1 if row.carried or row.count == 1 else row.size / row.stride
-    return problem.cells / row.size * (strides * total + PRICES.row)
+        each = gathering(problem, problem.axes, vectors * (share(problem) + load))
+        total += math.ceil(length / block) * (each + vectors * PRICES.store)
+    if row.carried or row.whole:
+        return problem.cells / row.size * (total + PRICES.loop)
+    # The ends of a row cut runs short, and then their cells are taken singly.
+    first = min(row.size, row.kernel - row.before) if row.count == 1 else -row.before % row.stride
+    last = row.size - first if row.count == 1 else (row.size - first) % row.stride
+    singles = sum(length for length in (first, last) if length < min(blocks))
+    single = gathering(problem, problem.axes, share(problem)) + PRICES.loop
+    whole = (row.size - singles) / sum(_lengths(row)) * (total + len(blocks) * PRICES.window)
+    return problem.cells / row.size * (whole + singles * single + PRICES.window)
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:

@@ -23,8 +23,12 @@ def misfit(problem: SpreadProblem, target: Target) -> str | None:
 def cost(problem: SpreadProblem, target: Target) -> float:
     size = problem.reduction.result.itemsize
     zeros = problem.cells * max(4, size) / target.vector_bytes * PRICES.store * (1 + 2 * (size < 4))
-    is_alone = math.prod(axis.size for axis in problem.axes if axis.index) > tuning.LARGEST_PLANE
-    return (problem.outputs * PRICES.index + zeros) * (tuning.SHARED_GAIN if is_alone else 1)
+    plane = math.prod(axis.size for axis in problem.axes if axis.index)
+    units = problem.cells / plane / problem.with_channels[-1].size
+    cycles = problem.outputs * PRICES.index + zeros + units * PRICES.row
+    if problem.cells * size > target.caches.second:
+        cycles += problem.cells * size / tuning.CACHE_LINE * 2 * PRICES.far_line
+    return cycles * (tuning.SHARED_GAIN if plane > tuning.LARGEST_PLANE else 1)
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:

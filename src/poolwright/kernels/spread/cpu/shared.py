@@ -55,7 +55,7 @@ def capacity(problem: SpreadProblem, target: Target) -> tuple[int, int]:
     return target.vector_bytes // max(type.size for type, _ in identity), vectors
 
 
-def share(problem: SpreadProblem, lanes: int) -> float:
+def share(problem: SpreadProblem) -> float:
     """The cycles to load what a vector of cells gets from one window, and to add it."""
     forward, source = problem.forward, problem.reduction.source
     loads, operations = 1 + 2 * (problem.weights is not None), 1 + (source.itemsize < 4)

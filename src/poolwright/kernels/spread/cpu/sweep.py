@@ -9,13 +9,12 @@ from poolwright.codegen.lanes import cover
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import overlapping
-from poolwright.kernels.spread.cpu.shared import Rows, capacity, gathering, program, share
+from poolwright.kernels import tuning
+from poolwright.kernels.spread.cpu.shared import Rows, capacity, gathering, program
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.spread.shares import Shares
 from poolwright.kernels.spread.vectors import swept
 from poolwright.kernels.tuning import PRICES
-
-_VECTORS = 2  # a sweep wastes work on a long run
 
 
 @dataclass(frozen=True)
@@ -31,21 +30,29 @@ def misfit(problem: SpreadProblem, target: Target) -> str | None:
 
 def cost(problem: SpreadProblem, target: Target) -> float:
     (*outer, row), (lanes, _) = problem.axes, capacity(problem, target)
-    block = min(row.size, _VECTORS * lanes)
+    block = min(row.size, tuning.SWEPT_VECTORS * lanes)
     vectors, windows = (
         len(cover(block, lanes)),
         min(row.count, (block + row.spanned(1) - 1) * row.count / row.size),
     )
-    masking = (not problem.reads("indices")) * (4 + 6 * (row.dilation > 1)) * PRICES.operation
-    each = windows * (vectors * (share(problem, lanes) + masking) + PRICES.loop)
+    # A window's entry and index are loaded once for all lanes.
+    is_masked, operations = (
+        not problem.reads("indices"),
+        3 + tuning.SLOPE_EFFORT * problem.reads("cells"),
+    )
+    operations += is_masked * (1 + 6 * (row.dilation > 1))
+    finding = 2 * PRICES.load + (is_masked and (row.clipped or row.adaptive)) * PRICES.loop
+    each = windows * (vectors * operations * PRICES.operation + finding)
     each = gathering(problem, outer, each) + PRICES.window + (row.source != 1) * block * PRICES.lane
-    return problem.cells / row.size * (math.ceil(row.size / block) * each + PRICES.row)
+    return problem.cells / row.size * (math.ceil(row.size / block) * each + PRICES.window)
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:
     row, (lanes, _) = problem.axes[-1], capacity(problem, target)
     rows = Rows.of(problem, row.baked(size=row.adaptive, strides=True), Dynamic(row.size))
-    return program(emit, Sweep(rows, lanes, min(row.size, _VECTORS * lanes)), problem, target)
+    return program(
+        emit, Sweep(rows, lanes, min(row.size, tuning.SWEPT_VECTORS * lanes)), problem, target
+    )
 
 
 def emit(k: CpuKernel, d: Sweep, fast: bool) -> None:

@@ -41,7 +41,7 @@ def cost(problem: SpreadProblem, target: Target) -> float:
     passes, room = _passes(problem, target)
     price = PRICES.far_line if room > target.caches.second else PRICES.near_line
     cheapest = (min(costs(part, part.kernels(target), target).values()) for part in passes)
-    return sum(cheapest) + 2 * room / tuning.CACHE_LINE * price
+    return sum(cheapest) + 3 * room / tuning.CACHE_LINE * price
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:

@@ -28,12 +28,8 @@ class Gather:
     unrolled: bool
 
 
-def cost(problem: SpreadProblem, target: Target) -> float:
-    effort = tuning.SLOPE_EFFORT if problem.reads("cells") else 1 + problem.reads("indices")
-    return costs.launch(problem.cells, 80 + problem.overlap * (20 + effort))
-
-
-def plan(problem: SpreadProblem, target: Target) -> Program:
+def _shape(problem: SpreadProblem) -> tuple[int, int, int]:
+    """`lanes`, `turns` and `planes`."""
     axes, reduction, inner = problem.axes, problem.reduction, problem.axes[-1]
     is_light = problem.forward is not None and not problem.reads("cells")
     itemsize = reduction.result.itemsize if problem.forward else max(2, reduction.source.itemsize)
@@ -48,6 +44,22 @@ def plan(problem: SpreadProblem, target: Target) -> Program:
         and (is_pooled and lanes <= 2 if is_light else lanes == 1 and not problem.forward)
     ):
         lanes, turns, planes = 1, 1, math.gcd(axes[0].size, tuning.THREAD_PLANES if is_light else 4)
+    return lanes, turns, planes
+
+
+def cost(problem: SpreadProblem, target: Target) -> float:
+    (lanes, _, planes), inner = _shape(problem), problem.axes[-1]
+    effort = tuning.SLOPE_EFFORT if problem.reads("cells") else 1 + problem.reads("indices")
+    windows = max(1, problem.overlap) * (1 if inner.carried else 1 + (lanes - 1) / inner.most)
+    threads = problem.cells / lanes / planes
+    each = 60 + planes * (7 + 21 * (effort > 1) + lanes * effort)
+    stored = planes * lanes * problem.reduction.result.itemsize
+    return costs.launch(threads, 20 + windows * each, stores=stored)
+
+
+def plan(problem: SpreadProblem, target: Target) -> Program:
+    (lanes, turns, planes), axes, inner = _shape(problem), problem.axes, problem.axes[-1]
+    is_pooled = not (inner.carried or inner.whole)
     spreading = Spreading.of(problem, described(axes))
     unrolled = not problem.forward and math.prod(spreading.most) <= tuning.THREAD_WINDOWS
     d = Gather(spreading, lanes, turns, planes, inner.carried, is_pooled and lanes > 1, unrolled)

@@ -81,8 +81,19 @@ def cost(problem: SpreadProblem, target: Target) -> float:
     windows = math.prod(n + (axis.spanned(1) - 1) // axis.stride for axis, n in pairs)
     shares = math.prod(n * axis.kernel for axis, n in pairs)
     effort = tuning.SLOPE_EFFORT if problem.reads("cells") else 1 + problem.reads("indices")
-    tiles = math.prod(math.ceil(axis.size / (n * axis.stride)) for axis, n in pairs)
-    return costs.launch(tiles, 60 + 10 * windows + shares * effort)
+    (inner, number), size = pairs[-1], problem.reduction.result.itemsize
+    stores = math.prod(n * axis.stride for axis, n in pairs) / source_run(
+        problem.axes, size, inner.size, number * inner.stride
+    )
+    instructions = 60 + 4 * (windows + stores) + shares * effort
+    counts = [math.ceil(axis.size / (n * axis.stride)) for axis, n in pairs]
+    reading = costs.spread(zip(counts, (n * a.result * size for a, n in pairs), strict=True))
+    writing = costs.spread(
+        zip(counts, (n * a.stride * a.source * size for a, n in pairs), strict=True), tuning.SECTOR
+    )
+    return costs.launch(
+        math.prod(counts), instructions, windows / number * reading, stores * writing
+    )
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:

@@ -6,12 +6,12 @@ from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.idioms import bit_count
 from poolwright.codegen.types import I64, U32, U64
 from poolwright.codegen.values import Int, Pointer, Value, maximum, minimum, select
+from poolwright.kernels import tuning
 from poolwright.kernels.windows.operands import Workspace, array_bytes
 
 _DIGITS = 256
 _HALF = 0xFFFFFFFF
 _ABSENT = 0xFFF0 << 48  # and above: such keys would stretch the range for nothing
-_MOST_MOVES = 8  # for each key, in mending the order
 
 
 def sorter_bytes(length: int) -> int:
@@ -71,7 +71,7 @@ class Sorter:
             k.leave_unless(turn.get() < 3)
 
     def _mended(self) -> Value:
-        k, moves = self.k, self.k.variable(self.length * _MOST_MOVES)
+        k, moves = self.k, self.k.variable(self.length * tuning.MENDING_MOVES)
         with k.loop(1, self.length) as i:
             item = (self.items + i).load()
             with k.when(((self.items + (i - 1)).load() ^ item) <= _HALF):

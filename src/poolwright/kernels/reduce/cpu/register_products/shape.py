@@ -14,8 +14,6 @@ from poolwright.kernels.reduce.cpu.boxes import staged_cells
 from poolwright.kernels.reduce.layer import Layer
 from poolwright.kernels.statistics.epilogue import Numbers
 
-_LONGEST_STEP = 64
-
 
 @dataclass(frozen=True)
 class Tiling:
@@ -87,7 +85,7 @@ def _slice(sizes: Sequence[int], most: int) -> tuple[int, ...]:
     """The channels are cut first, since their slices stage no cell twice; then the outer taps."""
     some = list(sizes)
     for level in (-1, *range(len(sizes) - 1)):
-        unit = _LONGEST_STEP if level == -1 else 1
+        unit = tuning.NEAR_ENTRIES if level == -1 else 1
         units = -(-sizes[level] // unit)
         room = max(1, most * some[level] // math.prod(some) // unit)
         if math.prod(some) > most:
