@@ -1,13 +1,16 @@
 """The suites are too slow for CI, so one small drawn case shows that each still runs."""
 
 import argparse
+import contextlib
 import importlib
 from dataclasses import replace
 
 import pytest
 
+from benchmarks import selection
 from benchmarks.__main__ import SUITES
 from poolwright.bench.harness import OURS, race
+from poolwright.runtime.targets import host_target
 
 
 @pytest.mark.parametrize("name", ["random", "dask", "onnx", "torch"])
@@ -19,3 +22,14 @@ def test_our_contender_runs_a_drawn_case(name):
     (row,) = race(alone, 1, 0, "native", 1)
     assert not row.outcomes[OURS].problem
     assert row.outcomes[OURS].seconds > 0
+
+
+def test_the_selection_benchmark_races_a_drawn_problem_and_judges_the_choice(capsys):
+    case, target = selection.Draw("pooling", "max", (40, 40), "uint8", "HW", 3), host_target()
+    _, times = selection.race(case, "cpu", contextlib.nullcontext())
+    assert len(times) > 1
+    selection.report([(case, selection.problem_of(case, target), times)], target)
+    assert f"{min(times, key=times.get)} won 1 races" in capsys.readouterr().out
+    assert all(
+        selection.draw(0, [name], (4096, 8192)).family == name for name in selection.FAMILIES
+    )

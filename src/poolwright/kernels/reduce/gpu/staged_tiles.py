@@ -58,7 +58,10 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     tiles = math.ceil(math.prod(int(reach.tiles) for reach in tiling.reaches) / groups)
     threads = _threads(tiles)
     each = math.ceil(tiles / threads) * instructions + 2.2 * (loads + stores) * tiles / threads
-    return costs.launch(groups * threads, each)
+    stored = (
+        d.most_results * sum(operand.type.size for operand in outputs(problem.operands)) / threads
+    )
+    return costs.launch(groups * threads, each, stores=stored / 2)  # they are whole chunks
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

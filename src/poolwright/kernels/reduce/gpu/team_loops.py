@@ -110,7 +110,8 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     threads = problem.outputs / lanes * team.size * parts
     finding = 22 if any(axis.clipped or axis.adaptive for axis in problem.axes) else 4
     instructions = 115 + 16 * (team.size > 1) + turns * (finding + 2 * lanes * run * effort)
-    return costs.launch(threads, instructions, loads) + (parts > 1) * PRICES.launch
+    stored = 1.5 * lanes * problem.reduction.result.itemsize / team.size
+    return costs.launch(threads, instructions, loads, stored) + (parts > 1) * PRICES.launch
 
 
 def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()) -> Program:
