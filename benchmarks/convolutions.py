@@ -138,7 +138,7 @@ def pytorch(case, threads):
 
 def litert(case, threads):
     from poolwright.bench.peers.litert import paddings
-    from poolwright.bench.peers.litert_network import network, output_of
+    from poolwright.bench.peers.litert_model import network, output_of
 
     if case.layout != "NHWC":
         return

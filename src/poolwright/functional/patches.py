@@ -7,8 +7,8 @@ from poolwright.core.keywords import Arrays, Destination, Kernel, Quantised
 from poolwright.core.signatures import parted, with_defaults
 from poolwright.functional.apply import apply
 from poolwright.functional.cached import cached
+from poolwright.ops.constants import host_constant
 from poolwright.ops.patches.col2im import Col2Im, Col2ImKeywords
-from poolwright.ops.patches.constants import host_constant
 from poolwright.ops.patches.conv import Conv, ConvKeywords
 from poolwright.ops.patches.im2col import Im2Col, Im2ColKeywords
 

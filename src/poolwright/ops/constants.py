@@ -5,7 +5,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from poolwright.core.dtypes import as_dtype
 from poolwright.devices import Executable
+from poolwright.ops.placing import host_array
+
+
+def host_constant(name: str, value: Any) -> NDArray[Any]:
+    array = host_array(name, value)
+    as_dtype(array.dtype, f"{name}.dtype")
+    return array
 
 
 class WithConstants:

@@ -5,8 +5,7 @@ import functools
 import math
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, Token
 from typing import Any, NamedTuple, Self
 
@@ -115,27 +114,6 @@ class MemoryGroup:
     def address(self) -> int:
         """Where the workspace lies, or 0 before the first run."""
         return int(self.record.block + -self.record.block % WORKSPACE_ALIGNMENT)
-
-    @contextmanager
-    def borrow(self, nbytes: int) -> Iterator[Any]:
-        """A buffer of workspace for an operator that runs in Python, as kernels borrow theirs."""
-        record = self.record
-        busy, record.busy = record.busy, 1  # no call lies between, so no other thread can
-        try:
-            if busy or nbytes > record.limit:
-                yield empty((nbytes,), np.uint8)
-                return
-            if nbytes > record.size:
-                size = max(nbytes, record.reserved)
-                take = _BLOCK_ROUTINE(bridge.routine_address("take_block"))
-                if not (block := take(0, size + WORKSPACE_ALIGNMENT)):
-                    raise MemoryError(f"no room for {size} bytes of workspace")
-                _free(record)
-                record.block, record.size = block, size
-            yield (ctypes.c_char * nbytes).from_address(self.address)
-        finally:
-            if not busy:
-                record.busy = 0
 
 
 def join_group(nbytes: int) -> MemoryGroup:

@@ -16,6 +16,7 @@ from poolwright.codegen.products import fraction_of
 from poolwright.codegen.types import F32, F64, I32, Type, storage
 from poolwright.codegen.values import Int, Pointer, Value, maximum, select
 from poolwright.core.dtypes import DType
+from poolwright.kernels.statistics.runtimes import fixed_point
 from poolwright.kernels.windows.operands import decoded
 
 # The last digit of float32s around this number is worth 1.
@@ -151,9 +152,6 @@ class PerChannel:
 
 def fixed_factors(scales: NDArray[Any]) -> NDArray[np.int32]:
     """The table for `FixedScaling`, from scales in float64."""
-    fractions, exponents = np.frexp(np.minimum(scales, _BEYOND_CODES))
-    fractions = np.floor(fractions * 2.0**31 + 0.5)
-    carries = fractions == 2.0**31
-    fractions, exponents = np.where(carries, 2.0**30, fractions), exponents + carries
-    vanishes = exponents < -31
-    return np.where(vanishes, 0, [fractions, -1 - exponents]).astype(np.int32)
+    pairs = map(fixed_point, np.minimum(scales, _BEYOND_CODES).tolist())
+    rows = [(fraction, -1 - shift if fraction else 0) for fraction, shift in pairs]
+    return np.array(rows, np.int32).reshape(-1, 2).T

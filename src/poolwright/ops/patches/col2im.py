@@ -24,9 +24,8 @@ from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.axis import Axis
-from poolwright.ops.constants import WithConstants
+from poolwright.ops.constants import WithConstants, host_constant
 from poolwright.ops.operator import Job, KeywordOperator, Specs
-from poolwright.ops.patches.constants import host_constant
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.placing import layout_of
 from poolwright.ops.plan import Plan

@@ -21,10 +21,9 @@ from poolwright.kernels.reduce.layer import Layer
 from poolwright.kernels.statistics.epilogue import Epilogue, Numbers
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.operands import operands
-from poolwright.ops.constants import WithConstants
+from poolwright.ops.constants import WithConstants, host_constant
 from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.patches import quantised
-from poolwright.ops.patches.constants import host_constant
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.plan import Plan
 from poolwright.ops.reduction import held_number

@@ -60,7 +60,7 @@ def checked_scaling(
         else:
             factors = np.minimum(before * scales / after, np.float32(2**31)).view(np.int32)[None]
             epilogue = FloatScaling(spec.dtype, codes, result.zero_point)
-    return Scaling(epilogue, np.vstack([factors, zero_points]), result)
+    return Scaling(epilogue, np.array([*factors, zero_points]), result)
 
 
 def _per_channel(quant: object, weights: TensorSpec) -> tuple[NDArray[Any], NDArray[Any]]:

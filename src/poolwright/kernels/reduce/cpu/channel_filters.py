@@ -73,48 +73,17 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     axes = [UNIT, UNIT][len(axes) :] + axes
     cells, weights, sums = _types(numbers, problem, target)
     lanes = target.vector_bytes // weights.size
-    is_long = (
-        axes[-1].count >= tuning.FILTER_ROW * lanes and axes[-1].source == axes[-1].result == 1
-    )
-    in_planes = is_long or (2 * channel.size < lanes and axes[-1].count > channel.size)
-    fitting = max(1, tuning.box_bytes(target) // (problem.taps * target.vector_bytes))
-    block = (
-        1
-        if in_planes
-        else _block(
-            channel.size, lanes, min(tuning.FILTER_VECTORS * weights.size // cells.size, fitting)
-        )
-    )
+    block = _block(channel.size, axes[-1], problem.taps, lanes, cells, target)
     blocks, last_block = channel.size // block, block + channel.size % block
-    near, far = (
-        _parts(axes, n // (last_block * cells.size), blocks)
-        for n in (tuning.near_bytes(target, 0.75), tuning.box_bytes(target))
-    )
+    rooms = tuning.near_bytes(target, 0.75), tuning.box_bytes(target)
+    near, far = (_parts(axes, room // (last_block * cells.size), blocks) for room in rooms)
     parts = near if _staging(axes, near) < tuning.FAR_BOX * _staging(axes, far) else far
     sides, staged = boxes.sides(axes, parts, [axis.kernel for axis in axes], last_block)
-
     fewest = [axis.count // part for axis, part in zip(axes, parts, strict=True)]
-    along, across = (fewest[-2], fewest[-1]) if block == 1 else (fewest[-1], block)
-    kernel = axes[-2 if block == 1 else -1].kernel
+    along, across = (-2, fewest[-1]) if block == 1 else (-1, block)
     lanes = min(lanes, floor_power(across))
-    registers = target.registers - 1 - (target.isa == "sse2")
-    taps = -(-kernel // -(-kernel // (registers - tuning.PRODUCT_CHAINS)))
-    each = sums.size // weights.size  # registers for the sums of a window
-    registers -= 2 * (each - 1)
-    height = min(
-        range(min(along, (registers - taps) // each, tuning.MOST_ROWS - 2), 0, -1),
-        key=lambda height: (
-            -(-along // height) * (max(height * each, tuning.PRODUCT_CHAINS) + 0.1 * taps)
-        ),
-    )
-    vectors = max(
-        1,
-        min(
-            across // lanes,
-            tuning.PRODUCT_CHAINS // each // height,
-            registers // (each * height + taps),
-        ),
-    )
+    each = sums.size // weights.size
+    height, vectors, taps = _tile(fewest[along], across // lanes, axes[along].kernel, each, target)
     windows = math.prod(-(-axis.count // part) for axis, part in zip(axes, parts, strict=True))
     unstages = block > 1 and channel.result != 1
     scratch = (
@@ -157,11 +126,31 @@ def _types(numbers: Numbers, problem: ReduceProblem, target: Target) -> tuple[Ty
     return F32 if problem.overlap > tuning.FEW_TAPS else storage(numbers.source), F32, F32
 
 
-def _block(channels: int, lanes: int, most: int) -> int:
-    """Whole vectors that divide the channels, if there are such, or that leave few over."""
+def _block(
+    channels: int, row: Axis[int], taps: int, lanes: int, cells: Type, target: Target
+) -> int:
+    """1 for planes. Else whole vectors that divide the channels, or that leave few over."""
+    is_long = row.count >= tuning.FILTER_ROW * lanes and row.source == row.result == 1
+    if is_long or channels < min(lanes // 2, row.count):
+        return 1
+    fitting = tuning.box_bytes(target) // taps
+    most = max(1, min(tuning.FILTER_VECTORS * target.vector_bytes, fitting) // (lanes * cells.size))
     if channels <= most * lanes:
         return channels
     return min(range(most * lanes, most // 2 * lanes, -lanes), key=lambda size: channels % size)
+
+
+def _tile(windows: int, vectors: int, kernel: int, each: int, target: Target) -> tuple[int, ...]:
+    """The windows, the vectors and the taps that registers hold; a vector of sums takes `each`."""
+    registers, chains = (
+        target.registers + 1 - 2 * each - (target.isa == "sse2"),
+        tuning.PRODUCT_CHAINS,
+    )
+    taps = -(-kernel // -(-kernel // (registers - chains)))
+    heights = range(min(windows, (registers - taps) // each, tuning.MOST_ROWS), 0, -1)
+    height = min(heights, key=lambda n: -(-windows // n) * (max(n * each, chains) + taps / 10))
+    vectors = min(vectors, chains // (each * height), registers // (each * height + taps))
+    return height, floor_power(max(1, vectors)), taps
 
 
 def _places(axes: Sequence[Axis[int]], parts: Sequence[int]) -> int:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from poolwright.codegen.copies import Extent, copy, fill
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.types import Type, storage
-from poolwright.codegen.units import offsets
+from poolwright.codegen.units import offsets, pieces
 from poolwright.codegen.values import Int, Pointer, Value
 from poolwright.core.dtypes import DType
 from poolwright.kernels import tuning
@@ -112,7 +112,10 @@ class Packer:
         if bits <= 64 and pitch % step == 0:  # a step's weights move as one number
             item = panel.type if step == 1 else Type("i", bits)
             across = Extent(filters, pitch // step, 1)
-            copy(rows.cast(item), panel.cast(item), Extent(steps, 1, width), across)
+            # A piece of the panel stays in the first cache until its lines are full.
+            for first, some in pieces(k, steps, tuning.PAGE_BYTES // tuning.CACHE_LINE):
+                ends = rows.cast(item) + first, panel.cast(item) + first * width
+                copy(*ends, Extent(some, 1, width), across)
             return
         with k.loop(0, steps) as i, k.loop(0, filters) as j:
             (panel + (i * width + j) * step).store((rows + (j * pitch + i * step)).load(step))

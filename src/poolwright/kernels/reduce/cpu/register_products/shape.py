@@ -110,7 +110,7 @@ def tile_height(t: Tiling, filters: int, fewest: int, target: Target) -> int:
         most = (target.registers - vectors - 1) // (vectors + 1)
     most = min(most, tuning.TILE_POINTERS, fewest)
     heights = range(most, -(-most * 4 // 5) - 1, -1)
-    return min(heights, key=lambda height: -(-fewest // height) * (height + 0.4))
+    return min(heights, key=lambda height: -(-fewest // height) * (height + tuning.TILE_START))
 
 
 def reads_in_place(layer: Layer, t: Tiling) -> bool:
@@ -145,33 +145,27 @@ def _cuts(layer: Layer, t: Tiling, target: Target) -> Iterator[Cut]:
     weights = groups * t.vectors(filters) * t.depth // t.step
     passes = 1 + (layer.channels.weight != 1 or t.product.weights.bits == 16)
     fetching = tuning.FETCHING if "weights" in layer.constants else passes * tuning.PACKING
-    stages = not reads_in_place(layer, t)
+    stages, least_height = not reads_in_place(layer, t), tuning.PRODUCT_CHAINS / t.vectors(t.width)
+    together = math.gcd(groups, floor_power(max(tuning.UNIT_FILTERS // filters, 1)))
     for parts in _boxes(layer):
         counts = [-(-axis.count // part) for axis, part in zip(layer.axes, parts, strict=True)]
         boxes, windows = math.prod(parts), math.prod(counts)
         cells = math.prod(map(staged_cells, layer.axes, counts, t.slice)) * t.slice[-1]
         fewest = math.prod(a.count // part for a, part in zip(layer.axes, parts, strict=True))
         height = tile_height(t, t.width, fewest, target)
-        tiles = -(-windows // height) * max(
-            height + 0.4, tuning.PRODUCT_CHAINS / t.vectors(t.width)
-        )
+        tiles = -(-windows // height) * max(height + tuning.TILE_START, least_height)
         staged = cells * t.product.cells.size / target.vector_bytes * t.depth / t.length(t.slice)
+        staging = staged * groups * (tuning.STAGING * stages + 1)
         for each in {-(-panels >> halvings) for halvings in range(panels.bit_length() + 1)}:
             sums = windows * (each if is_sliced else 1) * t.width * t.product.sums.size
-            if (
-                cells * t.product.cells.size + sums > tuning.box_bytes(target)
-                and windows * each > 1
-            ):
+            fullness = (cells * t.product.cells.size + sums) / tuning.box_bytes(target)
+            if fullness > tuning.FULLEST_BOX and windows * each > 1:
                 continue
             blocks = -(-panels // each)
-            together = math.gcd(groups, 1 << max(128 // filters, 1).bit_length() - 1)
             units = boxes * blocks * groups // together
-            work = weights * (tiles + fetching) + staged * groups * blocks * (
-                tuning.STAGING * stages + 1
-            )
-            yield Cut(
-                parts, each * t.width, together, units, boxes * work + units * tuning.STARTING
-            )
+            work = weights * (tiles + fetching) + staging * blocks
+            work *= boxes * (1 + tuning.FULL_BOX * max(0, fullness - 1))
+            yield Cut(parts, each * t.width, together, units, work + units * tuning.STARTING)
 
 
 def _boxes(layer: Layer) -> set[tuple[int, ...]]:
