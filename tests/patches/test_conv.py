@@ -116,9 +116,14 @@ DEPTHWISE = [
 ]
 
 
-@pytest.mark.unsampled
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
-@pytest.mark.parametrize("number", range(len(LAYERS + DEPTHWISE)))
+@pytest.mark.parametrize(
+    "number",
+    [
+        pytest.param(number, marks=[pytest.mark.unsampled] * (number in (0, 1, len(LAYERS))))
+        for number in range(len(LAYERS + DEPTHWISE))
+    ],
+)
 def test_layers(number, dtype):
     shape, layout, *filters, placing = (LAYERS + DEPTHWISE)[number]
     rng = np.random.default_rng([number, len(dtype)])
