@@ -148,7 +148,9 @@ def _tile(windows: int, vectors: int, kernel: int, each: int, target: Target) ->
     )
     taps = -(-kernel // -(-kernel // (registers - chains)))
     heights = range(min(windows, (registers - taps) // each, tuning.MOST_ROWS), 0, -1)
-    height = min(heights, key=lambda n: -(-windows // n) * (max(n * each, chains) + taps / 10))
+    height = min(
+        heights, key=lambda n: -(-windows // n) * (max(n * each, chains) + 2 * n + taps / 4)
+    )
     vectors = min(vectors, chains // (each * height), registers // (each * height + taps))
     return height, floor_power(max(1, vectors)), taps
 
