@@ -108,7 +108,8 @@ PRODUCT_CHAINS = 8  # sums that keep the multipliers busy
 # In multiply-adds of whole vectors: to stage a vector of cells; to fetch one of weights, or to
 # pack it; and to start a unit of work.
 STAGING, FETCHING, PACKING, STARTING = 4, 2, 8, 400
-PRODUCT_BYTES = 4  # that could be moved in the time of one
+WAITING = 0.3  # the share of a unit of work for which other threads are idle in the end
+PRODUCT_BYTES = 6  # that could be moved in the time of one
 FILTER_TAPS = 4096  # that one float32 adds up
 FILTER_VECTORS = 2  # of channels, in a box
 FILTER_ROW = 3  # vectors of windows, from which a plane is filtered as it lies

@@ -109,7 +109,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         flat=boxes.flat_sides(axes, parts) * unstages,
         scratch=tuple((type, Dynamic(size)) for type, size in scratch),
     )
-    work = problem.source_bytes + problem.outputs * (problem.taps + 8) // 2
+    work = problem.source_bytes + problem.outputs * (problem.taps + 8) * tuning.PRODUCT_BYTES / 8
     room = sum(int(array_bytes(*array)) for array in scratch)
     only = stage(emit, description, target, blocks * math.prod(parts), work, room)
     kind = "windows" if block == 1 else "channels"

@@ -134,9 +134,15 @@ class Cut:
 
 
 def cut(layer: Layer, t: Tiling, target: Target) -> Cut:
-    """The cheapest, if the last unit to finish leaves a thread idle for a part of its time."""
-    cuts = list(_cuts(layer, t, target))
-    return min(cuts, key=lambda cut: cut.work * (1 + (0.6 if cut.units % 2 else 0.3) / cut.units))
+    """The cheapest, counting the time that a thread waits for the last unit to finish."""
+
+    def time(cut: Cut) -> float:
+        filters = layer.filters.size
+        largest = min(cut.block, filters) * -(-filters // cut.block) / filters / cut.units
+        uneven = largest - 1 / (cut.units + cut.units % 2)  # between two threads
+        return cut.work * (1 + tuning.WAITING * largest + uneven)
+
+    return min(_cuts(layer, t, target), key=time)
 
 
 def _cuts(layer: Layer, t: Tiling, target: Target) -> Iterator[Cut]:
