@@ -136,6 +136,7 @@ PATCH_VECTORS = 8  # at least, along a line of a patch
 NETWORK_WORK = 3200  # instructions in all of a kernel's networks, which bounds the time to compile
 NETWORK_THREAD_TAPS, NETWORK_THREAD_WORK = 225, 6500  # the same on a GPU
 RANKED_CELLS = 1 << 17  # of a tile, unless one window has about as many
+MOST_RANKED_CELLS = 1 << 25
 SEARCHED_CELLS = 1 << 17  # of a window that is copied only once
 
 # Pyramids.

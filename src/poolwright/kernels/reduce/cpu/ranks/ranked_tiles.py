@@ -73,7 +73,7 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if problem.overlap <= 2 or all(axis.count == 1 or axis.carried for axis in problem.axes):
         return "the windows share few cells"
     cells = math.prod(_tile(problem, target).cells)
-    fits = cells <= min(max(tuning.RANKED_CELLS, 16 * problem.taps), 1 << 30)
+    fits = cells <= min(max(tuning.RANKED_CELLS, 16 * problem.taps), tuning.MOST_RANKED_CELLS)
     return None if fits else "the windows lie too far apart"
 
 
