@@ -24,7 +24,7 @@ from benchmarks.draws import FLOATS, INTEGERS, KERNELS, draw_shape, log_uniform,
 from poolwright.bench.cases import aligned_empty
 from poolwright.core.dtypes import as_dtype
 from poolwright.devices import find_device
-from poolwright.kernels import registry, tuning
+from poolwright.kernels import registry, selector, tuning
 from poolwright.ops.gradient import PoolGradient
 
 CPU_BYTES, GPU_BYTES = (16 << 10, 8 << 20), (4 << 20, 256 << 20)
@@ -237,21 +237,21 @@ def problem_of(case, target):
 
 def estimates(problem, target):
     problem.known.clear()
-    costs = registry.costs(problem, problem.kernels(target), target)
-    return {registry.name_of(kernel): cost for kernel, cost in costs.items()}
+    costs = selector.costs(problem, registry.table(problem, target), target)
+    return {selector.name_of(kernel): cost for kernel, cost in costs.items()}
 
 
 def forced_plans(case, device):
     """A plan for each kernel that has a chance, by name."""
-    target, choose, plans = find_device(device).target, registry.choose, {}
+    target, choose, plans = find_device(device).target, selector.choose, {}
     costs, (operator, specs) = estimates(problem_of(case, target), target), case.operator()
     for name in (name for name in costs if costs[name] <= HOPELESS * min(costs.values())):
 
         def only(problem, kernels, target, name=name):
-            named = [kernel for kernel in kernels if registry.name_of(kernel) == name]
+            named = [kernel for kernel in kernels if selector.name_of(kernel) == name]
             return choose(problem, named or kernels, target)
 
-        with mock.patch.object(registry, "choose", only):
+        with mock.patch.object(selector, "choose", only):
             plans[name] = operator.configure(specs, device=device)
     return plans
 
@@ -319,7 +319,7 @@ def race(case, device, lock):
 def report(rows, target):
     regrets, leads = collections.defaultdict(list), collections.defaultdict(list)
     for case, problem, times in rows:
-        chosen = registry.choose(problem, problem.kernels(target), target).name
+        chosen = selector.choose(problem, registry.table(problem, target), target).name
         best, *others = sorted(times, key=times.get)
         regret = times.get(chosen, math.inf) / times[best]
         for group in (case.family, "all"):

@@ -14,7 +14,7 @@ import pytest
 
 import poolwright as pw
 from poolwright.devices import accelerator, tuner
-from poolwright.kernels import registry
+from poolwright.kernels import registry, selector
 from poolwright.kernels.expand import gpu as expand
 from poolwright.kernels.reduce import gpu as reduce
 from poolwright.kernels.spread import gpu as spread
@@ -121,7 +121,7 @@ def test_every_kernel_becomes_ptx_that_calls_nothing(problems, architecture, tmp
             assert ".entry kernel_main" in ptx
             assert not re.search(r"\bcall\b|\.extern|\.local", ptx), program.name
     tables = reduce.KERNELS, expand.KERNELS, spread.KERNELS, spread.INDEXED
-    assert reached == {registry.name_of(kernel) for table in tables for kernel in table}
+    assert reached == {selector.name_of(kernel) for table in tables for kernel in table}
 
 
 def test_a_device_without_float64_takes_float32_and_refuses_float64(opencl, rng):

@@ -13,7 +13,7 @@ import numpy as np
 import poolwright as pw
 from poolwright.core.geometry import PAD_MODES
 from poolwright.core.spec import dense_spec
-from poolwright.kernels import registry
+from poolwright.kernels import registry, selector
 from poolwright.kernels.expand import cpu as expand
 from poolwright.kernels.reduce import cpu as reduce
 from poolwright.kernels.spread import cpu as spread
@@ -23,7 +23,7 @@ from tests.support.cases import Case
 
 KERNELS = list(
     dict.fromkeys(
-        registry.name_of(kernel)
+        selector.name_of(kernel)
         for kernel in (*reduce.kernels(), *expand.KERNELS, *spread.KERNELS, *spread.INDEXED)
     )
 )

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import poolwright as pw
-from poolwright.kernels import registry
+from poolwright.kernels import registry, selector
 from poolwright.runtime.targets import host_target, named_target
 from tests.kernels.examples import program_of
 from tests.support.cases import Case
@@ -40,8 +40,8 @@ def test_explain_gives_each_kernel_its_estimate_or_its_reason():
     plan = pw.Pool("max", 5, stride=1).configure(pw.TensorSpec((300, 300), "float32"))
     able = dict(re.findall(r"^  (\w+): about ([\d,]+) cycles$", plan.explain(), re.MULTILINE))
     unable = re.findall(r"^  not (\w+): \w", plan.explain(), re.MULTILINE)
-    kernels = plan.program.problem.kernels(host_target())
-    assert sorted([*able, *unable]) == sorted(map(registry.name_of, kernels))
+    kernels = registry.table(plan.program.problem, host_target())
+    assert sorted([*able, *unable]) == sorted(map(selector.name_of, kernels))
     cycles = {name: int(number.replace(",", "")) for name, number in able.items()}
     assert len(cycles) > 2
     assert cycles[plan.name] <= 1.05 * min(cycles.values())

@@ -9,7 +9,7 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
-from poolwright.kernels import registry, tuning
+from poolwright.kernels import selector, tuning
 from poolwright.kernels.expand.cpu import KERNELS
 from poolwright.runtime.targets import host_target
 from tests.support.arrays import values
@@ -79,7 +79,7 @@ def test_stores_that_bypass_the_cache_at_any_alignment(rng, monkeypatch, layout,
 
 
 def test_every_kernel_has_a_form():
-    assert set(map(registry.name_of, KERNELS)) <= {form[0] for form in FORMS}
+    assert set(map(selector.name_of, KERNELS)) <= {form[0] for form in FORMS}
 
 
 @pytest.mark.parametrize("overlap", ["sum", "mean"])

@@ -10,7 +10,7 @@ import random
 from unittest import mock
 
 from poolwright.devices import cpu
-from poolwright.kernels import registry
+from poolwright.kernels import registry, selector
 from poolwright.runtime import hazards, launch, llvm, loader
 from poolwright.runtime.calls import calls
 from poolwright.runtime.native import float_mode
@@ -54,27 +54,27 @@ def kernels_selected():
 
 def favouring(name):
     """Meanwhile the kernel of this name is chosen wherever it is able, whatever it costs."""
-    choose = registry.choose
+    choose = selector.choose
 
     def choosing(problem, kernels, target):
-        named = [kernel for kernel in kernels if registry.name_of(kernel) == name]
-        able = [kernel for kernel in named if not registry.misfit(kernel, problem, target)]
+        named = [kernel for kernel in kernels if selector.name_of(kernel) == name]
+        able = [kernel for kernel in named if not selector.misfit(kernel, problem, target)]
         return choose(problem, able or kernels, target)
 
-    return mock.patch.object(registry, "choose", choosing)
+    return mock.patch.object(selector, "choose", choosing)
 
 
 def misjudging(seed):
     """Meanwhile any kernel may be chosen that another target's prices could make the cheapest."""
-    choose = registry.choose
+    choose = selector.choose
 
     def choosing(problem, kernels, target):
         if kernels[1:]:
-            costs, draw = registry.costs(problem, kernels, target), random.Random(seed)
+            costs, draw = selector.costs(problem, kernels, target), random.Random(seed)
             kernels = [min(costs, key=lambda kernel: costs[kernel] * draw.lognormvariate(0, 1))]
         return choose(problem, kernels, target)
 
-    return mock.patch.object(registry, "choose", choosing)
+    return mock.patch.object(selector, "choose", choosing)
 
 
 @contextlib.contextmanager

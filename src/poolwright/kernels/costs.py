@@ -1,4 +1,4 @@
-"""Counts and prices that the estimates of several kernels share. See `registry` for the unit."""
+"""Counts and prices that the estimates of several kernels share. See `selector` for the unit."""
 
 import math
 from collections.abc import Iterable

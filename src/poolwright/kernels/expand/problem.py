@@ -1,6 +1,5 @@
 """An im2col call."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +14,6 @@ from poolwright.core.lazy import cached_property
 from poolwright.core.window import AxisWindow
 from poolwright.kernels import tuning
 from poolwright.kernels.expand.borders import Outside
-from poolwright.kernels.registry import Kernel
 from poolwright.kernels.windows.arrange import arrange, plain
 from poolwright.kernels.windows.axis import STRIDES, Axis
 from poolwright.kernels.windows.operands import operands
@@ -75,13 +73,6 @@ class ExpandProblem(Problem):
         along = {i: flat // a.weight % a.kernel for i, a in enumerate(self.axes) if a.weight}
         table = Table(np.stack([*along.values()], 1).astype("int32"))
         return Listed(tuple(along), table, Dynamic(len(flat)), Dynamic(self.entry_step))
-
-    def kernels(self, target: Target) -> Sequence[Kernel]:
-        if target.is_gpu:
-            from poolwright.kernels.expand.gpu import KERNELS
-        else:
-            from poolwright.kernels.expand.cpu import KERNELS
-        return KERNELS
 
     def arranged(self, target: Target) -> "ExpandProblem":
         """Borders move from the axes to `outside`, so that to a schedule they are padding."""

@@ -16,7 +16,7 @@ from poolwright.codegen.values import Int, Pointer, Value, is_number, maximum, s
 from poolwright.kernels import tuning
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.epilogue import PerChannel
-from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
+from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally, decoded
 from poolwright.kernels.statistics.results import cell
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.axis import Axis
@@ -25,7 +25,6 @@ from poolwright.kernels.windows.operands import (
     Operand,
     Pointers,
     States,
-    decoded,
     inputs,
     opened,
     outputs,

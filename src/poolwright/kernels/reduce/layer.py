@@ -1,7 +1,6 @@
 """A convolution: each output channel of a group is a weighted sum of the group's windows."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -11,7 +10,6 @@ from poolwright.codegen.dynamic import Table
 from poolwright.codegen.target import Target
 from poolwright.core.window import AxisWindow
 from poolwright.kernels.reduce.problem import ReduceProblem
-from poolwright.kernels.registry import Kernel
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.epilogue import Numbers
 from poolwright.kernels.statistics.statistic import Reduction
@@ -33,11 +31,6 @@ class Layer(Problem):
     filters: Axis[int]
     numbers: Numbers
     constants: dict[str, NDArray[Any]] = field(repr=False, compare=False)
-
-    def kernels(self, target: Target) -> Sequence[Kernel]:
-        from poolwright.kernels.reduce.cpu import register_products
-
-        return (register_products,)
 
     def arranged(self, target: Target) -> Self:
         merged: list[Axis[int]] = []

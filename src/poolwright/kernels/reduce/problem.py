@@ -15,7 +15,6 @@ from poolwright.core.dtypes import DType
 from poolwright.core.lazy import cached_property
 from poolwright.core.strides import dense_strides
 from poolwright.kernels.reduce.ends import Pooling
-from poolwright.kernels.registry import Kernel
 from poolwright.kernels.statistics.reducer import Bounds, Reducer
 from poolwright.kernels.statistics.statistic import MOST_AT_ONCE, Reduction
 from poolwright.kernels.windows.arrange import arrange
@@ -43,20 +42,6 @@ class ReduceProblem(Problem):
     # the input, whose outer product that array is.
     weights: tuple["np.ndarray[Any, Any]", ...] = field(default=(), compare=False)
     tables: tuple[tuple[str, Table], ...] = field(default=(), compare=False)  # constant inputs
-
-    def kernels(self, target: Target) -> Sequence[Kernel]:
-        if self.reduction.in_order:
-            from poolwright.kernels.reduce import taps_in_order
-
-            return [taps_in_order]
-        if target.is_gpu:
-            from poolwright.kernels.reduce.gpu import KERNELS
-
-            return KERNELS
-        from poolwright.kernels.reduce.cpu import kernels
-
-        statistic, is_layer = self.reduction.statistic, self.reduction.layer is not None
-        return kernels(statistic.votes, statistic.ranks, bool(self.weights), is_layer)
 
     def arranged(self, target: Target) -> "ReduceProblem":
         if self.reduction.in_order:

@@ -9,8 +9,9 @@ from poolwright.codegen.types import U32, U64
 from poolwright.codegen.values import Int, Pointer, Value
 from poolwright.core.dtypes import DType
 from poolwright.kernels.spread.problem import IndexedProblem
+from poolwright.kernels.statistics.reducer import decoded
 from poolwright.kernels.windows.axis import Axis
-from poolwright.kernels.windows.operands import Operand, decoded
+from poolwright.kernels.windows.operands import Operand
 
 
 class Spot(NamedTuple):

@@ -1,6 +1,6 @@
 """A call of col2im, a gradient, or unpooling."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,7 +9,6 @@ import numpy as np
 from poolwright.codegen.target import Target
 from poolwright.core.dtypes import DType
 from poolwright.kernels import tuning
-from poolwright.kernels.registry import Kernel
 from poolwright.kernels.statistics.statistic import Reduction, Sloped
 from poolwright.kernels.windows.arrange import arrange, plain
 from poolwright.kernels.windows.axis import UNIT, Axis
@@ -45,13 +44,6 @@ class SpreadProblem(Problem):
             reads |= {"indices": forward.index}
         arrays = operands(reads, {"image": reduction.result}, reduction.checked)
         return cls(axes, arrays, reduction, forward, weights)
-
-    def kernels(self, target: Target) -> Sequence[Kernel]:
-        if target.is_gpu:
-            from poolwright.kernels.spread.gpu import KERNELS
-        else:
-            from poolwright.kernels.spread.cpu import KERNELS
-        return KERNELS
 
     def arranged(self, target: Target) -> "SpreadProblem":
         def joins(inner: Axis[int]) -> bool:
@@ -91,13 +83,6 @@ class IndexedProblem(Problem):
         bits = np.dtype(f"u{dtype.itemsize}")
         arrays = operands({"read": bits, "indices": index}, {"written": bits}, op == "put")
         return cls(tuple(axes), arrays, op, dtype, index)
-
-    def kernels(self, target: Target) -> Sequence[Kernel]:
-        if target.is_gpu:
-            from poolwright.kernels.spread.gpu import INDEXED
-        else:
-            from poolwright.kernels.spread.cpu import INDEXED
-        return INDEXED
 
     def arranged(self, target: Target) -> "IndexedProblem":
         """The carried axes in memory order, then the pooled ones in logical order; one at least."""

@@ -15,12 +15,20 @@ from poolwright.codegen.values import Int, Numeric, Pointer, Value, is_number, s
 from poolwright.kernels.spread.cover import Cover, covering, is_tiled, most_covering
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics import make_reducer
-from poolwright.kernels.statistics.reducer import Bounds, Cells, Factor, Reducer, State, Tally
+from poolwright.kernels.statistics.reducer import (
+    Bounds,
+    Cells,
+    Factor,
+    Reducer,
+    State,
+    Tally,
+    decoded,
+)
 from poolwright.kernels.statistics.statistic import Reduction, Sloped
 from poolwright.kernels.statistics.sums import WeightedSum
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.folds import Level, chains_are_long, folded
-from poolwright.kernels.windows.operands import FLAG, Operand, decoded, opened, report
+from poolwright.kernels.windows.operands import FLAG, Operand, opened, report
 from poolwright.kernels.windows.places import Place
 
 # Reads what belongs to a vector of windows from any operand that is shaped as the entries.

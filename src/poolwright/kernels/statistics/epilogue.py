@@ -16,8 +16,8 @@ from poolwright.codegen.products import fraction_of
 from poolwright.codegen.types import F32, F64, I32, Type, storage
 from poolwright.codegen.values import Int, Pointer, Value, maximum, select
 from poolwright.core.dtypes import DType
+from poolwright.kernels.statistics.reducer import decoded
 from poolwright.kernels.statistics.runtimes import fixed_point
-from poolwright.kernels.windows.operands import decoded
 
 # The last digit of float32s around this number is worth 1.
 _UNIT_DIGIT, _UNIT_DIGIT_BITS = 1.5 * 2.0**23, 0x4B40 << 16

@@ -13,7 +13,8 @@ from poolwright.codegen.idioms import multiply_add
 from poolwright.codegen.program import Hazard
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, F64, I32, Type, storage
-from poolwright.codegen.values import Int, Value, select
+from poolwright.codegen.values import Int, Value, minimum, select
+from poolwright.core.dtypes import DType
 from poolwright.kernels.statistics.statistic import Reduction
 
 if TYPE_CHECKING:
@@ -52,6 +53,12 @@ class Cells(NamedTuple):
     mask: Value | None = None
     position: Value | None = None
     weight: Value | None = None  # a float, in one lane or all; it is not 0 where a cell counts
+
+
+def decoded(cells: Value, dtype: DType) -> Value:
+    """What cells that were loaded from an array of `dtype` stand for."""
+    cells = cells if dtype.isnative else cells.byte_swapped()
+    return minimum(cells, 1) if dtype.kind == "b" else cells  # Pillow's true is 255
 
 
 @dataclass(frozen=True)

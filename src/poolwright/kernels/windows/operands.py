@@ -9,7 +9,7 @@ from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.lanes import gather
 from poolwright.codegen.types import I32, U8, Type, storage
-from poolwright.codegen.values import Int, Pointer, Value, maximum, minimum
+from poolwright.codegen.values import Int, Pointer, Value, maximum
 from poolwright.core.dtypes import DType
 from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.windows.places import Place
@@ -76,12 +76,6 @@ def opened(k: CpuKernel | GpuKernel, operands: Iterable[Operand]) -> Pointers:
         o.name: ((k.buffer if o.written else k.source)(o.buffer, U8) + o.start).cast(o.type)
         for o in operands
     }
-
-
-def decoded(cells: Value, dtype: DType) -> Value:
-    """What cells that were loaded from an array of `dtype` stand for."""
-    cells = cells if dtype.isnative else cells.byte_swapped()
-    return minimum(cells, 1) if dtype.kind == "b" else cells  # Pillow's true is 255
 
 
 def report(flag: Pointer, faults: Value) -> None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32, I64, Type
@@ -16,21 +15,14 @@ from poolwright.kernels.windows.arrange import arrange
 from poolwright.kernels.windows.axis import UNIT, Axis
 from poolwright.kernels.windows.operands import Operand
 
-if TYPE_CHECKING:
-    from poolwright.kernels.registry import Kernel
-
 
 @dataclass(frozen=True)
-class Problem(ABC):
+class Problem:
     """`axes` are in logical order until they are `arranged`."""
 
     axes: tuple[Axis[int], ...]
     operands: tuple[Operand, ...]
     known: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
-
-    @abstractmethod
-    def kernels(self, target: Target) -> Sequence[Kernel]:
-        """The family's kernels for this kind of device. They are imported on first use."""
 
     def arranged(self, target: Target) -> Self:
         return replace(self, axes=arrange(self.axes))

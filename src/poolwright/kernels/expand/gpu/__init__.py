@@ -1,6 +1,6 @@
 """The GPU kernels of im2col."""
 
 from poolwright.kernels.expand.gpu import entry_blocks, listed_entries
-from poolwright.kernels.registry import Kernel
+from poolwright.kernels.selector import Kernel
 
 KERNELS: tuple[Kernel, ...] = (entry_blocks, listed_entries)

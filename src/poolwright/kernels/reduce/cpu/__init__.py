@@ -11,7 +11,7 @@ from poolwright.kernels.reduce.cpu import (
     window_lanes,
     window_vectors,
 )
-from poolwright.kernels.registry import Kernel
+from poolwright.kernels.selector import Kernel
 
 
 def kernels(

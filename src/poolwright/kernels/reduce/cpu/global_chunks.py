@@ -12,7 +12,7 @@ from poolwright.codegen.units import overlapping, stage
 from poolwright.codegen.values import Int
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
-from poolwright.kernels import registry, tuning
+from poolwright.kernels import selector, tuning
 from poolwright.kernels.reduce.cpu import channel_vectors, shared, window_vectors
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -62,7 +62,7 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
 
 
 def cost(problem: ReduceProblem, target: Target) -> float:
-    return min(registry.costs(problem, _SCHEDULES, target).values()) / tuning.SHARED_GAIN
+    return min(selector.costs(problem, _SCHEDULES, target).values()) / tuning.SHARED_GAIN
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
@@ -84,7 +84,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     parted = replace(
         problem, axes=tuple(axes), operands=inputs(problem.operands) + states, whole=bounds
     )
-    first = registry.choose(parted, _SCHEDULES, target)
+    first = selector.choose(parted, _SCHEDULES, target)
 
     join = Join(
         pooling=replace(

@@ -11,7 +11,7 @@ from poolwright.kernels.reduce.gpu import (
     thread_scans,
     thread_tiles,
 )
-from poolwright.kernels.registry import Kernel
+from poolwright.kernels.selector import Kernel
 
 KERNELS: tuple[Kernel, ...] = (
     thread_tiles,

@@ -10,7 +10,7 @@ from poolwright.core.window import AxisWindow
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.gpu import shared, team_loops, thread_tiles, tilings
 from poolwright.kernels.reduce.problem import ReduceProblem
-from poolwright.kernels.registry import Kernel
+from poolwright.kernels.selector import Kernel
 from poolwright.kernels.windows.folds import chains_are_long
 from poolwright.kernels.windows.gpu import described
 from poolwright.kernels.windows.operands import inputs, outputs, read_back

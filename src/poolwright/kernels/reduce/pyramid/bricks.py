@@ -31,9 +31,8 @@ from poolwright.kernels.reduce.pyramid import walk
 from poolwright.kernels.reduce.pyramid.walk import Steps
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.mode import Votes
-from poolwright.kernels.statistics.reducer import Bounds, Cells, State, Tally
+from poolwright.kernels.statistics.reducer import Bounds, Cells, State, Tally, decoded
 from poolwright.kernels.statistics.statistic import Reduction
-from poolwright.kernels.windows.operands import decoded
 
 MOST_CELLS = tuning.BRICK_BYTES
 MOST_IN_LANES = 64  # cells of a window below the brick's own level, so that a byte counts them

@@ -20,9 +20,9 @@ from poolwright.kernels import tuning
 from poolwright.kernels.reduce.pyramid import walk
 from poolwright.kernels.reduce.pyramid.problem import PyramidProblem, Step
 from poolwright.kernels.statistics import make_reducer
-from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
+from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally, decoded
 from poolwright.kernels.statistics.statistic import Reduction
-from poolwright.kernels.windows.operands import States, Workspace, array_bytes, decoded
+from poolwright.kernels.windows.operands import States, Workspace, array_bytes
 
 
 @dataclass(frozen=True)

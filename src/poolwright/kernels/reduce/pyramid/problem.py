@@ -10,7 +10,6 @@ from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.target import Target
 from poolwright.codegen.values import Int, is_number, minimum, select
 from poolwright.core.levels import Level
-from poolwright.kernels.registry import Kernel
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.problem import Problem
 
@@ -59,9 +58,6 @@ class PyramidProblem(Problem):
     reduction: Reduction
     levels: tuple[Level, ...]
     pixel: int
-
-    def kernels(self, target: Target) -> Sequence[Kernel]:
-        return [kernel_for(self.reduction)]
 
     def arranged(self, target: Target) -> Self:
         return self

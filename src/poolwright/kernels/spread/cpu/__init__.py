@@ -1,6 +1,6 @@
 """The CPU kernels that spread."""
 
-from poolwright.kernels.registry import Kernel
+from poolwright.kernels.selector import Kernel
 from poolwright.kernels.spread.cpu import (
     phases,
     planes,

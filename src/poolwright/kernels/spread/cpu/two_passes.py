@@ -8,27 +8,29 @@ from dataclasses import replace
 
 import numpy as np
 
-from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import storage
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
 from poolwright.kernels import tuning
-from poolwright.kernels.registry import choose, costs
+from poolwright.kernels.selector import choose, costs
+from poolwright.kernels.spread.cpu import phases, row_pattern, runs, sweep
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics.statistic import Linear
 from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.operands import in_workspace
 from poolwright.kernels.windows.problem import once
 
+_SCHEDULES = runs, row_pattern, sweep, phases
+
 
 def misfit(problem: SpreadProblem, target: Target) -> str | None:
     if problem.forward is None or not isinstance(problem.forward.derivative, Linear):
         return "only the gradients of sums and means separate"
     outer = [axis for axis in problem.axes if not axis.carried][:-1]
-    if not outer or any(isinstance(operand.start, Dynamic) for operand in problem.operands):
-        return "one axis is pooled, or this is one of the passes"
+    if not outer:
+        return "one axis is pooled"
     if (
         problem.cells * math.prod(axis.count / axis.size for axis in outer)
         > tuning.MOST_WORKSPACE // 4
@@ -40,13 +42,13 @@ def misfit(problem: SpreadProblem, target: Target) -> str | None:
 def cost(problem: SpreadProblem, target: Target) -> float:
     passes, room = _passes(problem, target)
     price = PRICES.far_line if room > target.caches.second else PRICES.near_line
-    cheapest = (min(costs(part, part.kernels(target), target).values()) for part in passes)
+    cheapest = (min(costs(part, _SCHEDULES, target).values()) for part in passes)
     return sum(cheapest) + 3 * room / tuning.CACHE_LINE * price
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:
     passes, room = _passes(problem, target)
-    first, second = (choose(part, part.kernels(target), target) for part in passes)
+    first, second = (choose(part, _SCHEDULES, target) for part in passes)
     return Program(
         first.stages + second.stages, room, explanation=f"{first.name}, then {second.name}"
     )

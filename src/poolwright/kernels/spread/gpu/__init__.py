@@ -1,6 +1,6 @@
 """The GPU kernels that spread. None needs an atomic sum."""
 
-from poolwright.kernels.registry import Kernel
+from poolwright.kernels.selector import Kernel
 from poolwright.kernels.spread.gpu import cell_gather, gather_tiles, index_blocks
 
 KERNELS: tuple[Kernel, ...] = (gather_tiles, cell_gather)
