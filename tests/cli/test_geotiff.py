@@ -232,6 +232,10 @@ def test_zarr_says_where_it_lies_in_common_terms(command, heights):
     assert rasterio.CRS.from_wkt(about["proj:wkt2"]) == "EPSG:32633"
     assert about["spatial:transform"] == [60, 0, 500_000, 0, -40, 4_000_000]
     assert about["scale_factor"] == 0.1
+    del about["poolwright"]
+    command("pool out.zarr back.tif --kernel 2")
+    with rasterio.open("back.tif") as result:
+        assert (result.crs, result.res) == ("EPSG:32633", (120, 80))
 
 
 def test_classes_keep_their_palette(command):

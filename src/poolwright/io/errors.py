@@ -30,6 +30,7 @@ def reading(path: Any) -> Iterator[None]:
         raise
     except Exception as error:
         reason = one_line(error.__cause__ or error)
-        if isinstance(error, ValueError | LookupError | RuntimeError):
+        is_refusal = isinstance(error, ValueError | LookupError | RuntimeError)
+        if is_refusal and not isinstance(error, OSError):
             reason = f"it is damaged, or not what its name says ({reason})"
         raise FileError(f"cannot read {path}: {reason}") from error

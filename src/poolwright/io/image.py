@@ -112,7 +112,8 @@ class Image:
                 f"--layout {layout} does not fit {self.name}, of shape {shape}: give {rank}"
                 " different letters from ZYX or DHW (pooled) and NCTS (carried, as colours must be)"
             )
-        named = zip(self.axes, letters.translate(str.maketrans(samples + "S", "S" + samples)))  # noqa: B905
+        letters = letters.translate(str.maketrans(samples + "S", "S" + samples))
+        named = zip(self.axes, letters, strict=True)
         return replace(self, axes=tuple(replace(axis, letter=letter) for axis, letter in named))
 
     def pooled(self, data: Any, windows: Sequence[AxisWindow]) -> Self:

@@ -36,7 +36,7 @@ def _from_ome(image: Image, ome: Any, index: int) -> Image:
     for letter, key in _OME_SIZES.items():
         if size := abs(float(pixels.get(key) or 0)):
             unit = unit_named(pixels.get(f"{key}Unit", "s" if letter == "T" else "µm"))
-            given = unit_named(plane.get(f"Position{letter}Unit"))
+            given = unit_named(plane.get(f"Position{letter}Unit", "µm"))
             offset = converted(float(plane.get(f"Position{letter}") or 0), given, unit)
             image = image.with_axis(letter, scale=size, unit=unit, offset=offset or 0.0)
     channels = []
@@ -48,11 +48,8 @@ def _from_ome(image: Image, ome: Any, index: int) -> Image:
     about = {k: v for k, v in (texts | {"Name": images[0].get("Name")}).items() if v}
     others = ("Instrument", "StructuredAnnotations/*", "ROI", "Image/{*}Pixels/{*}Plane[@DeltaT]")
     more = any(ome.find("{*}" + name) is not None for name in others)
-    noted = {
-        "_ome": {"Name": "Image0"} | about,
-        "OME instruments, plane times and annotations": more,
-    }
-    return image.noting(noted, channels=channels, indexed=False)
+    image = image.noting({"OME instruments, plane times and annotations": more})
+    return image.noting({"_ome": {"Name": "Image0"} | about}, channels=channels, indexed=False)
 
 
 def _from_imagej(image: Image, imagej: dict[str, Any]) -> Image:
@@ -86,7 +83,7 @@ def _from_imagej(image: Image, imagej: dict[str, Any]) -> Image:
 
 def for_imagej(image: Image) -> dict[str, Any]:
     about = image.metadata["_imagej"] | image.metadata.get("calibration curve", {})
-    if len(about.get("Labels", ())) != image.data.size // np.prod(image.data.shape[-2:]):
+    if len(about.get("Labels", ())) != np.prod([image.sizes.get(letter, 1) for letter in "TZC"]):
         about.pop("Labels", None)  # the slices that they named are pooled
     for axis in image.axes:
         size, unit = _IMAGEJ_SIZES.get(axis.letter, (None, f"{axis.letter.lower()}unit"))
@@ -131,8 +128,7 @@ def for_ome(image: Image) -> dict[str, Any]:
 
 
 def _ome_channel(channel: dict[str, Any]) -> dict[str, Any]:
-    rgba = channel.get("color") and int.from_bytes(
-        bytes.fromhex(channel["color"] + "FF"), signed=True
-    )
-    found = {"Name": channel.get("label"), "Color": rgba} | channel.get("ome", {})
-    return {key: value for key, value in found.items() if value is not None}
+    found = {"Name": channel["label"]} if channel.get("label") else {}
+    if "color" in channel:
+        found["Color"] = int.from_bytes(bytes.fromhex(channel["color"][-6:] + "FF"), signed=True)
+    return dict(channel.get("ome", {}), **found)

@@ -22,7 +22,10 @@ def read(path: Any, part: Any = None) -> Image:
     scales = [float(zoom) or 1.0 for zoom in file.header.get_zooms()]
     offsets, units = [*file.affine[:3, 3].tolist(), 0, 0, 0, 0], [*[length] * 3, time, "", "", ""]
     axes = tuple(map(Axis, "XYZTC??", scales, offsets, map(unit_named, units)))[::-1]
-    shape, is_planar = stored.shape[::-1], suffix_of(path) == ".nii.gz"  # or each block would decode it
+    shape, is_planar = (
+        stored.shape[::-1],
+        suffix_of(path) == ".nii.gz",
+    )  # or each block would decode it
     chunks = tuple(n if is_planar and at >= len(shape) - 2 else 1 for at, n in enumerate(shape))
     is_packed = (stored.slope, stored.inter) != (1, 0)  # and nibabel unpacks it
     dtype = np.result_type(stored.dtype, "float32") if is_packed else stored.dtype

@@ -30,7 +30,7 @@ def holds(image: Image, path: Any) -> set[str]:
 def settled(plan: Any, image: Image) -> Any:
     space = [letter for letter in image.layout if letter in SPATIAL]
     chunks = plan.chunks or dict.fromkeys(space, _CHUNK_SIDES[len(space)])
-    if plan.version not in (None, "0.5", *["0.4"] * (not plan.shards)):
+    if plan.version not in (None, "0.4", "0.5") or (plan.shards and plan.version == "0.4"):
         raise FileError("--ome-version is 0.5, or if there are no --shards, 0.4")
     if any(side % chunks[letter] for letter, side in plan.shards.items()):
         raise FileError(f"--shards must be multiples of the chunks, {list(chunks.values())}")
@@ -42,9 +42,8 @@ def write(levels: list[Image], labels: Any, path: Path, engine: Engine, plan: An
         folder = path / "labels" / name if name else path
         stored = _store(label, levels[0], folder, engine, plan)
         first = stored[0].noting({"_name": name}) if name else stored[0]
-        about = {
-            "multiscales": _multiscales([first, *stored[1:]], "mode" if name else plan.op, plan)
-        }
+        op = "mode" if name else plan.op
+        about = {"multiscales": _multiscales([first, *stored[1:]], op, plan)}
         if first.is_labels and first.data.dtype.kind in "iu":
             own = {k: v for k, v in first.metadata.get("_image-label", {}).items() if k != "source"}
             source = {"source": {"image": "../../"}} if name else {}
@@ -119,9 +118,7 @@ def _omero(levels: list[Image], path: Path) -> dict[str, Any]:
     ends = (0, 2**image.bits - 1) if image.bits else ends
     if image.colour == "rgb" and "_omero" not in image.metadata:
         window = dict(zip(("start", "end"), ends or (), strict=False))
-        given = [
-            {"label": name, "color": rgb, "window": window} for name, rgb in _PRIMARIES.items()
-        ]
+        given = [{"label": n, "color": rgb, "window": window} for n, rgb in _PRIMARIES.items()]
     if not any(given):
         return {}
     small = [number for number, level in enumerate(levels) if level.nbytes < 2**24]
@@ -130,10 +127,8 @@ def _omero(levels: list[Image], path: Path) -> dict[str, Any]:
     for at in range(image.sizes.get(letter, 1)):
         start, end = ends or (0, 1)
         if small:
-            cells = replace(image, data=stored).transposed(
-                letter + image.layout.replace(letter, "")
-            )
-            seen = cells.data[at][np.isfinite(cells.data[at]) & (cells.data[at] != image.nodata)]
+            cells = stored.take(at, image.layout.index(letter)) if letter in image.sizes else stored
+            seen = cells[np.isfinite(cells) & (cells != image.nodata)]
             start, end = (float(seen.min()), float(seen.max())) if seen.size else (start, end)
         about: Any = {"color": "FFFFFF", "active": at != image.alpha} | dict(*given[at : at + 1])
         window = dict(zip(("min", "max"), ends or (start, end), strict=True), start=start, end=end)

@@ -15,6 +15,7 @@ from poolwright.io.formats import tiff_writer
 from poolwright.io.image import Image
 
 CODECS = {"deflate": 8, "zstd": 50000, "lzw": 5, "none": 1}
+_NAMES = {code: name for name, code in CODECS.items() if name != "none"}
 
 
 def _reader_for(image: Image, path: Any) -> str:
@@ -27,28 +28,24 @@ def holds(image: Image, path: Any) -> set[str]:
 
 def settled(plan: Any, image: Image) -> Any:
     """A tiled TIFF lends its tiles and codec, and then need not be compressed again."""
-    page, tile, codec = None, {"Y": 512, "X": 512}, "deflate"
-    if getattr(image.data, "page", None) is not None and image.data.dtype != bool:
-        with image.data.path.open("rb") as file, tifffile.TiffFile(file) as tiff:
-            page = tiff.pages[image.data.page].aspage()
-        is_whole = page.is_tiled and all(page.databytecounts) and page.axes == image.layout
-        form = tiff.byteorder, page.fillorder, page.bitspersample
-        names = {code: name for name, code in CODECS.items() if code > 1}
-        if (
-            is_whole
-            and form == ("<", 1, 8 * image.data.dtype.itemsize)
-            and page.compression in names
-        ):
-            tile, codec = {"Y": page.tilelength, "X": page.tilewidth}, names[page.compression]
-        else:
-            page = None
+    if plan.shards or plan.version or any(plan.chunks.get(letter, 0) % 16 for letter in "YX"):
+        raise FileError("TIFF takes --chunks in multiples of 16, and no --shards or --ome-version")
+    tile, codec = {"Y": 512, "X": 512}, "deflate"
+    if page := _copyable_page(image):
+        tile, codec = {"Y": page.tilelength, "X": page.tilewidth}, _NAMES[page.compression]
     wanted = {a: plan.chunks.get(a, tile[a]) for a in "YX"}, plan.codec or codec
-    if plan.shards or plan.version or any(side % 16 for side in wanted[0].values()):
-        raise FileError(
-            "a TIFF takes --chunks in multiples of 16, and no --shards or --ome-version"
-        )
     page = (image.data.path, page) if page and wanted == (tile, codec) else None
     return replace(plan, chunks=wanted[0], codec=wanted[1], planar=True, stored_page=page)
+
+
+def _copyable_page(image: Image) -> Any:
+    if getattr(image.data, "page", None) is None:
+        return None
+    with image.data.path.open("rb") as file, tifffile.TiffFile(file) as tiff:
+        page = tiff.pages[image.data.page].aspage()
+    is_whole = page.is_tiled and all(page.databytecounts) and page.axes == image.layout
+    form = tiff.byteorder, page.fillorder, page.bitspersample / image.data.dtype.itemsize
+    return page if is_whole and form == ("<", 1, 8) and page.compression in _NAMES else None
 
 
 def write(levels: list[Image], labels: Any, path: Path, engine: Engine, plan: Any) -> None:
@@ -72,9 +69,8 @@ def write(levels: list[Image], labels: Any, path: Path, engine: Engine, plan: An
     with tifffile.TiffWriter(path, bigtiff=big, ome=reader == "ome", byteorder="<") as tiff:
         pages[0][1]["subifds"] = len(pages) - 1 if reader == "ome" else None
         for (_, options), files, each in zip(pages, staged, encoded, strict=True):
-            tiff.write(
-                each if reader == "ome" else (b"" for _ in np.ndindex(*files.grid)), **options
-            )
+            absent = (b"" for _ in np.ndindex(*files.grid))
+            tiff.write(each if reader == "ome" else absent, **options)
     if reader == "gdal":  # its tiles follow all the directories, from the smallest level up
         with tifffile.TiffFile(path, mode="r+") as tiff, path.open("ab") as file:
             for directory, each in reversed(list(zip(list(tiff.pages), encoded, strict=True))):
@@ -86,11 +82,9 @@ def write(levels: list[Image], labels: Any, path: Path, engine: Engine, plan: An
 
 def _encode(x: int, predictor: int, codec: int, level: int | None, tile: Any) -> Any:
     tile = np.packbits(tile, x) if tile.dtype == bool else tile
-    tile, compress = (
-        tifffile.TIFF.PREDICTORS[predictor](tile, axis=x),
-        tifffile.TIFF.COMPRESSORS[codec],
-    )
-    return compress(tile, level=level or 1) if codec in (8, 50000) else compress(tile)
+    tile = tifffile.TIFF.PREDICTORS[predictor](tile, axis=x)
+    has_level = codec in (CODECS["deflate"], CODECS["zstd"])
+    return tifffile.TIFF.COMPRESSORS[codec](tile, **{"level": level or 1} if has_level else {})
 
 
 def _stored_tiles(path: Any, page: Any) -> Iterator[bytes]:

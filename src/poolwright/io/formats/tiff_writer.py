@@ -16,6 +16,7 @@ from poolwright.io.image import Image
 from poolwright.io.units import SYMBOLS
 
 CLASSIC_TIFF_BYTES = 2**32 - 2**29
+_IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _HOLDS = {
     "plain": set(),
     "ome": {"pixel size", "channel names"},
@@ -33,11 +34,7 @@ def reader_for(image: Image, path: Any) -> str:
             raise FileError(f"OME-TIFF cannot hold {dtype} with axes {layout}: write .tif instead")
         return "ome"
     fits_imagej = "".join(letter for letter in "TZCYXS" if letter in layout) == layout
-    if (
-        "_imagej" in image.metadata
-        and fits_imagej
-        and dtype in ("uint8", "uint16", "int16", "float32")
-    ):
+    if "_imagej" in image.metadata and fits_imagej and dtype in _IMAGEJ_TYPES:
         return "imagej"
     is_map = image.georeference or any(axis.attributes is not None for axis in image.axes)
     if is_map or image.alpha_kind == "mask":
@@ -135,9 +132,7 @@ def _description(image: Image, reader: str, path: Path, tags: list[Any]) -> dict
         options["metadata"] = None if set(image.layout) <= set("SYX") else about
     if reader != "gdal" or x.unit in microscopy.RESOLUTION_UNITS.values():
         # Without a unit, only the shape of a pixel means anything.
-        steps = (
-            (1 / x.scale, 1 / y.scale) if x.unit or reader == "imagej" else (1, x.scale / y.scale)
-        )
+        steps = np.array([x.scale, y.scale]) / (1 if x.unit or reader == "imagej" else x.scale)
         codes = {name: code for code, name in microscopy.RESOLUTION_UNITS.items()}
-        options |= {"resolution": np.abs(steps), "resolutionunit": codes.get(x.unit or "", 1)}
+        options |= {"resolution": 1 / abs(steps), "resolutionunit": codes.get(x.unit or "", 1)}
     return options | {"extratags": tags}

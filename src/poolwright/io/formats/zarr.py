@@ -12,7 +12,7 @@ import zarr
 from poolwright.io.blocks import Cells
 from poolwright.io.errors import FileError
 from poolwright.io.formats import cf, chosen
-from poolwright.io.formats.zarr_writer import FOR_OTHERS, OWN, OWN_FIELDS
+from poolwright.io.formats.zarr_writer import OWN, OWN_FIELDS
 from poolwright.io.georeference import Georeference
 from poolwright.io.image import Axis, Image
 from poolwright.io.paths import is_zarr
@@ -86,9 +86,16 @@ def _read_array(path: Any, is_variable: bool = False) -> Image:
         about.setdefault("_FillValue", array.fill_value)
     data = Cells(path, array.shape, array.dtype, array.chunks, array.__getitem__)
     image = Image(data, tuple(map(cf.axis_named, names)), sources=(path,))
+    placing = [name for name in about if name.startswith(("proj:", "spatial:", "zarr_conventions"))]
+    place = {name: about.pop(name) for name in placing}
     if own := about.pop(OWN, None):
-        about = {name: value for name, value in about.items() if name not in FOR_OTHERS}
         return _with_own(cf.described(image, about), own)
+    if "spatial:transform" in place:
+        import pyproj
+
+        crs = place.get("proj:wkt2") or place.get("proj:code") or place.get("proj:projjson")
+        crs = crs and pyproj.CRS(crs).to_wkt()
+        image = replace(image, georeference=Georeference(crs, place["spatial:transform"][:6]))
     image = cf.described(image, about, [np.nan] * is_variable)
     others = [*names, about.get("grid_mapping")]
     if is_variable and any(is_zarr(path.parent / str(name)) for name in others):

@@ -23,7 +23,10 @@ CODECS: dict[str, Any] = {
 }
 OWN = "poolwright"  # the attribute for what Zarr has no convention for
 OWN_FIELDS = ("colour", "alpha_kind", "bits", "indexed", "is_labels", "channels")
-FOR_OTHERS = ("_CRS", "proj:wkt2", "spatial:transform", "spatial:dimensions")
+_CONVENTIONS = [
+    {"name": "proj", "uuid": "f17cb550-5864-4468-aeb7-f3180cfb622f"},
+    {"name": "spatial", "uuid": "689b58e2-cf7b-45e0-9fff-9cfc0883d6b4"},
+]
 
 
 def holds(image: Image, path: Any) -> set[str]:
@@ -70,9 +73,9 @@ def _attributes(image: Image, names: list[str]) -> dict[str, Any]:
     if image.packing:
         about["scale_factor"], about["add_offset"] = image.packing[0]
     if place and place.crs and place.transform:
-        plane = [names[image.layout.index(letter)] for letter in "YX"]
-        forms = {"wkt": place.crs}, place.crs, place.transform, plane
-        about |= zip(FOR_OTHERS, forms, strict=True)
+        about |= {"zarr_conventions": _CONVENTIONS, "proj:wkt2": place.crs}
+        about["spatial:transform"] = place.transform
+        about["spatial:dimensions"] = [names[image.layout.index(letter)] for letter in "YX"]
     if image.nodata is not None:
         as_float = base64.b64encode(struct.pack("<d", image.nodata)).decode()
         about["_FillValue"] = as_float if image.data.dtype.kind == "f" else int(image.nodata)
