@@ -16,7 +16,7 @@ _LABEL_INTENTS = (1002, 1003)
 
 def read(path: Any, part: Any = None) -> Image:
     file: Any = nibabel.load(local(path), mmap=False, keep_file_open=True)
-    if not isinstance(file, nibabel.Nifti1Pair):
+    if not hasattr(file, "affine"):
         raise FileError(f"{path} is CIFTI, whose cells lie on no grid")
     stored, (length, time) = file.dataobj, file.header.get_xyzt_units()
     scales = [float(zoom) or 1.0 for zoom in file.header.get_zooms()]
