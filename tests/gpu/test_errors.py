@@ -42,7 +42,7 @@ def test_a_missing_extra(kind, module):
     hidden = f"import sys; sys.modules[{module!r}] = None"
     names, message = printed(hidden + REPORT.format(kind)).splitlines()
     assert kind not in names
-    assert f"pip install 'poolwright[{kind}]'" in message
+    assert f"pip install '.[{kind}]'" in message
 
 
 def test_no_opencl_driver(tmp_path):

@@ -260,7 +260,7 @@ def _driver() -> Any:
         from cuda.bindings import driver
     except ImportError as error:
         raise DeviceError(
-            f"CUDA needs cuda-bindings ({error}); run: pip install 'poolwright[cuda]'"
+            f"CUDA needs cuda-bindings ({error}); in a clone, run: pip install '.[cuda]'"
         ) from error
     return driver
 

@@ -201,7 +201,7 @@ def _import() -> tuple[Any, int]:
         import pyopencl
     except ImportError as error:
         raise DeviceError(
-            f"OpenCL needs PyOpenCL ({error}); run: pip install 'poolwright[opencl]'"
+            f"OpenCL needs PyOpenCL ({error}); in a clone, run: pip install '.[opencl]'"
         ) from error
     return pyopencl, os.getpid()
 
