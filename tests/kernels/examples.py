@@ -20,6 +20,7 @@ from poolwright.kernels.spread import cpu as spread
 from tests.support import gradients
 from tests.support.arrays import DTYPES, FLOATS
 from tests.support.cases import Case
+from tests.support.probes import favouring
 
 KERNELS = list(
     dict.fromkeys(
@@ -107,6 +108,14 @@ def example(name, dtype, target):
         if (program := program_of(case, target)) is not None:
             found.setdefault(program.name, case)
     return found.get(name)
+
+
+def example_program(name, dtype, target):
+    """The kernel's program for its example or, where it is never the cheapest, for any call."""
+    found = example(name, dtype, target)
+    with favouring(name):
+        programs = (program_of(case, target) for case in ([found] if found else calls(dtype)))
+        return next((program for program in programs if program and program.name == name), None)
 
 
 @functools.cache

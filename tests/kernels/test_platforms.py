@@ -8,7 +8,12 @@ import pytest
 
 from poolwright.runtime import llvm
 from poolwright.runtime.targets import named_target
-from tests.kernels.examples import CONVOLVED, CONVOLVING, KERNELS, example, program_of
+from tests.kernels.examples import (
+    CONVOLVED,
+    CONVOLVING,
+    KERNELS,
+    example_program,
+)
 from tests.support.arrays import DTYPES, FLOATS
 
 pytestmark = pytest.mark.unemulated
@@ -65,11 +70,11 @@ def test_a_kernel_imports_nothing_and_loops_over_vectors(request, name, dtype):
     systems = SYSTEMS if request.config.option.all_systems else (SYSTEMS[turn % len(SYSTEMS)],)
     for cpu in CPUS[turn % len(CPUS)]:
         target = named_target(cpu, "linux")
-        if (case := example(name, dtype, target)) is None:
+        if (program := example_program(name, dtype, target)) is None:
             few_lanes = target.vector_bytes <= 4 * np.dtype(dtype).itemsize
             assert name == "narrow_channels" and few_lanes, f"no example reaches it on {cpu}"
             continue
-        for number, stage in enumerate(program_of(case, target).stages):
+        for number, stage in enumerate(program.stages):
             check(stage.code, cpu, systems, vectors=number == 0 and name not in SCALAR)
             if stage.exact:
                 check(stage.exact, cpu, systems, vectors=False)

@@ -164,7 +164,8 @@ def unit_bytes(target: Target) -> int:
 
 
 def tile_bytes(target: Target) -> int:
-    return target.caches.second * 3 // 4
+    """Most of the second cache, or of a core's share of the last: small tiles read more twice."""
+    return max(target.caches.second, target.caches.last // 32) * 3 // 4
 
 
 def box_bytes(target: Target) -> int:

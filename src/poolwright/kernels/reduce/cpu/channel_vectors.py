@@ -99,6 +99,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
         tuning.CACHE_LINE, size * min(tuning.CACHE_LINE, abs(channel.source) * s.itemsize)
     )
     lines = (touched > tuning.near_bytes(target, 3 / 4)) * loads * pixel_bytes / tuning.CACHE_LINE
+    lines *= 1 - 0.5 / max(1, problem.overlap)  # the first reading of a line is foreseen
     each = blocks * each + lines * PRICES.near_line + PRICES.row / row.count
     return problem.outputs / size * each + s.far * (
         blocks > 1 and touched > tuning.unit_bytes(target)

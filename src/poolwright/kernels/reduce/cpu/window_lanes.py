@@ -72,7 +72,9 @@ def cost(problem: ReduceProblem, target: Target) -> float:
 
     share = costs.interior(row)
     each_window = share * each(pixels) + (1 - share) * each(1) + PRICES.row / row.count
-    return problem.outputs / channel.size * math.ceil(channel.size / width) * each_window + s.far
+    cycles = problem.outputs / channel.size * math.ceil(channel.size / width) * each_window + s.far
+    rows = math.prod(axis.count for axis in outer) * max(1, row.count // tuning.ROW_SEGMENT)
+    return cycles * (tuning.SHARED_GAIN if rows < tuning.ENOUGH_UNITS else 1)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
