@@ -122,6 +122,11 @@ def test_packed_cells(name, scale, decode, stored, tmp_path):
     assert name != "max" or result.encoding["dtype"] == "int16"
 
 
+def test_a_variance_squares_the_scale_and_the_units(stored):
+    result = pw.var_pool(line(np.int16([2, 6]), scale_factor=0.5, units="m/s"), {"x": 2})
+    assert (stored(result), result.units) == ([1], "(m/s)2")
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
 def test_a_valid_mean_is_stored_neither_as_the_fill_nor_rounded(dtype, stored):
     x = line(np.float32([-1, 1, 1, 2, np.nan, np.nan]))

@@ -1,5 +1,6 @@
 """Many levels of a pyramid in one pass, where the CPU has a kernel for that."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,15 +49,16 @@ class PoolLevels(Operator):
         outputs = [dense_spec(shape, result, spec.layout, order=order) for shape in shapes]
         if self.listed:
             ranks, short = (0, *(axis + 1 for axis in order)), np.dtype(np.int16)
+            listed = min(tuning.LISTED_LABELS, math.prod(w.most_cells for w in self.levels[-1]))
             outputs.append(dense_spec(shapes[-1], short, order=order))
-            outputs += [
-                dense_spec((tuning.LISTED_LABELS, *shapes[-1]), t, order=ranks)
-                for t in (result, short)
-            ]
+            outputs += [dense_spec((listed, *shapes[-1]), t, order=ranks) for t in (result, short)]
         return Job((spec,), tuple(outputs), lambda reads, writes: self._problem(reads[0], writes))
 
     def tally(self, results: Sequence[Any]) -> Tally | None:
-        """That of the last level, unless it is not `listed` or some window has too many labels."""
+        """That of the last level, unless it is not `listed` or some window has too many labels.
+
+        Its rows are not sorted, so it serves only to be joined.
+        """
         if not self.listed or (most := results[-3].max()) > tuning.LISTED_LABELS:
             return None
         lengths, labels, counts = results[-3].ravel(), results[-2][:most], results[-1][:most]
@@ -66,7 +68,7 @@ class PoolLevels(Operator):
             labels.reshape(real.shape)[real],
             counts.reshape(real.shape)[real],
         )
-        return Tally.from_rows(results[-3].shape, [rows])
+        return Tally(results[-3].shape, *rows)
 
     def _problem(self, spec: TensorSpec, outputs: tuple[TensorSpec, ...]) -> PyramidProblem:
         shape, strides = spec.shape, spec.element_strides

@@ -73,7 +73,7 @@ class Tally:
     def from_rows(cls, shape: tuple[int, ...], rows: Sequence[tuple[Any, Any, Any]]) -> Self:
         windows, values, counts = map(np.concatenate, zip(*rows, strict=True))
         values = _sortable(values)
-        order = np.lexsort((values, windows))
+        order = _order(windows, values)
         windows, values = windows[order], values[order]
         repeats = np.zeros(len(order), bool)
         repeats[1:] = (windows[1:] == windows[:-1]) & (
@@ -114,6 +114,13 @@ def groups_by_length(bounds: Any) -> list[tuple[int, Any, Any]]:
         places = np.flatnonzero(stops - starts == length)
         groups.append((length, places, (starts[places, None] + np.arange(length)).ravel()))
     return groups
+
+
+def _order(windows: Any, values: Any) -> Any:
+    """By window and then by value. One key sorts several times as fast as two."""
+    if values.dtype.kind == "f" or values.itemsize > 4 or windows.max(initial=0) >= 1 << 30:
+        return np.lexsort((values, windows))
+    return np.argsort((windows.astype(np.int64) << 33) + values)
 
 
 def _sortable(values: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from poolwright.core.dtypes import cast_scalar, is_float, native
+from poolwright.kernels.statistics.statistic import Statistic
 
 _FILLS = ("_FillValue", "missing_value", "nodata", "nodatavals")
 _RANGES = ("valid_range", "valid_min", "valid_max")
@@ -16,8 +17,13 @@ _PACKING = ("scale_factor", "add_offset", "_Unsigned")
 _STORAGE = ("dtype", "rasterio_dtype", "filters", "serializer", "least_significant_digit")
 _OF_THE_FILE = ("chunks", "chunksizes", "preferred_chunks", "shards", "original_shape", "source")
 # CF's words, where they differ from ours.
-_METHODS = {"avg": "mean", "max": "maximum", "min": "minimum", "var": "variance"}
-_METHODS["std"] = "standard_deviation"
+_METHODS = {
+    "avg": "mean",
+    "max": "maximum",
+    "min": "minimum",
+    "var": "variance",
+    "std": "standard_deviation",
+}
 
 
 class Outcome(NamedTuple):
@@ -45,10 +51,11 @@ def absent_cells(variable: Any, nodata: Any) -> tuple[Any, Any]:
     return np.where(np.isnan(data), first, data) if floats else data, fills[0]
 
 
-def misleads(attrs: Any, in_range: bool) -> bool:
+def misleads(attrs: Any, in_range: bool, statistic: Statistic) -> bool:
     """Whether the cells are codes whose pooled result would not decode to the right one."""
     flipped = np.any(np.less(attrs.get("scale_factor", 1), 0)) or "_Unsigned" in attrs
-    return bool(flipped or (not in_range and np.any(attrs.get("add_offset", 0))))
+    squared = statistic.squares and np.any(np.not_equal(attrs.get("scale_factor", 1), 1))
+    return bool(flipped or squared or (not in_range and np.any(attrs.get("add_offset", 0))))
 
 
 def decoded(variable: Any, nodata: Any) -> Any:
@@ -101,13 +108,17 @@ def like(variable: Any, values: Any, outcome: Outcome) -> Any:
     return xr.Variable(variable.dims, values, attrs, encoding)
 
 
-def with_method(attrs: Any, dims: Sequence[Hashable], statistic: str) -> dict[Any, Any]:
-    """CF's `cell_methods` list what was done to the cells, in order."""
-    if statistic == "var" and (units := str(attrs.get("units", "1"))) not in ("", "1"):
+def with_method(attrs: Any, dims: Sequence[Hashable], statistic: Statistic) -> dict[Any, Any]:
+    """CF's `cell_methods` list what was done to the cells, in order, and the `units` follow."""
+    if statistic.squares and (units := str(attrs.get("units", "1"))) not in ("", "1"):
         attrs = {**attrs, "units": f"{units}2" if units.isalpha() else f"({units})2"}
     if "cell_methods" not in attrs or not dims:
         return dict(attrs)
-    done = [attrs["cell_methods"], *(f"{dim}:" for dim in dims), _METHODS.get(statistic, statistic)]
+    done = [
+        attrs["cell_methods"],
+        *(f"{dim}:" for dim in dims),
+        _METHODS.get(statistic.name, statistic.name),
+    ]
     return {**attrs, "cell_methods": " ".join(map(str, done))}
 
 

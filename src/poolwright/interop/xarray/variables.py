@@ -59,7 +59,7 @@ class Pooling:
             raise ValidationError(
                 f"{error}{'' if name is None else f' (in variable {name!r})'}"
             ) from None
-        statistic = self._statistic.name
+        statistic = self._statistic
         for windows, (values, *_) in zip(self.levels, results, strict=True):
             dims = [dim for dim in variable.dims if dim in windows and windows[dim].most_cells > 1]
             values.attrs = metadata.with_method(values.attrs, dims, statistic)
@@ -75,7 +75,7 @@ class Pooling:
     def _numbers(self, variable: Any) -> list[list[Any]]:
         options = self.options
         in_range = self._keeps_range(variable)
-        if metadata.misleads(variable.attrs, in_range):
+        if metadata.misleads(variable.attrs, in_range, self._statistic):
             variable = metadata.decoded(variable, options["nodata"])
             options = options | {"nodata": None}
         data, nodata = metadata.absent_cells(variable, options["nodata"])

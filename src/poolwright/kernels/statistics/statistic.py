@@ -87,6 +87,7 @@ class Statistic(ABC):
     votes: ClassVar[bool] = False  # cells are labels, and their counts decide
     ranks: ClassVar[bool] = False  # the result is a quantile
     additive: ClassVar[bool] = False  # the result is the cells' total, and exact for integers
+    squares: ClassVar[bool] = False  # the result is in the square of the cells' units
     # Pooling its results again gives what one pooling of all their cells would.
     nests: ClassVar[bool] = False
     # The weights that its reducers can take in `Cells.weight`.

@@ -65,6 +65,7 @@ class _Spread(Statistic):
 @register
 class Variance(_Spread):
     name, root = "var", False
+    squares = True
 
 
 @register
