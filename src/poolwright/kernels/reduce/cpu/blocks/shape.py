@@ -94,6 +94,8 @@ def _parts_channels(problem: ReduceProblem, reducer: Reducer) -> bool:
 
 def _grouped(axis: Axis[int], reducer: Reducer, pixel: int) -> tuple[int, Axis[int]]:
     """The axis in groups of the cells that every window takes together."""
+    if reducer.group == 1 and axis.count > 1:
+        return 1, axis
     w, group = axis.window, reducer.group
     if axis.source != pixel or w.adaptive or w.dilation > 1 or axis.border:
         return 1, axis
