@@ -10,6 +10,7 @@ from poolwright.ops.unpool import Take
 from tests.support.arrays import values
 from tests.support.cases import Case
 from tests.support.compare import assert_same
+from tests.support.probes import favouring, forget_plans
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,20 @@ class Duplicates:
         )
         found = np.take_along_axis(planes, listed, 1)
         assert_same(taken, np.where(listed < 0, np.zeros_like(found), found))
+
+
+@dataclass(frozen=True)
+class Forced:
+    """For a kernel that is the cheapest only on more cells than a test can afford."""
+
+    kernel: str
+    call: Case
+
+    def check(self, device):
+        forget_plans()
+        with favouring(self.kernel):
+            self.call.check(device)
+        forget_plans()
 
 
 def first(**options):
@@ -133,3 +148,5 @@ CALLS = {
     "adaptive gradient planes": Gradient("adaptive_avg", (2, 4, 7, 11), "float32", 3, first()),
     "adaptive gradient": Gradient("adaptive_max", (2, 10, 7, 8), "float32", 3, last()),
 }
+CALLS |= {name: Forced("axis_passes", CALLS[name]) for name in CALLS if name.startswith("passes")}
+CALLS["mode by scans"] = Forced("thread_scans", CALLS["mode local"])

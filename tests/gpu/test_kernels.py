@@ -21,9 +21,10 @@ from poolwright.kernels.spread import gpu as spread
 from poolwright.runtime import llvm
 from poolwright.runtime.calls import calls
 from poolwright.runtime.targets import ptx_target
-from tests.gpu.kernels import CALLS, Gradient
+from tests.gpu.kernels import CALLS, Forced, Gradient
 from tests.support.arrays import DTYPES, FLAVOURS, values
 from tests.support.cases import Case
+from tests.support.probes import favouring
 
 ONE_OF_EACH = ("max rows", "mean slabs", "global teams", "mode local", "im2col columns", "unpool")
 
@@ -113,8 +114,12 @@ def problems():
 @pytest.mark.parametrize("architecture", ["sm_50", "sm_90"])
 def test_every_kernel_becomes_ptx_that_calls_nothing(problems, architecture, tmp_path):
     target, reached = ptx_target(architecture), set()
-    for problem in problems:
-        program = registry.select(problem, target)
+    programs = [registry.select(problem, target) for problem in problems]
+    for name in {call.kernel for call in CALLS.values() if isinstance(call, Forced)}:
+        with favouring(name):
+            forced = (registry.select(problem, target) for problem in problems)
+            programs.append(next(program for program in forced if program.name == name))
+    for program in programs:
         reached.add(program.name)
         for stage in program.stages:
             ptx = llvm.assembly(stage.code.text(), target)
