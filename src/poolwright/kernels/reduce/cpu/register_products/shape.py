@@ -67,7 +67,7 @@ def tiling(layer: Layer, target: Target) -> Tiling:
     product, row, channels = _product(layer.numbers, target), layer.axes[-1], layer.channels.kernel
     lanes, filters = target.vector_bytes // product.sums.size, layer.filters.size
     sizes = (*(axis.kernel for axis in layer.axes), channels)
-    some = _slice(sizes, tuning.SLICE_BYTES // max(product.cells.size, 2))
+    some = _slice(sizes, tuning.SLICE_BYTES // max(product.cells.size, 2), lanes * product.pack)
     # A stride beyond the taps has each tap staged apart.
     joined = row.dilation == 1 and row.stride <= some[-2] and some[-1] == channels
     is_ragged = joined and channels < tuning.FEW_CHANNELS and some[-2] == row.kernel
@@ -81,11 +81,11 @@ def tiling(layer: Layer, target: Target) -> Tiling:
     return Tiling(product, lanes, fold, width, joined, sizes, some)
 
 
-def _slice(sizes: Sequence[int], most: int) -> tuple[int, ...]:
+def _slice(sizes: Sequence[int], most: int, step: int) -> tuple[int, ...]:
     """The channels are cut first, since their slices stage no cell twice; then the outer taps."""
     some = list(sizes)
     for level in (-1, *range(len(sizes) - 1)):
-        unit = tuning.NEAR_ENTRIES if level == -1 else 1
+        unit = step if level == -1 else 1
         units = -(-sizes[level] // unit)
         room = max(1, most * some[level] // math.prod(some) // unit)
         if math.prod(some) > most:
