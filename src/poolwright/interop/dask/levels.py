@@ -95,13 +95,19 @@ def _pool_tile(
     cells = joined(pieces)
     levels = [tuple(map(blocks, cells.shape, each)) for each in lengths]
     listed = deeper is not None and deeper.resolved.reduction.statistic.votes
+    origin = None
+    if listed and all(cut.count == 1 or cut.start % cut.axis.kernel == 0 for cut in block):
+        # The tile's own blocks of the next level are its parts, and have fewer rows to sort.
+        levels.append(tuple(map(blocks, cells.shape, [cut.axis.kernel for cut in block])))
+        origin = block
     with thread_limit(1):
         results, tally = pooling.made(cells, levels, listed=listed)
+    results = results[: len(lengths)]
     if deeper is None:
         return tuple(results)
     if tally is None:
         return *results, tree.reduce_part(deeper, block, cells)
-    origin = [
+    origin = origin or [
         Cut(w, cut.start // w.kernel, w.count, cut.start, cut.stop)
         for w, cut in zip(levels[-1], block, strict=True)
     ]
