@@ -186,3 +186,15 @@ def test_a_statistic_takes_only_the_weights_that_it_can_use():
     assert (
         "no such option" in pw.Pool("max", weights=[1]).validate(pw.TensorSpec((4,), "u1")).reason
     )
+
+
+@pytest.mark.parametrize(("dtype", "power"), [("float32", 20), ("float64", 200)])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_weights_of_any_scale(dtype, power, sign):
+    x, weights = (
+        np.full(40, 10.0 ** (sign * power), dtype),
+        np.full(3, 10.0 ** (sign * power * 1.5)),
+    )
+    np.testing.assert_allclose(pw.avg_pool(x, weights=weights), x[0], 1e-6)
+    tiny = np.full(3, 10.0 ** (-sign * 50))
+    np.testing.assert_allclose(pw.sum_pool(x, weights=tiny), 3 * float(x[0]) * tiny[0], 1e-6)

@@ -123,7 +123,9 @@ def _interval(name, x, args, options, result):
         size = function(abs(real), *args, **plain)
     mask, exact = np.ma.getmaskarray(exact), np.ma.getdata(exact)
     bound = share * np.minimum(np.ma.getdata(size), np.finfo(float).max)
-    bound += float(np.finfo("float64" if wide else "float32").smallest_subnormal)
+    # Each product of a subnormal cell and a weight is rounded.
+    roundings = 1024 if {"weights", "cell_weights"} & options.keys() else 1
+    bound += roundings * float(np.finfo("float64" if wide else "float32").smallest_subnormal)
 
     quant = options.get("out_quant") or options.get("quant")
     if quant and not is_float(result):

@@ -38,7 +38,7 @@ from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.placing import Placed, host_array, layout_of, placed
 from poolwright.ops.reduction import checked_reduction, refusals
 from poolwright.ops.runtimes import matching
-from poolwright.ops.weights import area_strides, cell_weights_spec, with_padding_counted
+from poolwright.ops.weights import area_strides, cell_weights_spec, scaled, with_padding_counted
 
 if TYPE_CHECKING:
     from poolwright.kernels.reduce.problem import ReduceProblem
@@ -178,7 +178,9 @@ class Pool(KeywordOperator):
         if self.rounding in RUNTIMES:
             is_global = "stride" not in keywords or is_default(self.kernel, "global")
             reduction = matching(self.rounding, reduction, placing, is_global)
-        (windows, layout, weights), reduction = with_padding_counted(placing, reduction)
+        (windows, layout, weights), reduction = with_padding_counted(
+            scaled(placing, reduction), reduction
+        )
         steps = indices.index_weights(kind, shape, layout)
         return Resolved(windows, reduction, kind, steps, layout, weights)
 

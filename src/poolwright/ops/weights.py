@@ -71,6 +71,16 @@ def may_be_empty(placing: Placed) -> bool:
     return not all(array[taps].any() for array, taps in zip(placing.weights, always, strict=True))
 
 
+def scaled(placing: Placed, reduction: Reduction) -> Placed:
+    """Only the ratios of a mean's weights count, so far from 1 they need not cost it its range."""
+    if not (reduction.weighted and reduction.statistic.keeps_range) or reduction.divisor:
+        return placing
+    powers = [math.frexp(abs(array).max())[1] for array in placing.weights]
+    if max(map(abs, powers)) <= 8 or not is_float(placing.weights[0].dtype):
+        return placing
+    return placing._replace(weights=tuple(map(np.ldexp, placing.weights, np.negative(powers))))
+
+
 def with_padding_counted(placing: Placed, reduction: Reduction) -> tuple[Placed, Reduction]:
     """Where taps differ, `count_include_pad` is done by padding with real zeros."""
     if not (
