@@ -273,6 +273,13 @@ def test_a_nan_reaches_its_own_windows_through_any_weight_and_activation(outputs
     assert_same(y, np.float32([[2.5, np.nan, np.nan, 5.5, 6]] * outputs))
 
 
+@pytest.mark.parametrize("pad_mode", [None, "constant", "edge"])
+@pytest.mark.parametrize("groups", [1, 4])
+def test_an_outer_axis_whose_only_window_lies_in_the_padding(rng, groups, pad_mode):
+    placing = {"stride": (4, 1), "padding": (1, 0), "pad_mode": pad_mode, "pad_value": 3}
+    check_both_ways(*layer(rng, (1, 30, 4), "HWC", "float32", 4, (1, 2), groups, **placing))
+
+
 def test_an_empty_batch():
     assert pw.conv(np.ones((0, 2, 5)), np.ones((3, 2, 2)), layout="NCW").shape == (0, 3, 4)
 

@@ -164,8 +164,8 @@ class Staging(NamedTuple):
         if axis.clipped or axis.border:
             edges = (before, axis.size - after)
             real = within(whole, *(ceil_div(maximum(edge - first, 0), step) for edge in edges))
-        if isinstance(beyond := outside[0] | outside[1], Value):
-            real = real.only_if(beyond >= 0)
+        if isinstance(beyond := outside[0] | outside[1], Value) or beyond < 0:
+            real = real.only_if(k.value(beyond, k.index) >= 0)
         start = source + (first + real.start * step - before) * axis.source
         usual = max(side.usual, min(int(self.taps[-1][1]), NEAR))
         pixels = Extent(real.length, step * axis.source, side.cell, usual)
