@@ -17,7 +17,7 @@ def model_and_input(case):
     from poolwright.bench.peers import onnx_engines as engines
 
     x = np.ascontiguousarray(case.input().reshape(case.batched(case.shape)))
-    return engines._model(engines._graphs(case)[0], x, engines._outputs(case)), {"x": x}
+    return engines.model_of(engines._graphs(case)[0], x, engines._outputs(case), {}), {"x": x}
 
 
 def ours(case, threads):
