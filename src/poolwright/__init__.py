@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from poolwright.functional.patches import col2im, conv, im2col
     from poolwright.functional.pyramid import pyramid
     from poolwright.functional.unpool import max_unpool
+    from poolwright.interop.rolling import rolling
     from poolwright.ops.patches.col2im import Col2Im
     from poolwright.ops.patches.conv import Conv
     from poolwright.ops.patches.im2col import Im2Col
@@ -51,6 +52,7 @@ _DEFERRED = {
     "im2col": "functional.patches",
     "max_unpool": "functional.unpool",
     "pyramid": "functional.pyramid",
+    "rolling": "interop.rolling",
     "Col2Im": "ops.patches.col2im",
     "Conv": "ops.patches.conv",
     "Im2Col": "ops.patches.im2col",
@@ -87,6 +89,7 @@ __all__ = [
     "pyramid",
     "quantile_pool",
     "resample",
+    "rolling",
     "set_num_threads",
     "std_pool",
     "sum_pool",

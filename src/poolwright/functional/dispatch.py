@@ -29,7 +29,7 @@ def pooling_function(declaration: Function) -> Function:
     # The statistic's `repr` changes with its source, as when a notebook defines it again.
     name = op if repr(statistic) == statistic.name else f"{op} {statistic!r}"
     keywords = {key: one for key, one in keywords.items() if key not in parameters(declaration)}
-    function = write_cached(declaration, keywords | declared(PooledArrays), _pool, name)
+    function = write_cached(declaration, keywords | declared(PooledArrays), run_pooling, name)
     function.statistic, _functions[op] = statistic, function
     return cast(Function, function)
 
@@ -50,7 +50,7 @@ def function_of(op: str) -> Callable[..., Any]:
     return cast(Callable[..., Any], _functions[op])
 
 
-def _pool(function: Any, x: Any, arguments: dict[str, Any], options: Any) -> Any:
+def run_pooling(function: Any, x: Any, arguments: dict[str, Any], options: Any) -> Any:
     kernel = arguments.pop("kernel" if "kernel" in arguments else "size")
     container, skipna = container_for(x), arguments["skipna"]
     if skipna is not None and not hasattr(container, "TAKES_SKIPNA") and flag("skipna", skipna):
