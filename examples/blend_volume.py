@@ -1,12 +1,10 @@
-"""Cut a volume into overlapping tiles, filter each tile alone, and blend them back."""
+"""Filter a volume tile by tile, as a network that is too large for all of it would."""
 
 import numpy as np
 
 import poolwright as pw
 
-TILE, STRIDE = (32, 32, 32), (24, 24, 24)
-# With `ceil_mode` the last tile hangs over the edge, so that every cell lies in some tile.
-WINDOWS = {"stride": STRIDE, "ceil_mode": True, "patches": "rows"}
+TILE = (32, 32, 32)
 
 
 def model(tiles):
@@ -16,22 +14,16 @@ def model(tiles):
 
 def main():
     volume = np.random.default_rng(0).random((90, 100, 110), np.float32)
-    patches = pw.im2col(volume, TILE, **WINDOWS)
-    print(f"A volume of {volume.shape} makes {len(patches)} tiles of {TILE}.")
+    np.testing.assert_array_equal(pw.map_tiles(lambda tiles: tiles, volume, TILE), volume)
+    print(f"Unchanged tiles of {TILE} give a volume of {volume.shape} back exactly.")
 
-    def blend(patches, weights=None):
-        return pw.col2im(patches, volume.shape, TILE, overlap="mean", weights=weights, **WINDOWS)
-
-    # A mean of 1, 2, 4 or 8 equal cells is exact.
-    np.testing.assert_array_equal(blend(patches), volume)
-    print("Their mean gives the volume back exactly.")
-
-    filtered = model(patches.reshape(-1, *TILE)).reshape(patches.shape)
     whole = model(volume[None])[0]
     z, y, x = np.ix_(*(np.hanning(side + 2)[1:-1] ** 2 for side in TILE))
-    print("Filtered tile by tile, the largest error at the seams is")
-    for name, weights in (("a plain mean", None), ("tapering weights", z * y * x)):
-        print(f"  {abs(blend(filtered, weights) - whole).max():.4f} with {name}")
+    choices = {"a plain mean": None, "the default Gaussian": "gaussian", "a steep taper": z * y * x}
+    print("Filtered tile by tile, the error at the seams is")
+    for name, weights in choices.items():
+        error = abs(pw.map_tiles(model, volume, TILE, weights=weights, batch=4) - whole)
+        print(f"  {error.mean():.5f} on average, and at most {error.max():.4f} with {name}")
 
 
 if __name__ == "__main__":

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from poolwright.functional.pyramid import pyramid
     from poolwright.functional.unpool import max_unpool
     from poolwright.interop.rolling import rolling
+    from poolwright.interop.tiles import map_tiles
     from poolwright.ops.patches.col2im import Col2Im
     from poolwright.ops.patches.conv import Conv
     from poolwright.ops.patches.im2col import Im2Col
@@ -50,6 +51,7 @@ _DEFERRED = {
     "col2im": "functional.patches",
     "conv": "functional.patches",
     "im2col": "functional.patches",
+    "map_tiles": "interop.tiles",
     "max_unpool": "functional.unpool",
     "pyramid": "functional.pyramid",
     "rolling": "interop.rolling",
@@ -81,6 +83,7 @@ __all__ = [
     "get_num_threads",
     "im2col",
     "lp_pool",
+    "map_tiles",
     "max_pool",
     "max_unpool",
     "median_pool",

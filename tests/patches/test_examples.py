@@ -21,7 +21,10 @@ def output_of(monkeypatch, capsys):
 
 
 def test_weights_hide_the_seams_between_tiles(output_of):
-    plain, tapered = map(float, re.findall(r"([\d.]+) with", output_of("blend_volume.py")))
+    output = output_of("blend_volume.py")
+    plain, gaussian, _ = map(float, re.findall(r"([\d.]+) on average", output))
+    assert gaussian < plain / 1.5
+    plain, _, tapered = map(float, re.findall(r"([\d.]+) with", output))
     assert tapered < plain / 20
 
 
