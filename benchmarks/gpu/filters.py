@@ -4,6 +4,7 @@ python -m benchmarks.gpu.filters
 """
 
 import time
+from functools import partial
 
 import cupy as cp
 import numpy as np
@@ -49,15 +50,34 @@ def same_call(name, detail, x, error=0, **keywords):
     race(f"{name} {detail}", x, lambda: ours(x, **keywords), lambda: theirs(x, **on_device), error)
 
 
-def deviation(x, size):
-    """CuPy has only the formula that loses digits."""
-    options = {"stride": 1, "padding": "same", "pad_mode": "symmetric"}
+def plain_formula(x, size):
+    """CuPy has only the deviation that loses digits."""
+    x = x.astype("float32", copy=False)
+    variance = ndimage.uniform_filter(x * x, size) - ndimage.uniform_filter(x, size) ** 2
+    return cp.sqrt(variance.clip(0))
 
-    def theirs():
-        mean = ndimage.uniform_filter(x, size)
-        return cp.sqrt(ndimage.uniform_filter(x * x, size) - mean * mean)
 
-    race(f"deviation {size}", x, lambda: pw.std_pool(x, size, **options), theirs, 1e-3)
+def blocks(x, size):
+    return x.reshape(len(x) // size, size, -1, size).std((1, 3), dtype="float32")
+
+
+def smoothed_zoom(x, size):
+    """CuPy has no resampling by area."""
+    smooth = ndimage.uniform_filter(x, round(len(x) / size))
+    return ndimage.zoom(smooth, size / len(x), order=1, mode="nearest", grid_mode=True)
+
+
+def nearest_calls(x):
+    """The errors are shares of the cells' range."""
+    sliding = partial(pw.std_pool, stride=1, padding="same", pad_mode="symmetric")
+    for name, ours, theirs, sizes, error in (
+        ("sliding deviation", sliding, plain_formula, (3, 7, 15, 31), 0.01),
+        ("block deviation", pw.std_pool, blocks, (4, 32), 0.01),
+        ("resample", pw.resample, smoothed_zoom, (1229, 224), 0.2),
+    ):
+        for size in sizes:
+            calls = partial(ours, x, size), partial(theirs, x, size)
+            race(f"{name} {size}", x, *calls, error * float(x.max()))
 
 
 def main():
@@ -80,8 +100,7 @@ def main():
             weights = disk(radius) / disk(radius).sum()
             same_call("correlate", f"disk {radius}", x, error, weights=weights)
         same_call("white_tophat", "disk 7", x, footprint=disk(7))
-        for size in (3, 15) if dtype == "float32" else ():
-            deviation(x, size)
+        nearest_calls(x)
 
 
 if __name__ == "__main__":

@@ -108,9 +108,12 @@ def col2im(
     if not divisor.all():
         raise ValidationError("a cell that no window covers has no mean")
     if weights is None and not numbers.is_float(source):
-        if overlap == "sum":
-            return scatter(cols.astype(result))  # wraps, as `numpy.sum` does
-        return numbers.from_quotient(scatter(cols.astype(object)), divisor, result)
+        total = scatter(cols.astype(object))
+        if overlap == "mean":
+            return numbers.from_quotient(total, divisor, result)
+        if ((wrapped := scatter(cols.astype(result))) != total).any():
+            raise ValidationError(f"a sum passes the range of {result}")
+        return wrapped
     with np.errstate(all="ignore"):
         quotient = scatter(cols.astype(np.longdouble) * weight) / divisor
         return numbers.from_float(quotient.astype(float), result)

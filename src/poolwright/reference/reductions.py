@@ -322,9 +322,11 @@ class Cells:
         """Windows short of cells take `empty`, else `nodata` or a mask, else NaN if `undefined`."""
         emptied = (self.count == 0) & (self.empty is not None)
         if self.nodata is not None:
-            values[self.lacking] = (
-                self.nodata if self.empty is None or self.statistic.picks else self.empty
-            )
+            marker = self.nodata if self.empty is None or self.statistic.picks else self.empty
+            to_float = is_float(values.dtype) and not is_float(self.dtype)
+            if to_float and self.empty is None and float(values.dtype.type(marker)) != marker:
+                raise ValidationError(f"{values.dtype} cannot hold nodata; pass empty=")
+            values[self.lacking] = marker
         elif not self.masked and (undefined & ~emptied).any():
             if not is_float(values.dtype):
                 raise ValidationError(f"an empty window gives NaN, which {values.dtype} lacks")
