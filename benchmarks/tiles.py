@@ -56,7 +56,7 @@ def race(threads):
         results = [outside_the_model(each, channels)[1] for each in (ours, theirs)]
         torch.testing.assert_close(*results, rtol=0, atol=1e-5)
         del results
-        a, b = (min(outside_the_model(f, channels)[0] for _ in range(2)) for f in (ours, theirs))
+        a, b = (min(outside_the_model(f, channels)[0] for _ in range(4)) for f in (ours, theirs))
         ratios.append(b / a)
         case = f"{shape}, tile {side}, {channels} channels, batch {batch}, overlap {overlap}"
         print(f"{case}: {a * 1e3:.1f} ms, MONAI {b * 1e3:.1f} ms, {b / a:.1f}x", flush=True)

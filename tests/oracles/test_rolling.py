@@ -64,6 +64,8 @@ def test_columns_of_any_number_type_give_float64():
     pd.testing.assert_frame_equal(pw.rolling(frame, 2, min_count=1), expected)
     for name in frame:
         pd.testing.assert_series_equal(pw.rolling(frame[name], 2, min_count=1), expected[name])
+    boxed = pw.rolling(frame.astype(object), 2, min_count=1)  # with pandas.NA in it
+    pd.testing.assert_frame_equal(boxed, expected)
     across = pw.rolling(expected.T, 2, axis="columns")
     pd.testing.assert_frame_equal(across, expected.rolling(2).mean().T)
 

@@ -130,7 +130,7 @@ def host_allocator(spec: TensorSpec) -> Callable[[], torch.Tensor]:
     return allocate_large
 
 
-def _team() -> int:
+def team() -> int:
     """For a launch: PyTorch's threads if it has as many as we are to use, and otherwise ours."""
     threads: int = STATE.threads
     return -threads if threads <= torch.get_num_threads() else 0
@@ -218,12 +218,12 @@ class TorchAdapter(Adapter):
 
         def run_for_one(tensor: torch.Tensor) -> torch.Tensor:
             result = allocate()
-            launch(_team(), tensor.data_ptr(), result.data_ptr())
+            launch(team(), tensor.data_ptr(), result.data_ptr())
             return result
 
         def run(tensor: torch.Tensor) -> Any:
             results = tuple([allocate() for allocate in allocators])
-            launch(_team(), tensor.data_ptr(), *map(torch.Tensor.data_ptr, results))
+            launch(team(), tensor.data_ptr(), *map(torch.Tensor.data_ptr, results))
             return results
 
         return run_for_one if len(outputs) == 1 else run

@@ -135,7 +135,9 @@ def _floats(x: Any, axis: Hashable, nodata: Any) -> Any:
     if has_nan and (nodata is None or nodata != nodata):
         return x
     absent: Any = {} if nodata is None or nodata != nodata else {"nodata": nodata, "empty": np.nan}
-    return avg_pool(x, 1, axes=[axis], dtype=None if has_nan else "float64", **absent)  # type: ignore[list-item]
+    # JAX may have no float64.
+    widest = x.__array_namespace__().result_type(float) if is_instance(x, "jax", "Array") else float
+    return avg_pool(x, 1, axes=[axis], dtype=None if has_nan else widest, **absent)  # type: ignore[list-item]
 
 
 def _named_floats(x: Any, dim: Hashable, nodata: Any) -> Any:
@@ -155,7 +157,8 @@ def _pandas_cells(x: Any) -> Any:
             mend = "drop it, as with select_dtypes('number'), or make it the index"
             raise ValidationError(f"x has a column {name!r} of {dtype}, which is no number; {mend}")
     try:
-        return x.to_numpy(np.float64, na_value=np.nan)
+        first = object if np.dtype(object) in kinds else np.float64  # an object may be pandas.NA
+        return x.to_numpy(first, na_value=np.nan).astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValidationError(f"x holds objects that are no numbers: {error}") from error
 

@@ -1,28 +1,32 @@
 """The one step of blending tiles. It updates its results in place, and so is no `Operator`."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 from poolwright.arrays import adapter_for
 from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.types import storage
 from poolwright.core.dtypes import DType
 from poolwright.core.spec import TensorSpec
-from poolwright.devices import Executable, find_device
+from poolwright.devices import Executable, cpu, find_device
 from poolwright.kernels import blend as kernel
 
 Numbers = tuple[int, ...]
 
 
-def blend(values: Any, weights: Any, means: Any, totals: Any) -> None:
+def blend(values: Any, weights: Any, means: Any, totals: Any, team: int = 0) -> None:
     """Takes weighted `values` into `means`, and adds their `weights` to `totals`.
 
     All are boxes of dense float32 or float64 arrays on one device. Their first axis is the
-    channels, of which weights and totals have one.
+    channels, of which weights and totals have one. `team` is the `threads` of a CPU's launch.
     """
     views = [adapter_for(array).view(array, "tile") for array in (values, weights, means, totals)]
     first, strides = views[0], tuple([view.strides for view in views])
-    _executable(first.device, first.dtype, first.shape, strides).run(*views)
+    executable = _executable(first.device, first.dtype, first.shape, strides)
+    if isinstance(executable, cpu.Executable):
+        executable.launch(*cast(Any, views), threads=team)
+    else:
+        executable.run(*views)
 
 
 @functools.lru_cache(maxsize=256)

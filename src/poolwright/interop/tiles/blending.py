@@ -15,6 +15,7 @@ from poolwright.interop.tiles.tiling import Block, Frame, Numbers, Returned, Til
 from poolwright.ops.blend import blend
 
 Job = tuple[Numbers, Block]  # an image, and some of its tiles
+_COPIED_IN_PARALLEL = 1 << 18  # cells of a tile, from which PyTorch's copy gains on NumPy's
 
 
 @dataclass
@@ -28,12 +29,14 @@ class Mapper:
 
     def results(self, x: Any, jobs: Sequence[Job]) -> Iterator[Any]:
         """For each tile in turn, in the folded frame, and valid only until the next."""
-        tiles, dtype = self._tiles(x, jobs), native(as_dtype(x.dtype, "x.dtype"))
+        is_large = math.prod(self.tiling.frame.shape) >= _COPIED_IN_PARALLEL
+        like = kinds.home_of(x) if is_large else kinds.workplace_of(x)
+        tiles, dtype = self._tiles(x, jobs, like), native(as_dtype(x.dtype, "x.dtype"))
         for left in range(tile_count(jobs), 0, -self.batch):
             # A copy, so that the function may write to it or keep it.
             shape = (min(left, self.batch), *self.tiling.frame.shape)
             batch = kinds.empty(shape, dtype, kinds.home_of(x))
-            cells = kinds.brought(batch, kinds.workplace_of(x))
+            cells = kinds.brought(batch, like)
             for place in range(shape[0]):
                 cells[place] = next(tiles)
             yield from self.call(kinds.as_given(batch, x))
@@ -55,9 +58,9 @@ class Mapper:
         values = kinds.dense(kinds.brought(values, kinds.workplace_of(batch)), first.precision)
         return values.reshape(-1, *first.frame.folded.shape)
 
-    def _tiles(self, x: Any, jobs: Sequence[Job]) -> Iterator[Any]:
+    def _tiles(self, x: Any, jobs: Sequence[Job], like: Any) -> Iterator[Any]:
         """A store is read a slab at a time."""
-        frame, like = self.tiling.frame, kinds.workplace_of(x)
+        frame = self.tiling.frame
         for image, (down, *across) in jobs:
             for top in down.starts:
                 layer = (down._replace(starts=[top]), *across)
@@ -119,6 +122,7 @@ class Canvas:
 
     means: Sheet
     totals: Sheet
+    team: int = 0
 
     @classmethod
     def over(cls, cells: Sequence[slice], returned: Returned) -> "Canvas":
@@ -136,4 +140,4 @@ class Canvas:
             for sheet in (self.means, self.totals)
         )
         for mean, total in zip(means, totals, strict=True):
-            blend(next(results), weights, mean, total)
+            blend(next(results), weights, mean, total, self.team)

@@ -30,6 +30,15 @@ def workplace_of(array: Any) -> Any:
     return HOST if is_tensor(array) and array.is_cpu else home_of(array)
 
 
+def team_for(array: Any) -> int:
+    """After a model, PyTorch's threads spin for a while, so they are the ones to use."""
+    if not is_tensor(array):
+        return 0
+    from poolwright.arrays.tensors import team
+
+    return team()
+
+
 def empty(shape: tuple[int, ...], dtype: DType, like: Any) -> Any:
     return adapter_for(like).empty(TensorSpec(shape, dtype), like)[0]
 

@@ -72,7 +72,7 @@ def _blend(
         means = Sheet(whole, frame, [0] * len(job[1]))
     else:
         means = sheet(_height(down, grain), frame)
-    canvas = Canvas(means, totals := sheet(down.side, shared_frame(frame)))
+    canvas = Canvas(means, totals := sheet(down.side, shared_frame(frame)), kinds.team_for(result))
     totals.array[...] = 0
     for top, following in itertools.zip_longest(down.starts, down.starts[1:]):
         canvas.add_tiles((down._replace(starts=[top]), *across), results, weights)
