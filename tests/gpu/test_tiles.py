@@ -5,7 +5,20 @@ import pytest
 from numpy.testing import assert_allclose
 
 import poolwright as pw
+from poolwright.codegen.types import F32
+from poolwright.kernels import blend as kernel
 from poolwright.ops.blend import blend
+from poolwright.runtime import llvm
+from poolwright.runtime.targets import named_target, ptx_target
+
+
+@pytest.mark.parametrize(
+    ("name", "division"), [("sm_80", "div.rn"), ("cortex-a53", "fdiv"), ("znver4", "vdivps")]
+)
+def test_the_blending_kernel_compiles_for_other_machines(name, division):
+    target = ptx_target(name) if name == "sm_80" else named_target(name)
+    (stage,) = kernel.plan(kernel.Blending(F32, (2, 8, 40), ((900, 50),) * 4), target).stages
+    assert division in llvm.assembly(stage.code.text(), target)
 
 
 def test_the_blending_kernel_gives_weighted_means(opencl):
