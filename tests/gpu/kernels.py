@@ -92,6 +92,7 @@ def last(**options):
 STEM = {"stride": 2, "padding": 1}
 SAME = {"stride": 1, "padding": "same"}
 MIRRORED = {"stride": 1, "padding": "same", "pad_mode": "reflect"}
+CONSTANT = {"pad_mode": "constant", "pad_value": 1, "return_indices": "tensor"}
 TAPS = {"stride": [1] * 3, "return_indices": "window"}
 CALLS = {
     "max rows": Case("max_pool", [2, 3, 9, 32], "float16", 3, first(**STEM), flavour="special"),
@@ -120,6 +121,14 @@ CALLS = {
     "mode sorted": Case("mode_pool", [9, 12], "int64", 2, flavour="ties"),
     "mode local": Case("mode_pool", [20, 27], "uint8", 9, flavour="ties"),
     "mode global": Case("mode_pool", [40, 80], "int32", 40, flavour="ties"),
+    "constant indices": Case(
+        "max_pool",
+        [1, 2, 1, 405],
+        "int16",
+        3,
+        {"layout": "DHWC", **SAME, **CONSTANT},
+        flavour="ties",
+    ),
     "footprint": Case("max_pool", [20, 70], "uint8", 5, SAME | {"footprint": "drawn"}),
     "weights": Case("sum_pool", [1, 9, 40, 3], "float32", 3, last(**MIRRORED, weights="drawn")),
     "factors": Case("avg_pool", [9, 8, 20], "float32", [5] * 3, MIRRORED | {"weights": "drawn"}),

@@ -71,7 +71,7 @@ class Input:
         if "mask" in self.arrays:
             mask = gather(self.arrays["mask"] + at.offset, offsets)
         for padding in _constant(k, at, lanes):
-            value = select(padding, cell(reduction.pad_value, reduction.source), value)
+            value = select(padding, self._pad(value), value)
             mask = None if mask is None else select(padding, 0, mask)
         if reduction.layer is not None:
             own = PerChannel(reduction.layer, self.arrays, at.position, [p.position for p in lanes])
@@ -86,6 +86,17 @@ class Input:
             steps = vector_of(k, [lane.position for lane in lanes], type)
             position = steps + k.value(at.position + self.origin, type)
         return Cells(value, mask, position, weight if reduction.weighs else None)
+
+    def _pad(self, like: Value) -> Value:
+        k, reduction = like.k, self.reducer.reduction
+        pad = k.constant(cell(reduction.pad_value, reduction.source), like.type, like.lanes)
+        if not k.target.is_gpu or reduction.index is None or like.type.size > 2:
+            return pad
+        # NVIDIA's assembler fuses a 16-bit maximum and comparison with a constant, and gets the
+        # comparison wrong. The origin's sign is a 0 that it cannot know.
+        origin, bits = k.value(self.origin, k.index), like.type.signed
+        zero = (origin >> origin.type.bits - 1).to(bits)
+        return (pad.bitcast(bits) ^ zero).bitcast(like.type)
 
     def _weight(self, at: Place, lanes: Sequence[Place]) -> Value | None:
         of_tap = None if self.stencil is None else (self.stencil + at.weight).load()

@@ -114,7 +114,7 @@ class ReduceProblem(Problem):
             return self.whole
         varies = any(isinstance(axis.kernel, Dynamic) or axis.shares for axis in axes)
         return Bounds(
-            taps=tap_class(self.counted) if varies else self.counted,
+            taps=tap_class(self.counted) if varies or self.origin else self.counted,
             has_empty=any(axis.clipped and axis.window.has_empty_windows for axis in self.axes),
             has_padding=any(axis.clipped for axis in self.axes),
             position=self.position,
@@ -124,7 +124,8 @@ class ReduceProblem(Problem):
 
     def pooling(self, bounds: Bounds, prefetches: bool = False, taps: bool = True) -> Pooling:
         """Unless `taps`, the kernel applies any footprint or weights by itself."""
-        origin = Dynamic(self.origin) if self.reduction.parted or self.origin else 0
+        varies = self.reduction.parted or any(axis.border and axis.index for axis in self.axes)
+        origin = Dynamic(self.origin) if varies or self.origin else 0
         stencil = Table(self._flat_weights) if self.weights and taps and self.reads_cells else None
         indexed = tuple(axis.baked() for axis in self.indexed)
         given = self.reduction, bounds, self.operands
