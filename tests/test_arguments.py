@@ -90,7 +90,7 @@ REFUSALS = [
     ("adaptive_max_pool", IMAGE, {"return_indices": "window"}, "return_indices='window'"),
     ("pyramid", IMAGE, {"kernel": 0}, "factor=0.*from 1"),
     ("pyramid", IMAGE, {"levels": -1}, "levels=-1"),
-    ("pyramid", IMAGE, {"op": "median"}, "op='median'.*'mode'"),
+    ("pyramid", IMAGE, {"op": "mean"}, "op='mean'.*'mode'"),
 ]
 
 

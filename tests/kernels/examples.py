@@ -112,7 +112,8 @@ def example(name, dtype, target):
 
 def example_program(name, dtype, target):
     """The kernel's program for its example or, where it is never the cheapest, for any call."""
-    found = example(name, dtype, target)
+    # What is left for the kernel that fits everything may have nothing to fill a vector with.
+    found = None if name == "window_lanes" else example(name, dtype, target)
     with favouring(name):
         programs = (program_of(case, target) for case in ([found] if found else calls(dtype)))
         return next((program for program in programs if program and program.name == name), None)

@@ -35,8 +35,9 @@ def chunks_by_reference(monkeypatch):
         keywords = {name: getattr(operator, name) for name in operator.operation[1]}
         if operator.cell_weights is not None:
             (keywords["cell_weights"],) = areas if isinstance(areas, tuple) else [areas]
-        function = getattr(reference, f"{operator.op}_pool")
-        return function(x, operator.kernel, layout=layout, quant=quant, **keywords)
+        return reference.pool(
+            operator.op, x, operator.kernel, layout=layout, quant=quant, **keywords
+        )
 
     monkeypatch.setattr(dispatch, "apply", by_reference)
     monkeypatch.setattr(dispatch, "_pool_masked", by_reference)
@@ -99,7 +100,8 @@ def test_windows_over_many_chunks(seed, chunks_by_reference):
         x = np.ma.MaskedArray(x, arrays.sprinkle(rng, np.zeros(x.shape, bool), [True]))
     if options.get("cell_weights") is not None:
         options["cell_weights"] = rng.integers(0, 4, choose.choice([(11, 1), (2, 1, 9)]))
-    windows = [1, (2, 4), (3, None)] if "adaptive" in case.name else ["global", (5, 2), (11, 1)]
+    to_size = "adaptive" in case.name or case.name == "resample"
+    windows = [1, (2, 4), (3, None)] if to_size else ["global", (5, 2), (11, 1)]
     options["layout"] = choose.choice(["CHW", "NHW"])
     with dask.config.set({"array.chunk-size": "1B"}):
         check_chunked(case.name, x, (1, 3, (4, 5)), choose.choice(windows), **options)
