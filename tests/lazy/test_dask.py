@@ -39,8 +39,12 @@ def chunks_by_reference(monkeypatch):
             operator.op, x, operator.kernel, layout=layout, quant=quant, **keywords
         )
 
-    monkeypatch.setattr(dispatch, "apply", by_reference)
-    monkeypatch.setattr(dispatch, "_pool_masked", by_reference)
+    def unless_by_area(original):
+        """The reference cannot take a stretch of an axis's windows, as Dask's resampling does."""
+        return lambda pool, *a, **k: (original if pool.by_area else by_reference)(pool, *a, **k)
+
+    for name in ("apply", "_pool_masked"):
+        monkeypatch.setattr(dispatch, name, unless_by_area(getattr(dispatch, name)))
     monkeypatch.setattr(PoolLevels, "depth", lambda *_: 0)
 
 
