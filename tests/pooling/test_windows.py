@@ -198,3 +198,9 @@ def test_weights_of_any_scale(dtype, power, sign):
     np.testing.assert_allclose(pw.avg_pool(x, weights=weights), x[0], 1e-6)
     tiny = np.full(3, 10.0 ** (-sign * 50))
     np.testing.assert_allclose(pw.sum_pool(x, weights=tiny), 3 * float(x[0]) * tiny[0], 1e-6)
+
+
+def test_a_weighted_mean_of_the_largest_floats(device):
+    x = np.array([1.5e308, 1e308])
+    for keywords in ({"kernel": 2, "cell_weights": [3, 1]}, {"weights": [3, 1], "nodata": 0}):
+        np.testing.assert_allclose(pw.avg_pool(x, device=device, **keywords), [1.375e308])

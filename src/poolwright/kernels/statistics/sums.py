@@ -20,6 +20,8 @@ from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State,
 from poolwright.kernels.statistics.results import encode_real
 from poolwright.kernels.statistics.statistic import Linear, Reduction, Runtime, Statistic, register
 
+_ROOM = 2.0**41  # more than the cells of any window
+
 
 class Rounded(Typed, total=False):
     rounding: Annotated[Rounding | Runtime, Default("half_away")]
@@ -122,7 +124,6 @@ class FloatSum(FloatReducer):
     """A sum or mean. A second sum, scaled down, stands in on overflow."""
 
     linear = True
-    _ROOM = 2.0**41  # more than the cells of any window
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.may_overflow = self.choose_type()
@@ -132,41 +133,50 @@ class FloatSum(FloatReducer):
 
     def widen(self, cells: Cells) -> State:
         x = self.number(cells)
-        return (x,) if len(self.identity) == 1 else (x, x * (1 / self._ROOM))
+        return (x,) if len(self.identity) == 1 else (x, x * (1 / _ROOM))
 
     def hand_over(self, state: State) -> State:
         if not self.may_overflow:
             return state
-        scaled = state[0] * (1 / self._ROOM)
+        scaled = state[0] * (1 / _ROOM)
         return state[0], scaled if self.fast else select(abs(scaled) < math.inf, scaled, state[1])
 
     def finish(self, state: State, tally: Tally) -> State:
         result = self.averaged(state[0], tally)
         if len(state) == 2:
-            rescued = self.averaged(state[1], tally) * self._ROOM
+            rescued = self.averaged(state[1], tally) * _ROOM
             result = select(abs(state[0]) < math.inf, result, rescued)
         return (encode_real(result, self.reduction),)
 
 
 class WeightedSum(FloatReducer):
-    """The sum of cells times their weights and, for a mean, the sum of the weights."""
+    """The sum of cells times their weights and, for a mean, the sum of the weights.
+
+    Only float64 can overflow on the way, and a second sum, scaled down, then stands in.
+    """
 
     linear = True
+    sums = 1
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.type = self.float_type(precise=self.reduction.weighs)
-        return ((self.type, 0.0),) * (
-            2 if self.reduction.divides and not self.reduction.divisor else 1
-        )
+        self.sums = 2 if self.source == F64 else 1
+        adds_weights = self.reduction.divides and not self.reduction.divisor
+        return ((self.type, 0.0),) * (self.sums + adds_weights)
 
     def widen(self, cells: Cells) -> State:
         x = self.number(cells)
         weight = x.k.value(1 if cells.weight is None else cells.weight, self.type, x.lanes)
-        return (x if cells.weight is None else x * weight, weight)[: len(self.identity)]
+        terms = [x, x * (1 / _ROOM)] if self.sums == 2 else [x]
+        weighed = terms if cells.weight is None else [term * weight for term in terms]
+        return (*weighed, weight)[: len(self.identity)]
 
     def finish(self, state: State, tally: Tally) -> State:
-        divisor = state[1] if len(state) == 2 else self.reduction.divisor or 1
-        return (encode_real(state[0] / divisor, self.reduction),)
+        divisor = state[-1] if len(state) > self.sums else self.reduction.divisor or 1
+        result = state[0] / divisor
+        if self.sums == 2:
+            result = select(abs(state[0]) < math.inf, result, state[1] / divisor * _ROOM)
+        return (encode_real(result, self.reduction),)
 
 
 class LayerSum(WeightedSum):
