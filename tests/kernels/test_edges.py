@@ -116,9 +116,9 @@ def test_bands_with_any_number_of_rows_clear_of_the_padding(name, padding):
     """Rows of channels-last windows are done in pairs, if a band has two that need no masking."""
     options = {"layout": "HWC", "stride": 1, "padding": [padding, [1, 1]]}
     cases = [Case(name, [rows, 7, 64], "float32", 3, options) for rows in range(3, 12)]
-    assert "channel_vectors" in map(name_of, cases)
-    for case, side in itertools.product(cases, SIDES):
-        check(dataclasses.replace(case, side=side))
+    with favouring("channel_vectors"):
+        for case, side in itertools.product(cases, SIDES):
+            assert check(dataclasses.replace(case, side=side)) == {"channel_vectors"}
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
