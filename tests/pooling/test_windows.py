@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
 
 import poolwright as pw
 from poolwright.core.geometry import PAD_MODES
@@ -19,6 +18,11 @@ SCIPY_MODES = {
 }
 HOOK = np.array([[1, 1, 0, 0, 0], [0, 1, 0, 0, 1], [0, 1, 1, 0, 0]], bool)
 close = np.testing.assert_allclose
+
+
+@pytest.fixture
+def ndimage():
+    return pytest.importorskip("scipy.ndimage")
 
 
 def padded(x, pads, mode, value=7):
@@ -43,7 +47,7 @@ def test_a_mode_is_the_call_on_the_padded_array(name, mode, rng, device):
 
 
 @pytest.mark.parametrize("mode", PAD_MODES)
-def test_filters_equal_scipys(mode, rng):
+def test_filters_equal_scipys(mode, rng, ndimage):
     x, weights = rng.standard_normal((13, 37)), rng.standard_normal(HOOK.shape) * HOOK
     ours = SAME | {"pad_mode": mode, "pad_value": 0.5}
     theirs = {"mode": SCIPY_MODES[mode], "cval": 0.5}
@@ -58,7 +62,7 @@ def test_filters_equal_scipys(mode, rng):
 
 
 @pytest.mark.parametrize(("op", "statistic"), [("median", np.median), ("std", np.std)])
-def test_a_footprint_skips_padding_and_absent_cells(op, statistic, rng):
+def test_a_footprint_skips_padding_and_absent_cells(op, statistic, rng, ndimage):
     x = np.where(rng.random((7, 19)) < 0.1, np.nan, rng.random((7, 19)))
     expected = ndimage.generic_filter(
         x, lambda c: statistic(c[c == c]), footprint=HOOK, mode="constant", cval=np.nan
@@ -112,7 +116,7 @@ def test_weights_of_cells_and_taps_multiply(rng):
 
 
 @pytest.mark.parametrize("name", ["footprint", "weights"])
-def test_counted_padding_is_zeros_under_the_taps_that_take_part(name, rng):
+def test_counted_padding_is_zeros_under_the_taps_that_take_part(name, rng, ndimage):
     x, taps = rng.random((5, 9)), HOOK * np.arange(1, 6)
     weights = HOOK if name == "footprint" else taps
     expected = ndimage.correlate(x, weights / weights.sum(), mode="constant")
