@@ -160,7 +160,7 @@ class WeightedSum(FloatReducer):
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.type = self.float_type(precise=self.reduction.weighs)
-        self.sums = 2 if self.source == F64 else 1
+        self.sums = 2 if self.source == F64 and self.reduction.weighs else 1
         adds_weights = self.reduction.divides and not self.reduction.divisor
         return ((self.type, 0.0),) * (self.sums + adds_weights)
 
