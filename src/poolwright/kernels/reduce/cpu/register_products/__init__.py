@@ -46,10 +46,12 @@ def plan(layer: Layer, target: Target) -> Program:
         packer = panels.Packer(t, numbers.weights, strides, filters.weight)
     length = t.length(t.slice)
     panel = t.padded(t.width) * length if packer else 0
+    # The last slice may be ragged where the others are not.
+    needs_rows = packer and (t.slice != t.sizes or packer.needs_rows(t.slice))
     scratch = (
         (product.cells, cells + t.step),
         (product.weights, panel),
-        (product.weights, panel if packer and packer.needs_rows(t.slice) else 0),
+        (product.weights, panel if needs_rows else 0),
         (product.sums, windows * t.padded(cut.block) if length < t.depth else 0),
         (storage(numbers.epilogue.result), windows * t.width if unstages else 0),
     )
