@@ -224,7 +224,7 @@ def test_each_cpu_gets_its_best_instruction(cpu, instruction):
 
 @pytest.mark.unemulated
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
-@pytest.mark.parametrize("number", range(4))
+@pytest.mark.parametrize("number", range(5))
 def test_the_layout_for_vnni_with_its_instruction_spelt_out(number, dtype, monkeypatch):
     """So that a machine without VNNI checks all that lies around `vpdpbusd`."""
 
@@ -235,7 +235,8 @@ def test_the_layout_for_vnni_with_its_instruction_spelt_out(number, dtype, monke
 
     monkeypatch.setattr(Product, "of_codes", lambda *_: Product(U8, I8, I32, 4))
     monkeypatch.setattr(tiles, "accumulated", four_products)
-    shape, layout, *filters, placing = LAYERS[number]
+    ragged_last_slice = ((3, 4, 2501), "HWC", 18, (2, 2), {"padding": 1})
+    shape, layout, *filters, placing = [*LAYERS[:4], ragged_last_slice][number]
     x, (weights, bias), options = layer(
         np.random.default_rng(number), shape, layout, dtype, *filters, **placing
     )
