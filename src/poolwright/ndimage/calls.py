@@ -9,7 +9,7 @@ import numpy as np
 
 from poolwright.arrays import Adapter, adapter_for, is_instance
 from poolwright.core.arguments import as_sequence
-from poolwright.core.dtypes import BOOL, DType, as_dtype
+from poolwright.core.dtypes import BOOL, DType, as_dtype, native
 from poolwright.core.signatures import Binder, Function
 from poolwright.ndimage import filters
 from poolwright.ndimage.filters import Filter
@@ -94,11 +94,12 @@ def _shaped_as(x: Any, name: str, array: Any) -> Any:
 
 def _dtype(name: str, value: Any) -> DType:
     """In native byte order. It may be complex."""
-    if value is complex or "complex" in str(value) or getattr(value, "kind", "") == "c":
-        plain = str(value).removeprefix("torch.") if is_instance(value, "torch", "dtype") else value
-        return np.dtype(plain).newbyteorder("=")
-    dtype = as_dtype(value, name)
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
+    # Spelling a NumPy type takes longer than a small filter does.
+    is_complex = value.kind == "c" if isinstance(value, np.dtype) else "complex" in str(value)
+    if not is_complex:
+        return native(as_dtype(value, name))
+    plain = str(value).removeprefix("torch.") if is_instance(value, "torch", "dtype") else value
+    return native(np.dtype(plain))
 
 
 def _labelled(function: Any, x: Any, output: Any, arguments: dict[str, Any]) -> Any:
