@@ -27,7 +27,7 @@ class Range(Statistic):
         return cells.real(lambda taps: taps.max(-1) - taps.min(-1), **keywords)
 
     def derivative(self, own):
-        return Composed(lambda pool, x: pool("max", x) - pool("min", x))
+        return Composed(lambda xp, pool, x: pool("max", x) - pool("min", x))
 
     def when_empty(self, reduction):
         return 0

@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from poolwright.functional.hooks import CONTAINERS, TRACKERS
+from poolwright.functional.hooks import CONTAINERS, NAMESPACES, TRACKERS
 
 
 @CONTAINERS.register("xarray", "DataArray", "Dataset")
@@ -24,3 +24,10 @@ def _torch() -> ModuleType:
     from poolwright.torch import operators
 
     return operators
+
+
+@NAMESPACES.register("torch", "Tensor")
+def _torch_namespace() -> ModuleType:
+    from poolwright.torch import namespace
+
+    return namespace

@@ -38,3 +38,6 @@ container_for = CONTAINERS.find
 # Modules with `apply(operator, arrays, layout, quant, out, device)`, for an array whose adapter
 # `tracks` it. That gives NotImplemented if the call is to run on the bare cells after all.
 TRACKERS = Hooks()
+
+# Modules that are an `autodiff.namespace.Namespace`.
+NAMESPACES = Hooks()

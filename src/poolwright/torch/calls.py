@@ -17,11 +17,12 @@ from poolwright.arrays.torch_internals import (
     is_transforming,
     untransformed_apply,
 )
+from poolwright.autodiff.step import Composition, Recording, Refused, Request, Step
 from poolwright.core.arguments import refusal, snapshot
 from poolwright.core.errors import ValidationError
 from poolwright.torch.encoding import decode, encode
 from poolwright.torch.launch import Launcher, launcher
-from poolwright.torch.step import Composition, Recording, Refused, Request, Step, Tensors
+from poolwright.torch.namespace import Tensors, empty
 from poolwright.torch.steps import build
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -208,7 +209,7 @@ def _run_kernel(tensors: list[Tensor], text: str, numbers: list[int]) -> list[Te
 
 
 def _run_fake(tensors: list[Tensor], text: str, numbers: list[int]) -> list[Tensor]:
-    return [form.empty(tensors[0]) for form in build(decode(text, numbers), tensors).results]
+    return [empty(form, tensors[0]) for form in build(decode(text, numbers), tensors).results]
 
 
 def _run_recorded(tensors: list[Tensor], text: str, numbers: list[int]) -> Any:

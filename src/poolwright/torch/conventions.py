@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from poolwright.autodiff import patch_steps, pool_steps
+from poolwright.autodiff.step import Step
 from poolwright.core.arguments import as_sequence, flag, integer, refusal
 from poolwright.core.limits import MAX_EXTENT
-from poolwright.torch import formats, patch_steps, pool_steps
+from poolwright.torch import formats
 from poolwright.torch.formats import Order
-from poolwright.torch.step import Step
 
 
 def max_pool(x: Tensor, rank: int, return_indices: Any, *window: Any) -> Step:

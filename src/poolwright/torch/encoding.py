@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from poolwright.arrays.torch_internals import is_jit_tracing
+from poolwright.autodiff.step import Request
 from poolwright.core.arguments import as_integer, refusal
-from poolwright.torch.step import Request
 
 
 def encode(value: Any, numbers: list[Any]) -> str:

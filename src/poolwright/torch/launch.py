@@ -11,6 +11,7 @@ from torch import Tensor
 from poolwright.arrays import cuda_tensors
 from poolwright.arrays.tensors import TorchAdapter, form_of, host_allocator, signature
 from poolwright.arrays.torch_internals import empty_quantised, is_zero_tensor
+from poolwright.autodiff.step import Form, Request, Step
 from poolwright.core.arguments import refusal, snapshot
 from poolwright.core.dtypes import as_dtype
 from poolwright.core.errors import ValidationError
@@ -21,7 +22,7 @@ from poolwright.ops.checked import FLAG, Checked
 from poolwright.ops.plan import Plan
 from poolwright.runtime.calls import calls
 from poolwright.torch.encoding import decode
-from poolwright.torch.step import Form, Request, Step, Tensors
+from poolwright.torch.namespace import Tensors, empty
 from poolwright.torch.steps import build
 
 Launch: TypeAlias = Callable[..., Tensors]
@@ -68,7 +69,7 @@ def _prepare(step: Step, tensors: Tensors) -> Launch:
             raise refusal("indices.device", other.device, f"it must be the input's, {x.device}")
 
     def allocate_only(like: Tensor, *_: Tensor) -> Tensors:
-        return tuple([form.empty(like) for form in step.results])
+        return tuple([empty(form, like) for form in step.results])
 
     if x.is_meta:
         return allocate_only
@@ -173,7 +174,7 @@ def _quantised(step: Step, tensors: Tensors) -> Launch:
         if is_direct:
             plan.executable.launch_raw(-torch.get_num_threads(), x.data_ptr(), result.data_ptr())
             return (result,)
-        indices = [form.empty(_codes(x)) for form in others]
+        indices = [empty(form, _codes(x)) for form in others]
         plan.run(_codes(x), out=(_codes(result), *indices))
         return result, *indices
 

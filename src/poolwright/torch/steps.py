@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from poolwright.torch import conventions, patch_steps, pool_steps
-from poolwright.torch.step import Request, Step
+from poolwright.autodiff import steps
+from poolwright.autodiff.step import Request, Step
+from poolwright.torch import conventions
 
 # Each takes the input tensors, and then the request's arguments.
-BUILDERS: dict[str, Callable[..., Step]] = {
+BUILDERS: dict[str, Callable[..., Step]] = steps.BUILDERS | {
     builder.__name__: builder
     for builder in (
         conventions.max_pool,
@@ -19,12 +20,6 @@ BUILDERS: dict[str, Callable[..., Step]] = {
         conventions.max_unpool,
         conventions.unfold,
         conventions.fold,
-        pool_steps.pool,
-        pool_steps.pool_gradient,
-        pool_steps.unpool,
-        pool_steps.take,
-        patch_steps.im2col,
-        patch_steps.col2im,
     )
 }
 

@@ -2,15 +2,6 @@
 
 from typing import Any
 
-import torch
-
-
-def without_symbols(value: Any) -> Any:
-    """A size, or a sequence of sizes, with 1 for each symbol."""
-    if isinstance(value, tuple | list):
-        return tuple(map(without_symbols, value))
-    return 1 if isinstance(value, torch.SymInt) else value
-
 
 def holds(condition: Any) -> bool:
     """The answer for the example input, on which the graph then relies. False without one."""

@@ -47,7 +47,7 @@ class Norm(Statistic):
 
     def derivative(self, own: Mapping[str, Any]) -> Sloped | Composed:
         if own["p"] == math.inf:
-            return Composed(lambda pool, x: pool("max", abs(x)))
+            return Composed(lambda xp, pool, x: pool("max", abs(x)))
         return Sloped(_slope, functools.partial(_slope_of_arrays, own["p"] - 1), own["p"] - 1)
 
     def result_type(self, source: DType) -> DType:

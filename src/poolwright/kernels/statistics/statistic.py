@@ -57,9 +57,9 @@ class Sloped(NamedTuple):
 
 
 class Composed(NamedTuple):
-    """`rule(pool, x)` is the statistic again, in array arithmetic and `pool(name, array)`."""
+    """`rule(xp, pool, x)` is the statistic again, in the namespace `xp` and `pool(name, x)`."""
 
-    rule: Callable[[Callable[[str, Any], Any], Any], Any]
+    rule: Callable[[Any, Callable[[str, Any], Any], Any], Any]
 
 
 class Ranked(NamedTuple):

@@ -73,18 +73,18 @@ class Deviation(_Spread):
     name, root = "std", True
 
 
-def _composed(root: bool, ddof: float, pool: Callable[[str, Any], Any], x: Any) -> Any:
+def _composed(root: bool, ddof: float, xp: Any, pool: Callable[[str, Any], Any], x: Any) -> Any:
     """The variance of fixed cells, plus what a change in them adds: that is 0, but has a slope."""
-    fixed = x.detach().double()
+    fixed = xp.cast(xp.detach(x), "float64")
     change = x - fixed
     shift = pool("avg", change)
     variance = pool("var", fixed) + pool("avg", change * (2 * fixed + change))
     variance = variance - shift * (2 * pool("avg", fixed) + shift)
     if ddof:
-        cells = pool("sum", fixed.new_ones(x.shape))
-        variance = variance * (cells / (cells - ddof).clamp(min=0))
+        cells = pool("sum", xp.ones_like(fixed))
+        variance = variance * (cells / (cells - ddof).clip(min=0))
     flat = variance == 0  # a corner of the root, where the slope is taken to be 0
-    return (variance + flat).sqrt() * ~flat if root else variance
+    return xp.sqrt(variance + flat) * ~flat if root else variance
 
 
 class _Sums(Reducer):

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from poolwright.autodiff.namespace import (
+    Array,
+    Namespace,
+    namespace_of,
+    widened,
+)
+from poolwright.autodiff.step import Arrays, Derivatives, Options, Request, Runner
 from poolwright.core.window import AxisWindow
-from poolwright.torch.step import Derivatives, Options, Request, Runner, Tensors
-from poolwright.torch.symbolic import holds
 
 STENCILS = ("footprint", "weights")
 _MOST_COPIES = 8  # of the image, in a patch matrix that only saves time
@@ -43,33 +46,31 @@ def with_arrays(options: Options) -> dict[str, Any]:
 class Taps:
     """The windows along every axis of an input that lies in `order`, and `Placed.weights`."""
 
+    xp: Namespace
     windows: tuple[AxisWindow, ...]
     weights: tuple[NDArray[Any], ...]
     order: Sequence[int]
 
-    def of(self, run: Runner, x: Tensor) -> Tensor:
+    def of(self, run: Runner, x: Array) -> Array:
         """A row for each window, and a column for each tap that takes part. Padding holds 0."""
         cells = run(("im2col", self._patches, None, self.order), x)[0]
-        return cells.index_select(1, self._taking_part(x)) if self.weights else cells
+        return self.xp.take(cells, self._taking_part(x), 1) if self.weights else cells
 
-    def spread(self, run: Runner, shares: Tensor) -> Tensor:
+    def spread(self, run: Runner, shares: Array) -> Array:
         """The transpose of `of`."""
         if self.weights:
-            every = shares.new_zeros(len(shares), len(self._stencil))
-            shares = every.index_add(1, self._taking_part(shares), shares)
+            shares = self.xp.added_at(shares, self._taking_part(shares), len(self._stencil))
         return self._added(run, shares)
 
-    def spread_weighted(self, run: Runner, gradient: Tensor) -> Tensor:
+    def spread_weighted(self, run: Runner, gradient: Array) -> Array:
         """The transpose of the weighted sum."""
-        windows = self.windows
+        xp, windows = self.xp, self.windows
         step = math.prod(w.stride for w in windows)
         if 1 < step >= len(self._stencil) / min(step, _MOST_COPIES):
-            weights = torch.tensor(self._stencil, dtype=gradient.dtype, device=gradient.device)
+            weights = xp.cast(xp.asarray(self._stencil, gradient), gradient.dtype)
             return self._added(run, gradient.reshape(-1, 1) * weights)
         if step > 1:
-            spaced = gradient.new_zeros([(w.count - 1) * w.stride + 1 for w in windows])
-            spaced[tuple(slice(None, None, w.stride) for w in windows)] = gradient
-            gradient = spaced
+            gradient = xp.spaced(gradient, [w.stride for w in windows])
         pads = [(w.span - 1 - w.before, w.span - 1 - w.overhang) for w in windows]
         flipped = as_names([np.flip(array) for array in self.weights])
         name = STENCILS[self.weights[0].dtype != bool]
@@ -81,24 +82,23 @@ class Taps:
             ("dilation", [w.dilation for w in windows]),
         )
         (total,) = run(("pool", options, None, self.order), gradient)
-        for axis, (w, (before, after)) in enumerate(zip(windows, pads, strict=True)):
-            total = total.narrow(axis, max(0, -before), w.size) if min(before, after) < 0 else total
-        return total
+        firsts = [max(0, -before) for before, _ in pads]
+        return total[tuple(slice(i, i + w.size) for i, w in zip(firsts, windows, strict=True))]
 
     @property
     def _stencil(self) -> NDArray[Any]:
         return np.ravel(functools.reduce(np.multiply.outer, self.weights))
 
-    def _taking_part(self, like: Tensor) -> Tensor:
-        return torch.tensor(np.flatnonzero(self._stencil), device=like.device)
+    def _taking_part(self, like: Array) -> Array:
+        return self.xp.asarray(np.flatnonzero(self._stencil), like)
 
-    def _added(self, run: Runner, shares: Tensor) -> Tensor:
+    def _added(self, run: Runner, shares: Array) -> Array:
         shape = [w.size for w in self.windows]
         return run(("col2im", self._patches, None, self.order, shape), shares)[0]
 
     @property
     def _patches(self) -> Options:
-        ends = [w.overhang if holds(w.overhang > 0) else 0 for w in self.windows]
+        ends = [w.overhang if self.xp.holds(w.overhang > 0) else 0 for w in self.windows]
         return (
             ("kernel", [w.kernel for w in self.windows]),
             ("stride", [w.stride for w in self.windows]),
@@ -116,23 +116,23 @@ class Weighed(Derivatives):
 
     forward: Request
     total: Request
-    transposed: Callable[[Runner, Tensor], Tensor]
+    transposed: Callable[[Runner, Array], Array]
     divisor: int | None
     plane: tuple[int, ...]
 
-    def saved(self, inputs: Tensors, results: Tensors) -> Tensors:
+    def saved(self, inputs: Arrays, results: Arrays) -> Arrays:
         return inputs[1:]
 
-    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
-        gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32))
+    def backward(self, run: Runner, gradient: Array, *saved: Array) -> Array:
+        xp, gradient = namespace_of(gradient), widened(gradient)
         if self.divisor is None:
-            ones = torch.ones(self.plane, dtype=torch.float64, device=gradient.device)
+            ones = xp.full(self.plane, 1, "float64", gradient)
             (divisor,) = run(self.total, math.prod(saved, start=ones))
-            gradient = gradient * (1 / divisor).where(divisor != 0, 0).to(gradient.dtype)
+            gradient = gradient * xp.cast(xp.where(divisor != 0, 1 / divisor, 0), gradient.dtype)
         elif self.divisor > 1:
             gradient = gradient / self.divisor
         spread = self.transposed(run, gradient)
-        return spread * saved[0].to(spread.dtype) if saved else spread
+        return spread * xp.cast(saved[0], spread.dtype) if saved else spread
 
-    def tangent(self, run: Runner, tangent: Tensor, *saved: Tensor) -> Tensor:
+    def tangent(self, run: Runner, tangent: Array, *saved: Array) -> Array:
         return run(self.forward, tangent, *saved)[0]

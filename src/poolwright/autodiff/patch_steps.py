@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
+from poolwright.autodiff.namespace import (
+    Array,
+    is_floating,
+    is_quantised,
+    namespace_of,
+)
+from poolwright.autodiff.step import Form, Linear, Options, Step
 from poolwright.core.arguments import refusal
 from poolwright.core.dtypes import DType, as_dtype
 from poolwright.ops.patches.col2im import Col2Im
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.patches.im2col import Im2Col
-from poolwright.torch.step import Form, Linear, Options, Step
 
 
-def im2col(x: Tensor, options: Options, layout: str | None, order: Sequence[int]) -> Step:
+def im2col(x: Array, options: Options, layout: str | None, order: Sequence[int]) -> Step:
     """`order` is that of the image's gradient."""
     operator = Im2Col(**dict(options))
     shape = _matrix_shape(x.shape, layout, operator)
@@ -28,16 +31,16 @@ def im2col(x: Tensor, options: Options, layout: str | None, order: Sequence[int]
 
 
 def col2im(
-    columns: Tensor,
+    columns: Array,
     options: Options,
     layout: str | None,
     order: Sequence[int],
     shape: Sequence[int],
 ) -> Step:
-    """Floats keep their type, and integers add up in int64, as in `torch.sum`."""
-    if columns.is_quantized:
+    """Floats keep their type, and integers add up in int64."""
+    if is_quantised(columns.dtype):
         raise refusal("input.dtype", columns.dtype, "fold adds plain numbers; dequantise first")
-    dtype = columns.dtype if columns.is_floating_point() else torch.int64
+    dtype = columns.dtype if is_floating(columns.dtype) else namespace_of(columns).dtype_of("int64")
     operator = _Fold(dtype, shape, **dict(options), layout=layout)
     expected = _matrix_shape(shape, layout, operator)
     if tuple(columns.shape) != expected:
@@ -51,7 +54,7 @@ def col2im(
 class _Fold(Col2Im):
     """With a result of the given type."""
 
-    def __init__(self, dtype: torch.dtype, shape: Sequence[int], **arguments: Any) -> None:
+    def __init__(self, dtype: Any, shape: Sequence[int], **arguments: Any) -> None:
         super().__init__(shape, **arguments)
         self.dtype = dtype
 

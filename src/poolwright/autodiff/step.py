@@ -1,12 +1,12 @@
-"""One kernel call as PyTorch sees it: the forms of its results, and its derivatives."""
+"""One kernel call as a framework sees it: the forms of its results, and its derivatives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-import torch
-from torch import Tensor
-
+from poolwright.autodiff.namespace import (
+    Array,
+)
 from poolwright.core.errors import ValidationError
 from poolwright.ops.operator import Operator
 
@@ -14,35 +14,28 @@ from poolwright.ops.operator import Operator
 Request: TypeAlias = Sequence[Any]
 # The arguments of an operator, as pairs of a name and a value.
 Options: TypeAlias = Sequence[tuple[str, Any]]
-Tensors: TypeAlias = tuple[Tensor, ...]
-Runner: TypeAlias = Callable[..., Tensors]
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+Arrays: TypeAlias = tuple[Array, ...]
+Runner: TypeAlias = Callable[..., Arrays]
 
 
 class Form(NamedTuple):
-    """A dense tensor whose axes lie in `order`, outermost first. Its sizes may be symbolic."""
+    """A dense array whose axes lie in `order`, outermost first. Its sizes may be symbolic."""
 
     shape: tuple[int, ...]
-    dtype: torch.dtype
+    dtype: Any  # the framework's
     order: Sequence[int]
-
-    def empty(self, like: Tensor) -> Tensor:
-        return torch.empty_permuted(self.shape, [*self.order], dtype=self.dtype, device=like.device)
 
 
 class Derivatives:
-    """Of a step's first result by its first input. `run(request, *tensors)` is differentiable."""
+    """Of a step's first result by its first input. `run(request, *arrays)` is differentiable."""
 
-    def saved(self, inputs: Tensors, results: Tensors) -> Tensors:
+    def saved(self, inputs: Arrays, results: Arrays) -> Arrays:
         raise NotImplementedError
 
-    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
+    def backward(self, run: Runner, gradient: Array, *saved: Array) -> Array:
         raise NotImplementedError
 
-    def tangent(self, run: Runner, tangent: Tensor, *saved: Tensor) -> Tensor:
+    def tangent(self, run: Runner, tangent: Array, *saved: Array) -> Array:
         raise NotImplementedError
 
 
@@ -56,13 +49,13 @@ class Linear(Derivatives):
     forward: Request
     adjoint: Request
 
-    def saved(self, inputs: Tensors, results: Tensors) -> Tensors:
+    def saved(self, inputs: Arrays, results: Arrays) -> Arrays:
         return inputs[1:] + results[1:]
 
-    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
+    def backward(self, run: Runner, gradient: Array, *saved: Array) -> Array:
         return run(self.adjoint, gradient, *saved)[0]
 
-    def tangent(self, run: Runner, tangent: Tensor, *saved: Tensor) -> Tensor:
+    def tangent(self, run: Runner, tangent: Array, *saved: Array) -> Array:
         return run(self.forward, tangent, *saved)[0]
 
 
@@ -77,7 +70,7 @@ class Recording(Derivatives):
 class Composition(Derivatives):
     """They are those of `rule(run, *inputs)`, which works the result out in plain steps."""
 
-    rule: Callable[..., Tensor]
+    rule: Callable[..., Array]
 
 
 @dataclass(frozen=True)
@@ -92,13 +85,13 @@ class Refused(Derivatives):
             "drop that, or detach the input"
         )
 
-    def saved(self, inputs: Tensors, results: Tensors) -> Tensors:
+    def saved(self, inputs: Arrays, results: Arrays) -> Arrays:
         return ()
 
-    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
+    def backward(self, run: Runner, gradient: Array, *saved: Array) -> Array:
         raise self.error()
 
-    def tangent(self, run: Runner, tangent: Tensor, *saved: Tensor) -> Tensor:
+    def tangent(self, run: Runner, tangent: Array, *saved: Array) -> Array:
         raise self.error()
 
 

@@ -4,12 +4,31 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
-import torch
-from torch import Tensor
-
-from poolwright.arrays.tensors import torch_dtype
+from poolwright.autodiff.namespace import (
+    Array,
+    Namespace,
+    dtype_name,
+    is_floating,
+    is_quantised,
+    namespace_of,
+)
+from poolwright.autodiff.ranks import by_ranks
+from poolwright.autodiff.slopes import Slopes
+from poolwright.autodiff.stencils import STENCILS, Taps, Weighed, with_arrays
+from poolwright.autodiff.step import (
+    Composition,
+    Derivatives,
+    Form,
+    Linear,
+    Options,
+    Recording,
+    Refused,
+    Request,
+    Runner,
+    Step,
+)
 from poolwright.core.arguments import as_integer, as_sequence
 from poolwright.core.dtypes import as_dtype
 from poolwright.core.geometry import resolve_adaptive
@@ -24,23 +43,6 @@ from poolwright.ops.placing import layout_of, placed
 from poolwright.ops.pool import Pool
 from poolwright.ops.unpool import Take, Unpool
 from poolwright.ops.weights import total_dtype
-from poolwright.torch.ranks import by_ranks
-from poolwright.torch.slopes import Slopes
-from poolwright.torch.stencils import STENCILS, Taps, Weighed, with_arrays
-from poolwright.torch.step import (
-    Composition,
-    Derivatives,
-    Form,
-    Linear,
-    Options,
-    Recording,
-    Refused,
-    Request,
-    Runner,
-    Step,
-    dtype_name,
-)
-from poolwright.torch.symbolic import always_holds, without_symbols
 
 # The options that derivatives allow for. With any other, such as a new one, they are refused.
 _KNOWN = {"op", "kernel", "stride", "padding", "dilation", "ceil_mode", "empty", "dtype"}
@@ -48,35 +50,41 @@ _KNOWN |= {"count_include_pad", "divisor", "rounding", *STENCILS}
 _KNOWN_IF_PICKED = {"nodata", "min_count", "return_indices", "index_dtype", "narrow"}
 
 
-def pool(x: Tensor, *arguments: Any) -> Step:
+def pool(x: Array, *arguments: Any) -> Step:
     """The cells' weights may come before the options, the layout and the order."""
     *areas, options, layout, order = arguments
     operator = (_WeighingPool if areas else TrainingPool)(**with_arrays(options))
-    statistic, keywords = operator.operation
+    (statistic, keywords), xp = operator.operation, namespace_of(x)
     if "stride" in keywords:
         windows, _, weights = placed(operator, x.shape, layout)
     else:
-        windows, weights = _adaptive_windows(x.shape, layout, operator), ()
+        windows, weights = _adaptive_windows(xp, x.shape, layout, operator), ()
     shape, dtype = tuple([window.count for window in windows]), x.dtype
     if operator.dtype is not None:
-        dtype = torch_dtype(as_dtype(operator.dtype))
-    elif not x.is_quantized:
+        dtype = xp.dtype_of(as_dtype(operator.dtype).name)
+    elif not is_quantised(dtype):
         source = as_dtype(dtype, "input.dtype")
-        is_shared = operator.by_area and statistic.additive and not dtype.is_floating_point
-        dtype = torch_dtype(total_dtype(source) if is_shared else statistic.result_type(source))
+        is_shared = operator.by_area and statistic.additive and not is_floating(dtype)
+        dtype = xp.dtype_of(total_dtype(source) if is_shared else statistic.result_type(source))
     results = [Form(shape, dtype, order)]
     if operator.return_indices:
         index = as_dtype(operator.narrow or operator.index_dtype, "index_dtype")
-        results.append(Form(shape, torch_dtype(index), order))
+        results.append(Form(shape, xp.dtype_of(index), order))
     return Step(
         tuple(results),
         lambda: operator,
         layout,
         _derivatives(
-            x, operator, dict(options), layout, dtype, Taps(windows, weights, order), bool(areas)
+            x,
+            operator,
+            dict(options),
+            layout,
+            dtype,
+            Taps(xp, windows, weights, order),
+            bool(areas),
         ),
         needs_zero_point=not statistic.picks,
-        stacks=_starts_carried(layout) and not areas,
+        stacks=_stacks(layout, operator.return_indices) and not areas,
     )
 
 
@@ -89,11 +97,11 @@ class _WeighingPool(TrainingPool):
 
 
 def _derivatives(
-    x: Tensor,
+    x: Array,
     operator: Pool,
     given: dict[str, Any],
     layout: str | None,
-    result: torch.dtype,
+    result: Any,
     taps: Taps,
     has_areas: bool,
 ) -> Derivatives:
@@ -103,7 +111,7 @@ def _derivatives(
     rule = statistic.derivative(own)
     if rule is None:
         return Refused(f"{operator.op}_pool")
-    if not result.is_floating_point:
+    if not is_floating(result):
         return Refused(f"dtype={dtype_name(result)}")
     if isinstance(rule, statistics.Ranked):
         return Composition(partial(by_ranks, given | rule._asdict(), layout, order))
@@ -127,7 +135,7 @@ def _derivatives(
     def weighed(forward: Options) -> Weighed:
         total = alike("sum" if "stride" in keywords or operator.by_area else "avg")
 
-        def transposed(run: Runner, gradient: Tensor) -> Tensor:
+        def transposed(run: Runner, gradient: Array) -> Array:
             dtype = dtype_name(gradient.dtype)
             return run(("pool_gradient", total, layout, order, shape, dtype), gradient)[0]
 
@@ -150,16 +158,19 @@ def _derivatives(
     if isinstance(rule, statistics.Composed):
         compose = rule.rule
 
-        def composed(run: Runner, x: Tensor, *areas: Tensor) -> Tensor:
-            def pooling(op: str, y: Tensor) -> Tensor:
+        def composed(run: Runner, x: Array, *areas: Array) -> Array:
+            def pooling(op: str, y: Array) -> Array:
                 return run(("pool", alike(op), layout, order), y, *areas)[0]
 
-            return cast(Tensor, compose(pooling, x))
+            return compose(taps.xp, pooling, x)
 
         return Composition(composed)
     if not operator.return_indices:
         cells = math.prod([shape[axis] for axis in pooled])
-        indexed = given | {"return_indices": True, "narrow": narrowest_index(cells, always_holds)}
+        indexed = given | {
+            "return_indices": True,
+            "narrow": narrowest_index(cells, taps.xp.always_holds),
+        }
         return Recording(("pool", tuple(indexed.items()), layout, order))
     if checked_kind(operator.return_indices, adaptive=False) != "spatial":
         return Refused(f"return_indices={operator.return_indices!r}")
@@ -176,10 +187,10 @@ def _without_constant(options: Options) -> Options:
     return tuple([(name, 0 if name == "empty" else value) for name, value in options])
 
 
-def pool_gradient(gradient: Tensor, *arguments: Any) -> Step:
+def pool_gradient(gradient: Array, *arguments: Any) -> Step:
     *_, options, layout, order, shape, dtype = arguments
     operator, shape = TrainingPool(**dict(options)), tuple(shape)
-    if stacks := _starts_carried(layout):
+    if stacks := _stacks(layout):
         shape = (gradient.shape[0], *shape[1:])
     itself = ("pool_gradient", options, layout, order, shape, dtype)
     rule = operator.operation[0].derivative(_own_values(operator))
@@ -192,13 +203,13 @@ def pool_gradient(gradient: Tensor, *arguments: Any) -> Step:
     def bound() -> PoolGradient:
         return PoolGradient(operator, dense_spec(shape, as_dtype(dtype), layout, None, order))
 
-    result = Form(shape, getattr(torch, dtype), order)
+    result = Form(shape, namespace_of(gradient).dtype_of(dtype), order)
     return Step((result,), bound, layout, derivatives, dense=True, stacks=stacks)
 
 
 def take(
-    x: Tensor,
-    indices: Tensor,
+    x: Array,
+    indices: Array,
     layout: str | None,
     kind: str,
     order: Sequence[int],
@@ -214,8 +225,8 @@ def take(
 
 
 def unpool(
-    values: Tensor,
-    indices: Tensor,
+    values: Array,
+    indices: Array,
     shape: Sequence[int],
     layout: str | None,
     kind: str,
@@ -235,28 +246,35 @@ class _AnyTake(Linear):
 
     shape: tuple[int, ...]
 
-    def backward(self, run: Runner, gradient: Tensor, *saved: Tensor) -> Tensor:
-        first = pooled_axes(self.forward[1], gradient.ndim)[0]
-        indices, values = saved[0].flatten(first).long(), gradient.flatten(first)
-        zeros = gradient.new_zeros(self.shape).flatten(first)
-        total = zeros.scatter_add(-1, indices.clamp(min=0), values.where(indices >= 0, 0))
-        return total.view(self.shape)
+    def backward(self, run: Runner, gradient: Array, *saved: Array) -> Array:
+        xp, first = namespace_of(gradient), pooled_axes(self.forward[1], gradient.ndim)[0]
+        planes = (*gradient.shape[:first], math.prod(gradient.shape[first:]))
+        indices, values = xp.cast(saved[0], "int64").reshape(planes), gradient.reshape(planes)
+        values, cells = xp.where(indices >= 0, values, 0), math.prod(self.shape[first:])
+        return xp.added_at(values, indices.clip(min=0), cells).reshape(self.shape)
 
 
 def _adaptive_windows(
-    shape: Sequence[int], layout: str | None, operator: Pool
+    xp: Namespace, shape: Sequence[int], layout: str | None, operator: Pool
 ) -> tuple[AxisWindow, ...]:
     """Only their counts, since asking whether a symbolic length divides would fix the answer."""
     size, (layout, axes) = operator.kernel, layout_of(operator.axes, layout, len(shape))
-    resolve_adaptive(without_symbols(shape), layout, without_symbols(size), axes)  # checks them
+    resolve_adaptive(_checkable(xp, shape), layout, _checkable(xp, size), axes)  # checks them
     counts = dict(zip(axes, as_sequence(size) or [size] * len(axes), strict=True))
-    given = {axis: _size(count) for axis, count in counts.items() if count is not None}
+    given: dict[int, Any] = {
+        axis: n if xp.is_symbol(n) else as_integer(n) for axis, n in counts.items() if n is not None
+    }
     return tuple([AxisWindow(n, given.get(axis, n), adaptive=True) for axis, n in enumerate(shape)])
 
 
-def _size(count: Any) -> Any:
-    return count if isinstance(count, torch.SymInt) else as_integer(count)
+def _checkable(xp: Namespace, value: Any) -> Any:
+    """A size, or a sequence of sizes, with 1 for each symbol."""
+    if isinstance(value, tuple | list):
+        return tuple([_checkable(xp, size) for size in value])
+    return 1 if xp.is_symbol(value) else value
 
 
-def _starts_carried(layout: str | None) -> bool:
-    return layout is not None and layout[0] in CARRIED
+def _stacks(layout: str | None, kind: Any = None) -> bool:
+    """Whether the first axis is carried, and no index of this `kind` counts along it."""
+    first = layout[0] if layout else "X"
+    return first == "N" if kind == "image" else first in CARRIED and kind != "tensor"

@@ -1,0 +1,1 @@
+"""Calls as plain data, the forms of their results, and their derivatives, for any framework."""
