@@ -30,7 +30,7 @@ from poolwright.functional.pooling import (
     sum_pool,
     var_pool,
 )
-from poolwright.ops.plan import Plan
+from poolwright.ops.plan import Plan, available_kernels
 from poolwright.ops.pool import Pool
 from poolwright.runtime.memory import MemoryGroup
 from poolwright.runtime.threads import get_num_threads, set_num_threads
@@ -76,6 +76,7 @@ __all__ = [
     "ValidationError",
     "adaptive_avg_pool",
     "adaptive_max_pool",
+    "available_kernels",
     "avg_pool",
     "col2im",
     "conv",

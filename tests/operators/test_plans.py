@@ -10,8 +10,10 @@ import pytest
 
 import poolwright as pw
 from poolwright import reference
+from poolwright.devices import find_device
 from poolwright.ops.work import Window
 from tests.support.compare import assert_same
+from tests.support.probes import favouring
 
 SHAPE = (2, 5, 20, 22)
 SPEC = pw.TensorSpec(SHAPE, "float32", layout="NCHW")
@@ -144,6 +146,130 @@ def test_parts_of_the_window_write_disjoint_cells_and_cover_the_result(rng):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda part: plan.run(x, out=out, window=part), parts))
     assert_same(out, expected(x))
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "dtype", "op", "kernel", "parts"),
+    [
+        ((1, 7, 7, 100), "NHWC", "float32", "avg", "channel_vectors", 6),
+        ((1, 112, 112, 72), "NHWC", "float32", "avg", "global_chunks", 4),
+        ((2, 112, 112, 130), "NHWC", "uint8", "max", "global_chunks", 4),
+        ((2, 3, 400, 400), "NCHW", "float32", "avg", "global_chunks", 6),
+        ((2, 400, 400, 3), "NHWC", "float32", "sum", "global_chunks", 2),
+    ],
+    ids=str,
+)
+def test_a_global_pooling_divides_by_channels(rng, shape, layout, dtype, op, kernel, parts):
+    x = (rng.random(shape, "float32") * 250 + 1).astype(dtype)
+    with favouring(kernel):
+        plan = pw.Pool(op, "global").configure(spec_of(x, layout))
+    whole, written = plan.run(x), 0
+    assert (plan.name, len(plan.window.split(parts))) == (kernel, parts)
+    for part in plan.window.split(parts):
+        workspace = np.full(plan.workspace_bytes, 255, "uint8")
+        out = plan.run(x, out=np.zeros_like(whole), window=part, workspace=workspace)
+        assert out.any()
+        assert_same(out[out != 0], whole[out != 0])
+        written += out != 0
+    assert (written == 1).all()
+
+
+@pytest.mark.parametrize("offset", [0, 1, 63])
+def test_a_run_keeps_to_the_workspace_that_it_is_given(rng, offset):
+    x = rng.standard_normal((1, 1, 900, 900), "float32")
+    with pw.MemoryGroup() as group:
+        plan = pw.Pool("avg", 25, stride=1).configure(spec_of(x))
+    arena = np.full(plan.workspace_bytes + 256, 165, "uint8")
+    start = -arena.ctypes.data % 64 + 64 + offset
+    workspace = arena[start:][: plan.workspace_bytes]
+    threads = pw.get_num_threads()
+    pw.set_num_threads(threads + 2)  # more than it has room for
+    try:
+        result = plan.run(x, workspace=workspace)
+    finally:
+        pw.set_num_threads(threads)
+    assert (workspace != 165).sum() > 1000
+    workspace[:] = 165
+    assert (arena == 165).all()
+    assert group.address == 0
+    assert_same(result, plan.run(x))
+
+
+def test_every_kind_of_plan_takes_a_workspace(x):
+    filters, labels = np.ones((4, 5, 3, 3), "float32"), (x * 9).astype("int64")
+    calls = [(pw.Conv(filters), x), (pw.Im2Col(3), x), (OP, packed(x)), (OP, x[:0])]
+    calls += [(pw.Pool("sum", 2), labels), (pw.Pool("avg", 2, cell_weights=abs(x)), x)]
+    workspace = np.empty(1 << 21, "float64")
+    for operator, array in calls:
+        plan = operator.configure(spec_of(array))
+        out = np.zeros_like(plan.run(array, workspace=workspace))
+        for part in plan.window.split(2):
+            plan.run(array, out=out, window=part, workspace=workspace)
+        assert_same(out, plan.run(array))
+
+
+def test_a_gpu_uses_a_workspace_in_its_own_memory(rng, device):
+    if not device.startswith("opencl"):
+        pytest.skip("it makes an OpenCL array")
+    import pyopencl.array
+
+    x = rng.standard_normal((1, 1, 900, 900), "float32")
+    plan = pw.Pool("avg", "global").configure(spec_of(x), device=device)
+    queue = find_device(device).stream().queue
+    workspace = pyopencl.array.zeros(queue, plan.workspace_bytes + 16, "uint8")
+    assert_same(plan.run(x, workspace=workspace), plan.run(x))
+    assert workspace.get().any()
+    with pytest.raises(pw.ValidationError, match=f"multiple of {plan.workspace_alignment} bytes"):
+        plan.run(x, workspace=workspace[4:])
+    with pytest.raises(pw.ValidationError, match="workspace is on cpu"):
+        plan.run(x, workspace=workspace.get())
+
+
+@pytest.mark.parametrize(
+    ("workspace", "blamed"),
+    [
+        (lambda x, size: np.empty(size - 1, "uint8"), r"has \d+ bytes"),
+        (lambda x, size: np.empty(2 * size, "uint8")[::2], "strides"),
+        (lambda x, size: np.empty((size, size), "uint8"), "shape"),
+        (lambda x, size: np.empty(size, object), "objects"),
+        (lambda x, size: np.frombuffer(bytes(size), "uint8"), "written"),
+        (lambda x, size: [0] * size, "written"),
+        (lambda x, size: size, "written"),
+        (lambda x, size: x.ravel(), "shares memory"),
+    ],
+)
+def test_a_workspace_that_will_not_do_is_refused(x, workspace, blamed):
+    plan, out = OP.configure(SPEC), np.zeros((2, 5, 10, 11), "float32")
+    with pytest.raises(pw.ValidationError, match=f"^workspace.*{blamed}"):
+        plan.run(x, out=out, workspace=workspace(x, plan.workspace_bytes))
+    assert not out.any()
+
+
+def test_validate_answers_for_a_device(device):
+    assert OP.validate(SPEC, device=device)
+    assert pw.Conv(np.ones((5, 1, 3, 3), "float32"), groups=5).validate(SPEC, device=device)
+    dense = pw.Conv(np.ones((4, 5, 3, 3), "float32")).validate(SPEC, device=device)
+    assert dense if device == "cpu" else "depthwise" in dense.reason
+
+
+@pytest.mark.parametrize(
+    "where",
+    [{"device": "opencl:999"}, {"device": "npu"}, {"device": 3}, {"target": "z80"}, {"target": 53}],
+    ids=str,
+)
+def test_validate_gives_the_reason_that_configure_raises(where):
+    with pytest.raises((pw.ValidationError, pw.DeviceError)) as raised:
+        OP.configure(SPEC, **where)
+    assert OP.validate(SPEC, **where).reason == str(raised.value)
+
+
+def test_the_list_of_kernels_has_those_that_plans_name(device):
+    kernels = pw.available_kernels(device)
+    plan = OP.configure(SPEC, device=device)
+    assert f"{plan.name}: {kernels['pool'][plan.name]}" in plan.explain()
+    assert pw.Im2Col(3).configure(SPEC, device=device).name in kernels["im2col"]
+    depthwise = pw.Conv(np.ones((5, 1, 3, 3), "float32"), groups=5)
+    assert depthwise.configure(SPEC, device=device).name in kernels["conv"]
 
 
 def test_a_window_needs_out_and_must_lie_within_the_plan(x):

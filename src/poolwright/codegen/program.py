@@ -77,7 +77,11 @@ class GpuStage(Stage):
 
 @dataclass(frozen=True)
 class Program:
-    """Stages that run in turn. `shared_bytes` of workspace follow the buffers as one more."""
+    """Stages that run in turn. `shared_bytes` of workspace follow the buffers as one more.
+
+    Cut the units of each stage into `parts` equal ranges, and the ranges of one part need none of
+    another's. `divided` gives the same bits in more parts, for callers with their own threads.
+    """
 
     stages: tuple[Stage, ...]
     shared_bytes: int = 0
@@ -85,3 +89,9 @@ class Program:
     explanation: str = ""
     problem: object = None  # what it solves
     checked: bool = False  # its last output is a flag, which on a CPU the caller clears
+    strands: int = 1  # the parts of several stages
+    divided: "Callable[[], Program] | None" = field(default=None, compare=False)
+
+    @property
+    def parts(self) -> int:
+        return self.stages[0].units if len(self.stages) == 1 else self.strands

@@ -41,7 +41,7 @@ class Executable(Protocol):
     def units(self) -> int:
         """How many pieces `part=(first, last)` can choose from."""
 
-    def run(self, *arrays: Any, part: tuple[int, int] | None = None) -> Any:
+    def run(self, *arrays: Any, part: tuple[int, int] | None = None, workspace: Any = None) -> Any:
         """Runs on NumPy arrays. An accelerator copies them there and back, or queues the work
         on the first one's stream if they are all `DeviceArray`s."""
 

@@ -50,11 +50,11 @@ class Stream(abc.ABC):
     def finish(self) -> None:
         """Waits for earlier work."""
 
-    def run(self, executable: "Executable", arrays: Sequence[Any]) -> None:
+    def run(self, executable: "Executable", arrays: Sequence[Any], workspace: Any = None) -> None:
         inputs = len(executable.inputs)
         blocks = [self._placed(array, i < inputs) for i, array in enumerate(arrays)]
-        if executable.workspace_bytes:
-            blocks.append(self.allocate(executable.workspace_bytes))
+        if size := executable.workspace_bytes:
+            blocks.append(self._placed(workspace, False) if workspace else self.allocate(size))
         self.launch_all(executable, blocks)
         for array, block in zip(arrays[inputs:], blocks[inputs:], strict=False):
             if isinstance(array, np.ndarray):
@@ -124,9 +124,9 @@ class Executable:
     def unaligned_stages(self) -> list[GpuStage]:
         return [stage.variant(stage.threads, False) for stage in self.stages]
 
-    def run(self, *arrays: Any, part: tuple[int, int] | None = None) -> None:
-        streams = (array.stream for array in arrays if isinstance(array, DeviceArray))
-        (next(streams, None) or self.device.stream()).run(self, arrays)
+    def run(self, *arrays: Any, part: tuple[int, int] | None = None, workspace: Any = None) -> None:
+        streams = (array.stream for array in (*arrays, workspace) if isinstance(array, DeviceArray))
+        (next(streams, None) or self.device.stream()).run(self, arrays, workspace)
 
 
 class Accelerator(abc.ABC):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
+from poolwright.core.lazy import cached_property
 from poolwright.runtime import llvm
 from poolwright.runtime.launch import Launch
 from poolwright.runtime.lock import LOCK
@@ -36,15 +37,36 @@ class Executable:
     ) -> None:
         self.program = program
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
-        # Later stages need all of the earlier ones, so only a lone stage can be run in parts.
-        self.units = program.stages[0].units if len(program.stages) == 1 else 1
         self.described = Launch(program, inputs, outputs)
         self.workspace_bytes = self.described.workspace_bytes
         self._native = self.described.starter()
         self.launch_raw = functools.partial(self._native, *_ALL_UNITS)
 
+    @cached_property
+    def _in_parts(self) -> Program:
+        program = self.program
+        divided = program.divided() if program.divided else program
+        return divided if divided.parts > program.parts else program
+
+    @cached_property
+    def _for_parts(self) -> Launch:
+        is_same = self._in_parts is self.program
+        return self.described if is_same else Launch(self._in_parts, self.inputs, self.outputs)
+
+    @cached_property
+    def _start_part(self) -> Callable[..., None]:
+        return self._for_parts.starter()
+
+    @property
+    def units(self) -> int:
+        return self._in_parts.parts
+
     def launch(
-        self, *buffers: int | NDArray[Any], part: tuple[int, int] | None = None, threads: int = 0
+        self,
+        *buffers: int | NDArray[Any],
+        part: tuple[int, int] | None = None,
+        threads: int = 0,
+        workspace: NDArray[Any] | None = None,
     ) -> None:
         """Runs on addresses or arrays, one for each operand, which the caller has checked.
 
@@ -53,9 +75,16 @@ class Executable:
         if part is not None and not 0 <= part[0] <= part[1] <= self.units:
             raise ValueError(f"part={part} lies outside the program's {self.units} units")
         if part is None or part == (0, self.units):
-            self._native(*_ALL_UNITS, threads if part is None else 1, *buffers)
+            launch, start = self.described, self._native
+            work = *_ALL_UNITS, threads if part is None else 1
         elif part[0] < part[1]:
-            self._native(*part, 1, *buffers)
+            launch, start, work = self._for_parts, self._start_part, (*part, 1)
+        else:
+            return
+        if workspace is None:
+            start(*work, *buffers)
+        else:
+            launch.start_within(workspace, *work, *buffers)
 
     run = launch
 

@@ -15,6 +15,7 @@ from poolwright.codegen.target import Target
 from poolwright.core.errors import DeviceError
 from poolwright.core.lazy import cached_property
 from poolwright.core.spec import TensorSpec
+from poolwright.devices import DeviceArray
 from poolwright.devices.accelerator import (
     OUT_OF_MEMORY,
     Accelerator,
@@ -38,12 +39,12 @@ class Queue(Stream):
         self.array = array  # the `pyopencl.array.Array` that this came with
         self._events: list[Any] = []
 
-    def run(self, executable: Executable, arrays: Sequence[Any]) -> None:
-        owners = [a.stream.array for a in arrays if not isinstance(a, np.ndarray)]
+    def run(self, executable: Executable, arrays: Sequence[Any], workspace: Any = None) -> None:
+        owners = [a.stream.array for a in (*arrays, workspace) if isinstance(a, DeviceArray)]
         if any(owner.context != self.queue.context for owner in owners):
             raise DeviceError("the arrays belong to different OpenCL contexts; make them in one")
         self._events = [event for owner in owners for event in owner.events]
-        super().run(executable, arrays)
+        super().run(executable, arrays, workspace)
         for owner in owners:
             # Not `add_event`, which waits once an array has a few. This one follows them all.
             owner.events[:] = self._events

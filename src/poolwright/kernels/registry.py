@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
+from types import ModuleType
 
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
@@ -19,13 +21,35 @@ from poolwright.kernels.windows.problem import Problem
 def select(problem: Problem, target: Target) -> Program:
     program = selector.choose(problem.arranged(target), table(problem, target), target)
     if (sequel := problem.sequel) is not None:
-        program = replace(program, stages=program.stages + select(sequel, target).stages)
+        stages = program.stages + select(sequel, target).stages
+        program = replace(program, stages=stages, divided=None)
     checked = problem.operands[-1].name == FLAG
     if checked and target.is_gpu and not program.checked:
         from poolwright.codegen.groups import with_cleared_flag
 
         program = with_cleared_flag(program, problem.operands[-1].buffer, target)
     return replace(program, problem=problem, checked=checked)
+
+
+def listing(is_gpu: bool) -> dict[str, Sequence[Kernel]]:
+    """Every kernel of every `table`, by what it is for."""
+    from poolwright.kernels.reduce import taps_in_order
+    from poolwright.kernels.reduce.cpu import channel_filters, kernels, register_products
+    from poolwright.kernels.reduce.pyramid import carried_states, merged_tallies
+
+    def family(name: str) -> ModuleType:
+        return import_module(f"poolwright.kernels.{name}.{'gpu' if is_gpu else 'cpu'}")
+
+    pooling = family("reduce").KERNELS if is_gpu else kernels(layer=False)
+    filtering = [kernel for kernel in pooling if "filters" in getattr(kernel, "HANDLES", ())]
+    return {
+        "pool": [*pooling, taps_in_order],
+        "conv": filtering + [channel_filters, register_products] * (not is_gpu),
+        "pyramid": [carried_states, merged_tallies] * (not is_gpu),
+        "im2col": family("expand").KERNELS,
+        "col2im": family("spread").KERNELS,
+        "unpool": family("spread").INDEXED,
+    }
 
 
 def table(problem: Problem, target: Target) -> Sequence[Kernel]:

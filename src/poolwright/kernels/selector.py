@@ -28,6 +28,10 @@ def name_of(kernel: Kernel) -> str:
     return kernel.__name__.rpartition(".")[2]
 
 
+def summary_of(kernel: Kernel) -> str:
+    return (kernel.__doc__ or "").partition("\n")[0]
+
+
 @once
 def _needs(problem: Problem, target: Target) -> set[str]:
     return problem.needs
@@ -55,8 +59,7 @@ def choose(problem: Problem, kernels: Sequence[Kernel], target: Target) -> Progr
     level = (1 if target.is_gpu else tuning.LEVEL) * min(cycles.values())
     best = next(k for k in able if cycles[k] <= level)
     program: Program = best.plan(problem, target)
-    summary = (best.__doc__ or "").partition("\n")[0]
-    lines = [f"{name_of(best)}: {summary}", *filter(None, [program.explanation])]
+    lines = [f"{name_of(best)}: {summary_of(best)}", *filter(None, [program.explanation])]
     for k in sorted(kernels, key=lambda k: cycles.get(k, math.inf)) if kernels[1:] else ():
         verdict = f"about {cycles[k]:,.0f} cycles" if k in cycles else reasons[k]
         lines.append(f"  {'' if k in cycles else 'not '}{name_of(k)}: {verdict}")

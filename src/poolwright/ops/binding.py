@@ -28,6 +28,33 @@ def out_view(array: Any) -> View:
     return view
 
 
+def workspace_view(array: Any, size: int, alignment: int, device: str) -> View:
+    """`workspace=`, for a plan on `device` that needs so many bytes."""
+    mend = f"pass a writeable, dense array of one axis and {size} bytes or more, on {device}"
+    try:
+        view = out_view(array)
+    except ValidationError:
+        raise ValidationError(f"workspace is no array that can be written; {mend}") from None
+    if view.device != device:
+        raise ValidationError(f"workspace is on {view.device}; {mend}")
+    if len(view.shape) != 1 or not same_strides(view.shape, view.strides, (view.dtype.itemsize,)):
+        raise ValidationError(f"workspace has shape {view.shape}, strides {view.strides}; {mend}")
+    if view.dtype.hasobject:
+        raise ValidationError(f"workspace holds Python objects; {mend}")
+    if (given := view.shape[0] * view.dtype.itemsize) < size:
+        raise ValidationError(f"workspace has {given} bytes; {mend}")
+    if isinstance(view, DeviceArray) and view.address % alignment:
+        raise ValidationError(f"workspace must start at a multiple of {alignment} bytes")
+    return view
+
+
+def require_workspace_apart(workspace: View, views: Sequence[View]) -> None:
+    if any(view.device == workspace.device and _overlap(workspace, view) for view in views):
+        raise ValidationError(
+            "workspace shares memory with an input or a result; pass a separate array"
+        )
+
+
 def require_match(name: str, view: View, spec: TensorSpec) -> None:
     if view.dtype != spec.dtype:
         field = "dtype"

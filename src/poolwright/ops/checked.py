@@ -16,11 +16,15 @@ class Checked:
 
     def __init__(self, executable: Executable, refusals: dict[int, str]) -> None:
         self.executable, self._refusals = executable, refusals
-        self.workspace_bytes, self.units = executable.workspace_bytes, executable.units
+        self.workspace_bytes = executable.workspace_bytes
 
-    def run(self, *arrays: Any, part: tuple[int, int] | None = None) -> None:
+    @property
+    def units(self) -> int:
+        return self.executable.units
+
+    def run(self, *arrays: Any, **how: Any) -> None:
         flag = np.zeros(FLAG.shape, FLAG.dtype)
-        self.executable.run(*arrays, flag, part=part)
+        self.executable.run(*arrays, flag, **how)
         self.require_clear(flag[0])
 
     def launch_raw(self, threads: int, *addresses: int) -> None:

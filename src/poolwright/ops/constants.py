@@ -24,9 +24,13 @@ class WithConstants:
     ) -> None:
         self._inputs = inputs
         self._executable, self._constants = executable, constants
-        self.workspace_bytes, self.units = executable.workspace_bytes, executable.units
+        self.workspace_bytes = executable.workspace_bytes
 
-    def run(self, *arrays: Any, part: tuple[int, int] | None = None) -> Any:
+    @property
+    def units(self) -> int:
+        return self._executable.units
+
+    def run(self, *arrays: Any, **how: Any) -> Any:
         return self._executable.run(
-            *arrays[: self._inputs], *self._constants, *arrays[self._inputs :], part=part
+            *arrays[: self._inputs], *self._constants, *arrays[self._inputs :], **how
         )

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from poolwright.core.arguments import refusal
-from poolwright.core.errors import Status, ValidationError
+from poolwright.core.errors import DeviceError, Status, ValidationError
 from poolwright.core.limits import MAX_CELLS, MAX_RESULT_BYTES
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import may_overlap_itself, same_strides
 from poolwright.devices import find_device
 from poolwright.ops.plan import Plan, Task
+from poolwright.runtime.targets import named_target
 
 Specs = tuple[TensorSpec, ...]
 
@@ -55,11 +56,19 @@ class Operator(abc.ABC):
         self,
         spec: TensorSpec | Sequence[TensorSpec],
         out_spec: TensorSpec | Sequence[TensorSpec] | None = None,
+        *,
+        device: str | None = None,
+        target: str | None = None,
     ) -> Status:
-        """Whether `configure` accepts these specs. It compiles nothing and never raises."""
+        """Whether `configure` accepts these arguments. It compiles nothing and never raises."""
         try:
-            self._checked_job(spec, out_spec)
-        except ValidationError as error:
+            job = self._checked_job(spec, out_spec)
+            if (device := _checked_device(device, target)) != "cpu":
+                # A CPU does every job. What a GPU lacks shows as its kernel is chosen and printed.
+                task = self._task(job, device, out_spec is not None)
+                for stage in self.plan_class(task, device, loads=False).program.stages:
+                    stage.code.text()
+        except (ValidationError, DeviceError) as error:
             return Status(str(error))
         return Status()
 
@@ -76,17 +85,17 @@ class Operator(abc.ABC):
         With `target`, the name of any CPU that LLVM knows, the plan can be read but not run.
         """
         job = self._checked_job(spec, out_spec)
-        device = "cpu" if device is None else find_device(device).name
-        if target is not None and (device != "cpu" or not isinstance(target, str)):
-            rule = "it must be the name of a CPU, such as 'cortex-a53', with device='cpu'"
-            raise refusal("target", target, rule)
+        device = _checked_device(device, target)
+        return self.plan_class(self._task(job, device, out_spec is not None), device, target)
+
+    def _task(self, job: Job, device: str, has_out_spec: bool) -> Task:
         reads = _addressable(job.inputs, job.shared_strides, swaps_bytes=device == "cpu")
         reads += _addressable(job.apart, False, swaps_bytes=device == "cpu")
         writes = job.outputs
-        if out_spec is not None:
+        if has_out_spec:
             writes = _addressable(writes, job.shared_strides, swaps_bytes=False)
         problem = job.problem(reads, writes) if writes[0].size else None
-        task = Task(
+        return Task(
             self.input_names,
             job.inputs + job.apart,
             job.outputs,
@@ -96,7 +105,6 @@ class Operator(abc.ABC):
             job.refusals,
             job.constants,
         )
-        return self.plan_class(task, device, target)
 
     def _checked_job(self, spec: object, out_spec: object) -> Job:
         job = self.describe(*_checked_specs("spec", spec, len(self.input_names)))
@@ -132,6 +140,16 @@ class KeywordOperator(Operator):
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+
+def _checked_device(device: object, target: object) -> str:
+    name = "cpu" if device is None else find_device(device).name
+    if target is not None:
+        if name != "cpu" or not isinstance(target, str):
+            rule = "it must be the name of a CPU, such as 'cortex-a53', with device='cpu'"
+            raise refusal("target", target, rule)
+        named_target(target)
+    return name
 
 
 def _checked_specs(name: str, value: object, most: int) -> Specs:

@@ -52,20 +52,22 @@ class Plan:
     >>> plan.run(np.int32([1, 5, 7, 2]))
     array([5, 7], dtype=int32)
 
-    `run(*inputs, out=None, window=None)` takes arrays that match the specs. With `out` it
-    allocates nothing, and with `window`, a part of `plan.window`, it does only that part, on
-    the calling thread.
+    `run(*inputs, out=None, window=None, workspace=None)` takes arrays that match the specs. With
+    `window`, a part of `plan.window`, it does only that part, on the calling thread. `workspace`
+    is an array of `workspace_bytes` or more, which it uses in place of the memory that plans share.
     """
 
     run: Callable[..., Any]
 
-    def __init__(self, task: Task, device: str = "cpu", target: str | None = None) -> None:
+    def __init__(
+        self, task: Task, device: str = "cpu", target: str | None = None, loads: bool = True
+    ) -> None:
         self.task, self.device, self.target = task, device, target
         self._device = find_device(device) if target is None else Cpu(named_target(target))
         self.in_place = task.reads == task.inputs and task.writes == task.outputs
         self.program = _NO_WORK if task.problem is None else self.select(self._device)
         self.executable: Executable | None = None
-        if task.problem is not None and target is None:
+        if task.problem is not None and target is None and loads:
             self.executable = self.load(self._device)
 
     def select(self, device: Device) -> Program:
@@ -119,6 +121,15 @@ class Plan:
         return self.program.shared_bytes + scratch
 
     @property
+    def workspace_alignment(self) -> int:
+        """What the address of a workspace must be a multiple of. On a CPU, any will do."""
+        if self.device == "cpu":
+            return 1
+        from poolwright.devices.accelerator import ALIGNMENT
+
+        return ALIGNMENT
+
+    @property
     def window(self) -> Window:
         """All of the work. `window.split(n)` gives parts that may run in any order, or at once."""
         return Window(0, self.executable.units if self.executable and self.in_place else 1)
@@ -169,9 +180,11 @@ class Plan:
             )
         return tuner.tune(executable, mode, None if file is None else Path(file))
 
-    def _run(self, *arrays: Any, out: Any = None, window: Window | None = None) -> Any:
+    def _run(
+        self, *arrays: Any, out: Any = None, window: Window | None = None, workspace: Any = None
+    ) -> Any:
         task, signature = self.task, None
-        if out is None and window is None and len(arrays) == 1:
+        if out is None and window is None and workspace is None and len(arrays) == 1:
             signature = adapter_for(arrays[0]).signature(arrays[0])
             if signature is not None and (shortcut := calls.find(signature, self._cache_name)):
                 return shortcut(arrays[0])
@@ -186,7 +199,10 @@ class Plan:
         views = [adapter_for(a).view(a, name) for a, name in zip(arrays, names, strict=True)]
         for name, view, spec in zip(names, views, task.inputs, strict=True):
             binding.require_match(name, view, spec)
-        result = self.execute(views, arrays[0], out, self._part(window, out))
+        if workspace is not None:
+            needs = self.workspace_bytes, self.workspace_alignment, self.device
+            workspace = binding.workspace_view(workspace, *needs)
+        result = self.execute(views, arrays[0], out, self._part(window, out), workspace)
         if signature is not None and (shortcut := self.shortcut(arrays[0])):
             calls.keep(shortcut, signature, self._cache_name)
         return result
@@ -221,7 +237,12 @@ class Plan:
         return (window.start, window.stop) if self.in_place or not window else None
 
     def execute(
-        self, views: list[View], like: Any, out: Any = None, part: tuple[int, int] | None = None
+        self,
+        views: list[View],
+        like: Any,
+        out: Any = None,
+        part: tuple[int, int] | None = None,
+        workspace: Any = None,
     ) -> Any:
         """Runs on views that match the input specs. New results are arrays of `like`'s kind."""
         specs = self.task.outputs
@@ -230,7 +251,7 @@ class Plan:
                 raise no_room(specs[0])
             adapter = adapter_for(like)
             made = [adapter.empty(spec, like) for spec in specs]
-            self._launch(views, [view for _, view in made], part)
+            self._launch(views, [view for _, view in made], part, workspace)
             return _one_or_all([adapter.finish(result, like) for result, _ in made])
         arrays = binding.out_arrays(out, len(specs))
         out_views = [binding.out_view(array) for array in arrays]
@@ -238,26 +259,47 @@ class Plan:
             binding.require_match("out", view, spec)
         binding.require_one_device(views + out_views, self.device)
         binding.require_apart(views, out_views)
-        self._launch(views, out_views, part)
+        self._launch(views, out_views, part, workspace)
         for array in arrays:
             adapter_for(array).wrote(array)
         return _one_or_all(arrays)
 
     def _launch(
-        self, inputs: list[View], outputs: list[View], part: tuple[int, int] | None
+        self,
+        inputs: list[View],
+        outputs: list[View],
+        part: tuple[int, int] | None,
+        workspace: Any = None,
     ) -> None:
         binding.require_one_device(inputs + outputs, self.device)
+        if workspace is not None:
+            binding.require_workspace_apart(workspace, inputs + outputs)
         if self.executable is None or (part is not None and part[0] == part[1]):
             return
         if self.in_place:
-            self.executable.run(*inputs, *outputs, part=part)
+            self.executable.run(*inputs, *outputs, part=part, workspace=workspace)
             return
         task = self.task
         reads = list(map(_stand_in, inputs, task.inputs, task.reads))
         writes = list(map(_stand_in, outputs, task.outputs, task.writes))
         _copy(inputs, reads)
-        self.executable.run(*reads, *writes)
+        self.executable.run(*reads, *writes, workspace=workspace)
         _copy(writes, outputs)
+
+
+def available_kernels(device: str = "cpu") -> dict[str, dict[str, str]]:
+    """For each operation, the names that a plan on `device` may have, and what each kernel does.
+
+    >>> sorted(available_kernels()["im2col"])
+    ['im2col_lines', 'im2col_transposed', 'im2col_unrolled']
+    """
+    from poolwright.kernels import registry, selector
+
+    return {
+        operation: {selector.name_of(kernel): selector.summary_of(kernel) for kernel in kernels}
+        for operation, kernels in registry.listing(find_device(device).target.is_gpu).items()
+        if kernels
+    }
 
 
 def _stand_in(view: View, spec: TensorSpec, seen: TensorSpec) -> View:

@@ -18,6 +18,7 @@ from poolwright.runtime.records import (
     MAX_THREADS,
     LaunchRecord,
     StageRecord,
+    WorkspaceRecord,
 )
 from poolwright.runtime.targets import host_target
 from poolwright.runtime.threads import get_num_threads
@@ -27,6 +28,7 @@ CRUMB_COST = 48 << 10  # about what passing work to another core takes
 PIECE_COST = 512 << 10  # a piece that must be redone is then still in the cache
 
 _MAX_COST = 1 << 62
+_ALIGNMENT = 64  # that kernels expect of their workspace
 _EXECUTE = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 6)
 
 
@@ -41,12 +43,14 @@ class Launch:
         target = host_target()
         records = self._stage_records = (StageRecord * len(program.stages))()
         self._stages = [_LoadedStage(s, records[i], target) for i, s in enumerate(program.stages)]
+        for record in records:
+            record.part_units = record.units // max(1, program.parts)
         self._operands = OperandTable([*inputs, *outputs])
         threads = max((record.threads for record in records), default=1)
         shared = _whole_lines(program.shared_bytes)
         scratch = max((stage.scratch_bytes for stage in program.stages), default=0)
         lane = CACHE_LINES + _whole_lines(scratch)
-        self.workspace_bytes: int = shared + min(threads, get_num_threads()) * lane
+        self.workspace_bytes: int = _ALIGNMENT + shared + min(threads, get_num_threads()) * lane
         self._group = join_group(self.workspace_bytes)
         self._record = LaunchRecord(
             stages=ctypes.addressof(records),
@@ -71,13 +75,26 @@ class Launch:
             return fallback
         return bridge.builtin("run", (self.address, fallback, self))
 
-    def _start(self, first: int, last: int, threads: int, *buffers: Any) -> None:
-        if len(buffers) != self._record.input_count + self._record.output_count:
+    def start_within(
+        self, workspace: "np.ndarray[Any, Any]", first: int, last: int, threads: int, *buffers: Any
+    ) -> None:
+        """Starts in the caller's memory, on no more threads than that has room for."""
+        record, size = LaunchRecord.from_buffer_copy(self._record), workspace.nbytes - _ALIGNMENT
+        lent = WorkspaceRecord(workspace.ctypes.data, size, limit=size, alignment=_ALIGNMENT)
+        record.workspace = ctypes.addressof(lent)
+        lanes = max(1, (size - record.shared_bytes) // record.lane_bytes)
+        self._start(first, last, min(threads or lanes, lanes), *buffers, record=record)
+
+    def _start(
+        self, first: int, last: int, threads: int, *buffers: Any, record: LaunchRecord | None = None
+    ) -> None:
+        record = record or self._record
+        if len(buffers) != record.input_count + record.output_count:
             raise TypeError("there must be one buffer for each operand")
         addresses = [b.ctypes.data if isinstance(b, np.ndarray) else b for b in buffers]
         table = (ctypes.c_int64 * MAX_BUFFERS)(*addresses)
         execute = bridge.routine_address("execute")
-        _EXECUTE(execute)(self.address, ctypes.addressof(table), first, last, threads)
+        _EXECUTE(execute)(ctypes.addressof(record), ctypes.addressof(table), first, last, threads)
 
 
 class _LoadedStage:

@@ -94,7 +94,7 @@ class MemoryGroup:
     """
 
     def __init__(self) -> None:
-        self.record = WorkspaceRecord(limit=sys.maxsize)
+        self.record = WorkspaceRecord(limit=sys.maxsize, alignment=WORKSPACE_ALIGNMENT)
         self._tokens: list[Token[MemoryGroup]] = []
         weakref.finalize(self, _free, self.record).atexit = False
 

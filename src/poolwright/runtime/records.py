@@ -70,6 +70,7 @@ class StageRecord(Structure):
         "hazards",  # as bits of the processor's status register
         "parameters",
         "units",
+        "part_units",  # how many of them each part of the program has
         "cost",
         "piece",  # the most units to hand to one call of the kernel
         "crumb",  # how many units are not worth moving to another core; may be 0
@@ -80,7 +81,7 @@ class StageRecord(Structure):
 class WorkspaceRecord(Structure):
     """A block of `size` bytes, at least `reserved` once it exists and never above `limit`."""
 
-    _fields_ = words("block", "size", "reserved", "limit", "busy")
+    _fields_ = words("block", "size", "reserved", "limit", "alignment", "busy")
 
 
 class LaunchRecord(Structure):

@@ -96,6 +96,10 @@ class ReduceProblem(Problem):
         return self.cells * self.reduction.source.itemsize
 
     @property
+    def is_global(self) -> bool:
+        return self.taps > 1 and all(axis.carried or axis.whole for axis in self.axes)
+
+    @property
     def inseparable(self) -> str | None:
         """The misfit of a kernel that reduces a window in parts."""
         return None if self.reduction.statistic.separable else "the statistic is not separable"

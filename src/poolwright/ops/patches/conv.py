@@ -50,7 +50,12 @@ class ConvPlan(Plan):
         return WithConstants(loaded, constants, len(task.reads))
 
     def execute(
-        self, views: list[View], like: Any, out: Any = None, part: tuple[int, int] | None = None
+        self,
+        views: list[View],
+        like: Any,
+        out: Any = None,
+        part: tuple[int, int] | None = None,
+        workspace: Any = None,
     ) -> Any:
         layer = self.task.problem
         if len(views) > 1 and layer is not None and (zero := layer.numbers.zero_point) is not None:
@@ -60,7 +65,7 @@ class ConvPlan(Plan):
             weights, *bias = map(np.asarray, views[1:])
             centres = layer.constants["factors"][-1]
             quantised.require_sums_fit(layer.numbers.source, zero, weights, centres, *bias)
-        return super().execute(views, like, out, part)
+        return super().execute(views, like, out, part, workspace)
 
 
 class ConvKeywords(Stepping, Placing, Bordered, Grouped, Activated, total=False):

@@ -55,10 +55,15 @@ class Im2ColPlan(Plan):
         return super().native_executable if self._fits() else None
 
     def execute(
-        self, views: list[View], like: Any, out: Any = None, part: tuple[int, int] | None = None
+        self,
+        views: list[View],
+        like: Any,
+        out: Any = None,
+        part: tuple[int, int] | None = None,
+        workspace: Any = None,
     ) -> Any:
         if part is not None and self.task.problem is not None:
-            return self._execute_part(views[0], like, out, part)
+            return self._execute_part(views[0], like, out, part, workspace)
         if out is None and views[0].device == "cpu" and not self._fits():
             spec = self.output
             raise ValidationError(
@@ -68,7 +73,7 @@ class Im2ColPlan(Plan):
                 "stream it: with plan = poolwright.Im2Col(...).configure(spec), call "
                 "plan.run(x, window=part) for each part in plan.window.split(n)"
             )
-        return super().execute(views, like, out, part)
+        return super().execute(views, like, out, part, workspace)
 
     def _fits(self) -> bool:
         return self.task.outputs[0].nbytes <= memory_capacity()
@@ -81,14 +86,17 @@ class Im2ColPlan(Plan):
             raise refusal("window", window, f"it must be a part of {whole}; use plan.window.split")
         return window.start, window.stop
 
-    def _execute_part(self, image: View, like: Any, out: Any, part: tuple[int, int]) -> Any:
+    def _execute_part(
+        self, image: View, like: Any, out: Any, part: tuple[int, int], workspace: Any
+    ) -> Any:
         window = PatchWindow(*part, self.task.problem.patches)
         patches, cells = window.patches.cropped(window.box, {})
         image, constant = _sliced(image, cells), self.task.problem.whole.outside.constant
         spec = self.task.inputs[0]
         spec = TensorSpec(image.shape, spec.dtype, spec.layout, spec.quant, spec.strides)
         if out is None:
-            return _part_plan(patches, constant, spec, None, self.device).execute([image], like)
+            plan = _part_plan(patches, constant, spec, None, self.device)
+            return plan.execute([image], like, workspace=workspace)
         (out,) = binding.out_arrays(out, 1)
         matrix = binding.out_view(out)
         binding.require_match("out", matrix, self.output)
@@ -98,7 +106,7 @@ class Im2ColPlan(Plan):
         out_spec = TensorSpec(matrix.shape, matrix.dtype, strides=matrix.strides)
         with thread_limit(1):
             _part_plan(patches, constant, spec, out_spec, self.device)._launch(
-                [image], [matrix], None
+                [image], [matrix], None, workspace
             )
         adapter_for(out).wrote(out)
         return out

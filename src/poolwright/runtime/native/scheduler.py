@@ -44,7 +44,7 @@ class Cursor(ctypes.Structure):
 def execute(
     k: NativeBuilder, record: Value, buffers: Value, first: Value, last: Value, cap: Value
 ) -> Value:
-    """Runs units `first` to `last` - 1 of every stage (all if `last` < 0) on `cap` threads at most.
+    """Runs parts `first` to `last` - 1 of every stage (all if `last` < 0) on `cap` threads at most.
 
     `buffers` has room for the address of the shared workspace after the operands'. A negative `cap`
     asks for that many of the caller's OpenMP team, if `threads.use_openmp` has found one.
@@ -71,7 +71,7 @@ def execute(
             workspace.block, workspace.size = block.get(), fresh_size
     workspace.busy |= borrowed.to(I64)
 
-    shared = (block.get() + (WORKSPACE_ALIGNMENT - 1)) & -WORKSPACE_ALIGNMENT
+    shared = (block.get() + (workspace.alignment - 1)) & -workspace.alignment
     Words(buffers)[launch.input_count + launch.output_count] = shared
     job = View(Job, (k.local(2 * CACHE_LINES) + CACHE_LINES) & -CACHE_LINES)
     job.buffers, job.lanes = buffers, shared + launch.shared_bytes
@@ -80,8 +80,8 @@ def execute(
     with k.loop(0, launch.stage_count) as number:
         stage = View(StageRecord, launch.stages)[number]
         job.stage, job.lane_count = stage.address, minimum(stage.threads, threads.get())
-        end = select(last < 0, stage.units, last)
-        status.set(k.call(_run_stage, job.address, first, end, in_team))
+        end = select(last < 0, stage.units, last * stage.part_units)
+        status.set(k.call(_run_stage, job.address, first * stage.part_units, end, in_team))
         k.leave_unless(status.get().equals(0))
 
     workspace.busy &= ~borrowed.to(I64)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import Dynamic
@@ -47,6 +47,7 @@ class Channels:
     tile: int  # neighbouring windows that the unrolled interior does at once; 0 for no such code
     rows: int  # of such tiles that it does at once
     tile_width: int
+    by_channels: bool  # the units of one segment of channels follow one another
 
 
 @once
@@ -106,7 +107,15 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     )
 
 
-def plan(problem: ReduceProblem, target: Target) -> Program:
+def part_width(problem: ReduceProblem, target: Target) -> int:
+    """The fewest channels to give a thread: whole vectors, and a whole line of memory."""
+    *_, channel = _shape(problem, target)[0]
+    line = tuning.CACHE_LINE // problem.reduction.source.itemsize
+    return min(channel.size, max(_shape(problem, target)[1], line))
+
+
+def plan(problem: ReduceProblem, target: Target, by_channels: bool = False) -> Program:
+    """`by_channels` gives the same bits, from units that each have `part_width` channels."""
     (*outer, down, row, channel), lanes, width, rows, tile = _shape(problem, target)
     reducer, size = shared.sketch(problem, target), channel.size
     registers = shared.registers_for(reducer, lanes)
@@ -125,6 +134,9 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     row_segments = max(1, row.count // row_length)
     parts = row_segments * bands * math.prod(axis.count for axis in outer)
     segment_length = width if parts < tuning.ENOUGH_UNITS and not tile else width * 16
+    if by_channels:
+        segment_length = part_width(problem, target)
+        width, tile_width = min(width, segment_length), min(tile_width, segment_length)
     channel_segments = max(1, size // segment_length)
     baked = size <= tuning.BAKED_RUN
     axes = (*(axis.baked() for axis in [*outer, down]), row.baked(strides=baked and dense))
@@ -147,14 +159,18 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         tile,
         rows,
         tile_width,
+        by_channels,
     )
     text = f"vectors of {min(lanes, size)} channels; " + (
         f"{rows} x {tile} interior windows at a time, unrolled" if tile else "loops over the taps"
     )
     effort = max(1, problem.overlap / 3)
-    return shared.program(
+    program = shared.program(
         emit, description, problem, target, parts * channel_segments, text, effort=effort
     )
+    if problem.is_global and not by_channels:
+        return replace(program, divided=partial(plan, problem, target, True))
+    return program
 
 
 def _tile(down: Axis[int], row: Axis[int], registers: int) -> tuple[int, int]:
@@ -179,8 +195,11 @@ def _even_width(size: int, lanes: int, most_vectors: int) -> int:
 
 
 def emit(k: CpuKernel, d: Channels, fast: bool) -> None:
-    counts = [*(axis.count for axis in d.outer), d.bands, d.channel_segments, d.row_segments]
-    for *outer, band, channel_segment, row_segment in units(k, counts):
+    counts = [*(axis.count for axis in d.outer), d.bands, d.row_segments]
+    counts.insert(turn := 0 if d.by_channels else len(counts) - 1, d.channel_segments)
+    for unit in units(k, counts):
+        channel_segment = unit.pop(turn)
+        *outer, band, row_segment = unit
         channels = segment(channel_segment, d.channel_segments, d.segment_length, d.channel.size)
         top, bottom = segment(band, d.bands, d.band, d.down.count)
         start, stop = segment(row_segment, d.row_segments, d.row_length, d.row.count)

@@ -1,14 +1,16 @@
 """Global pooling with few results: fixed chunks of the window are reduced, then joined."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.lanes import floor_power
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.codegen.units import overlapping, stage
+from poolwright.codegen.units import overlapping, segment, stage, units
 from poolwright.codegen.values import Int
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
@@ -35,6 +37,8 @@ class Join:
     chunk_stride: Int
     cells: Int
     lanes: int
+    segments: Int  # of the last axis
+    length: Int  # of a segment
 
 
 def _chunks(problem: ReduceProblem, target: Target) -> int:
@@ -51,7 +55,7 @@ def _chunks(problem: ReduceProblem, target: Target) -> int:
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    if problem.taps == 1 or not all(axis.carried or axis.whole for axis in problem.axes):
+    if not problem.is_global:
         return "the pooling is not global"
     if problem.reduction.parted:
         return "the windows are parts already"
@@ -65,7 +69,8 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     return min(selector.costs(problem, _SCHEDULES, target).values()) / tuning.SHARED_GAIN
 
 
-def plan(problem: ReduceProblem, target: Target) -> Program:
+def plan(problem: ReduceProblem, target: Target, in_parts: bool = False) -> Program:
+    """`in_parts` gives the same bits, in a part for each plane and each few of its channels."""
     strides, results = dense_strides([axis.count for axis in problem.axes]), problem.outputs
     axes = [replace(axis, result=n) for axis, n in zip(problem.axes, strides, strict=True)]
     carried = [
@@ -86,6 +91,14 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     )
     first = selector.choose(parted, _SCHEDULES, target)
 
+    width = int(carried[-1].size) if carried else 1
+    segments, planes = 1, list(itertools.takewhile(lambda axis: axis.carried, axes))
+    if in_parts and first.name == selector.name_of(channel_vectors):
+        first = channel_vectors.plan(parted, target, by_channels=True)
+        whole, width = width, channel_vectors.part_width(parted, target)
+        segments, planes = whole // width, planes[: len(carried) - 1]
+    elif in_parts and len(planes) == len(carried):
+        carried, width = [*carried, UNIT.baked()], 1
     join = Join(
         pooling=replace(
             problem.pooling(bounds), operands=read_back(states) + outputs(problem.operands)
@@ -94,25 +107,22 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         chunks=Dynamic(chunks),
         chunk_stride=Dynamic(results),
         cells=Dynamic(problem.taps),
-        lanes=min(
-            shared.register_lanes(reducer), floor_power(int(carried[-1].size) if carried else 1)
-        ),
+        lanes=min(shared.register_lanes(reducer), floor_power(width)),
+        segments=Dynamic(segments) if in_parts else 1,
+        length=Dynamic(width),
     )
-    second = stage(emit_join, join, target, units=1, cost=results * chunks)
-    return Program((*first.stages, second), room, explanation=f"{chunks} chunks; {first.name}")
+    lines = segments * math.prod(int(axis.size) for axis in carried[:-1])
+    second = stage(emit_join, join, target, units=lines, cost=results * chunks)
+    program = Program((*first.stages, second), room, explanation=f"{chunks} chunks; {first.name}")
+    if in_parts:
+        return replace(program, strands=segments * math.prod(axis.size for axis in planes))
+    return replace(program, divided=partial(plan, problem, target, True))
 
 
 def emit_join(k: CpuKernel, d: Join) -> None:
     reducer, partials, output = d.pooling.open(k, fast=False)
 
-    def join(axes: tuple[Axis[Int], ...], at: Place, slot: Slot) -> None:
-        axis = axes[0]
-        for i in overlapping(k, 0, axis.size, 1 if axes[1:] else d.lanes):
-            here, there = at.along(axis, i), slot.shifted(axis, i)
-            if axes[1:]:
-                join(axes[1:], here, there)
-            else:
-                output.store(there, steps(axis, d.lanes)[1], total(here))
+    *outer, last = d.carried
 
     def total(at: Place) -> State:
         def chunk(i: Int) -> list[State]:
@@ -120,4 +130,9 @@ def emit_join(k: CpuKernel, d: Join) -> None:
 
         return fold(k, reducer, [d.lanes], d.chunks, tuning.MOST_CHUNKS, chunk)[0]
 
-    join(d.carried, Place(), Slot().counting(d.cells, d.cells))
+    for part, *line in units(k, [d.segments, *(axis.size for axis in outer)]):
+        at, slot = Place(), Slot().counting(d.cells, d.cells)
+        for axis, i in zip(outer, line, strict=True):
+            at, slot = at.along(axis, i), slot.shifted(axis, i)
+        for i in overlapping(k, *segment(part, d.segments, d.length, last.size), d.lanes):
+            output.store(slot.shifted(last, i), steps(last, d.lanes)[1], total(at.along(last, i)))
