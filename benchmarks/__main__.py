@@ -4,8 +4,9 @@ import argparse
 import importlib
 import sys
 
+from benchmarks import cuda
 from poolwright.bench import command
-from poolwright.core.errors import ValidationError
+from poolwright.core.errors import DeviceError, ValidationError
 
 # Each module has `suite(options) -> Suite`.
 SUITES = {
@@ -22,23 +23,27 @@ SUITES = {
     "patches": "benchmarks.patches",
     "conv": "benchmarks.convolutions",
     "torch": "benchmarks.pytorch",
-    "torch-cuda": "benchmarks.pytorch_cuda",
     "onnx": "benchmarks.onnx_backend",
 }
+DISTRIBUTIONS = ("scipy", "scikit-image", "xarray", "tinybrain", "bottleneck", "jax")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suite", nargs="?", default="all", choices=["all", *SUITES])
     command.add_arguments(parser)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     draws = parser.add_argument_group("the random suite")
     draws.add_argument("--count", type=int, default=80, help="cases to draw (default: 80)")
     draws.add_argument("--max-bytes", type=float, default=2**30, help="largest input, as 32e6")
     options = parser.parse_args()
     modules = SUITES.values() if options.suite == "all" else [SUITES[options.suite]]
+    makers, setting = [importlib.import_module(name).suite for name in modules], {}
     try:
-        return command.run([importlib.import_module(name).suite for name in modules], options)
-    except (ValidationError, OSError) as error:
+        if options.device == "cuda":
+            makers, setting = map(cuda.moved, makers), cuda.setting()
+        return command.run(makers, options, **setting, **command.versions(DISTRIBUTIONS))
+    except (ValidationError, DeviceError, OSError) as error:
         parser.error(str(error))
 
 

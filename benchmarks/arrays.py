@@ -5,6 +5,7 @@ Each headline job has a geometric mean of its own. The sweeps show cost against 
 
 from dataclasses import replace
 
+from benchmarks import peers
 from poolwright.bench.cases import Case, layer
 from poolwright.bench.harness import Suite
 from poolwright.bench.peers import contenders
@@ -58,6 +59,8 @@ WIDE = [
     sliding("erode", "min", 2048, "uint16", 51),
     *(sliding("blur", "avg", 2048, "float32", window, "wide mean") for window in (15, 51, 101)),
     sliding("blur", "avg", 2048, "uint8", 31),
+    sliding("blur", "avg", 2048, "float32", 601),
+    dense("moving-1001", "max", (1_000_000,), "float32", 1001, stride=1, padding=500),
     *(
         sliding("sweep", op, 1024, "float32", window)
         for op in ("max", "avg")
@@ -68,6 +71,7 @@ TENSORS = [
     *layer("indices-2", "max_indices", (1, 64, 112, 112), "float32 uint8", 2, group="indices"),
     *layer("indices-3", "max_indices", (1, 64, 112, 112), "float32", 3, 2, 1, group="indices"),
     *layer("adaptive-7", "adaptive_avg", (1, 512, 38, 50), "float32", 7, group="adaptive"),
+    *layer("adaptive-7-small", "adaptive_avg", (1, 512, 10, 13), "float32", 7, group="adaptive"),
     *layer("adaptive-6", "adaptive_max", (1, 256, 65, 65), "float32", 6, group="adaptive"),
     *layer("adaptive-224", "adaptive_avg", (1, 3, 720, 1280), "float32", 224, group="adaptive"),
 ]
@@ -78,7 +82,9 @@ def torch_runs(case, threads):
     from poolwright.bench.peers import pytorch
 
     if "N" in case.layout:
-        yield from pytorch.in_either_layout(case, threads)
+        yield from pytorch.runs(case, threads)
+        for run in pytorch.in_layout(case, threads, relayout=True):
+            yield replace(run, label="other layout")
 
 
 def numpy_runs(case, threads):
@@ -91,6 +97,6 @@ def numpy_runs(case, threads):
 
 def suite(options):
     cases = [replace(c, seed=options.seed) for c in VOLUMES + LABELS + RASTERS + WIDE + TENSORS]
-    racing = contenders("tinybrain", "xarray", "skimage", "scipy", "opencv", "numpy", "torch")
+    racing = contenders("opencv") | peers.named("tinybrain", "xarray", "skimage", "scipy")
     limited = {"numpy": f"{__name__}:numpy_runs", "torch": f"{__name__}:torch_runs"}
     return Suite("arrays", cases, racing | limited)

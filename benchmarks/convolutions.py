@@ -137,8 +137,8 @@ def pytorch(case, threads):
 
 
 def litert(case, threads):
+    from examples.litert_network import network, output_of
     from poolwright.bench.peers.litert import paddings
-    from poolwright.bench.peers.litert_model import network, output_of
 
     if case.layout != "NHWC":
         return

@@ -7,6 +7,7 @@ import math
 import random
 from dataclasses import replace
 
+from benchmarks import peers
 from poolwright.bench.cases import Case
 from poolwright.bench.harness import Suite
 from poolwright.bench.peers import LAYER_PEERS, contenders
@@ -85,4 +86,4 @@ def suite(options):
         raise ValidationError(f"--max-bytes is {options.max_bytes:g}; give {MIN_BYTES} or more")
     rng = random.Random(options.seed)
     cases = [replace(draw(rng, options.max_bytes), seed=options.seed) for _ in range(options.count)]
-    return Suite("random", cases, contenders(*LAYER_PEERS, "scipy"), ranked=True)
+    return Suite("random", cases, contenders(*LAYER_PEERS) | peers.named("scipy"), ranked=True)

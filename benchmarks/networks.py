@@ -1,4 +1,4 @@
-"""The `networks` suite: pooling layers of real networks that `layers` does not hold."""
+"""The `networks` suite: layers of real networks that `layers` does not hold."""
 
 from dataclasses import replace
 
@@ -34,6 +34,7 @@ CASES = [
     *layer("i3d-branch", "max", (1, 192, 8, 14, 14), "float32", 3, 1, 1),
     *layer("m5-audio", "max", (1, 128, 2000), "float32", 4),
     *layer("textcnn-global", "max", (32, 100, 200), "float32", 200),
+    *layer("clip-patches", "im2col", (1, 3, 224, 224), "float32", 14),
     *layer("pointnet-global", "max", (1, 1024, 1024), "float32", 1024),
 ]
 

@@ -22,7 +22,6 @@ MORE_LAYERS = [
 ]
 CONTENDERS = {OURS: f"{__name__}:ours", "torch": f"{__name__}:theirs"}
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
-GPU_PASSES = 10
 
 
 @dataclass(frozen=True)
@@ -147,14 +146,7 @@ def runs(job, threads, converted):
         # On CUDA, PyTorch 2.11 gets the channels-last gradient of a padded average wrong.
         is_wrong = job.case.op == "avg" and job.case.padding and job.case.channels_last
         result = (lambda _: None) if is_wrong else _array
-        yield Run(partial(_queued, call, torch), result, passes=GPU_PASSES)
-
-
-def _queued(call, torch):
-    for _ in range(GPU_PASSES):
-        result = call()
-    torch.cuda.synchronize()
-    return result
+        yield Run(call, result, wait=lambda _: torch.cuda.synchronize())
 
 
 def _array(y):

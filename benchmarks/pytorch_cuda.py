@@ -1,4 +1,4 @@
-"""The `torch-cuda` suite: forward plus backward on an NVIDIA GPU, against eager PyTorch."""
+"""The `torch` suite on an NVIDIA GPU: forward plus backward, against eager PyTorch."""
 
 from benchmarks.pytorch import CONTENDERS, Job, models
 from poolwright.bench.cases import layer
@@ -19,8 +19,6 @@ CASES = [
 ]
 
 
-def suite(options):
-    from poolwright import devices
-
+def suite():
     jobs = [Job(case, True, device="cuda") for case in CASES] + models(128, device="cuda")
-    return Suite("torch-cuda", jobs if "cuda:0" in devices() else [], CONTENDERS)
+    return Suite("torch", jobs, CONTENDERS)

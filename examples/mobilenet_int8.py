@@ -49,7 +49,7 @@ def run(plans, x):
 
 
 def race(x, rounding, kernels):
-    from poolwright.bench.peers.litert_model import network, output_of
+    from litert_network import network, output_of
 
     layers = operators(rounding)
     plans = configure(layers)

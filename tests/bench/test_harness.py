@@ -1,6 +1,7 @@
 import argparse
 import os
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from poolwright import reference
 from poolwright.bench import command, floor
 from poolwright.bench.cases import Case, aligned_empty
 from poolwright.bench.harness import Row, Run, Suite, race
-from poolwright.bench.measure import Outcome
+from poolwright.bench.measure import Outcome, median_seconds
 from poolwright.bench.peers import contenders, slices
 
 CASE = Case("small", "max", (1, 3, 9, 11), "float32", "NCHW", 3, 2, 1)
@@ -87,6 +88,19 @@ def test_a_case_means_what_the_reference_does(op, view):
     y = run.result(run.call()) if run.result else run.call()
     assert expected.shape == case.pooled_shape
     np.testing.assert_allclose(y, expected, atol=1e-6)
+
+
+def test_queued_calls_are_timed_with_the_wait_for_them():
+    clock, queue = [0.0], []
+
+    def wait(last):
+        assert last == len(queue)
+        clock[0] += 1e-4 * len(queue)
+        queue.clear()
+
+    run = Run(lambda: queue.append(None) or len(queue), wait=wait)
+    with mock.patch("poolwright.bench.measure.perf_counter", lambda: clock[0]):
+        assert median_seconds(run, 0.02) == pytest.approx(1e-4)
 
 
 def test_traffic_leaves_out_rows_that_no_window_reads():

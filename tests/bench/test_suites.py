@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import selection
+from benchmarks import cuda, selection
 from benchmarks.__main__ import SUITES
 from poolwright.bench.harness import OURS, race
 from poolwright.runtime.targets import host_target
@@ -22,6 +22,18 @@ def test_our_contender_runs_a_drawn_case(name):
     (row,) = race(alone, 1, 0, "native", 1)
     assert not row.outcomes[OURS].problem
     assert row.outcomes[OURS].seconds > 0
+
+
+def test_a_suite_moves_to_a_gpu_with_cases_that_outgrow_its_cache(device):
+    make = importlib.import_module(SUITES["layers"]).suite
+    suite = cuda.moved(make)(argparse.Namespace(seed=0))
+    large = [case for case in suite.cases if sum(case.traffic()) > 1 << 28]
+    assert {case.name for case in suite.cases} - {case.name for case in large} == {"lenet"}
+    if device == "cuda":
+        racing = {name: suite.contenders[name] for name in (OURS, "eager", "floor")}
+        (row,) = race(replace(suite, cases=large[:1], contenders=racing), 1, 0)
+        assert row.outcomes["eager"].compared
+        assert row.floors > 0
 
 
 def test_the_selection_benchmark_races_a_drawn_problem_and_judges_the_choice(capsys):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from poolwright.bench.peers.litert_model import mean_model, pool_model
+import poolwright as pw
+from poolwright.bench.peers.litert_model import Chain, pool_model
 
 
 def _interpret(model, x, delegates):
@@ -47,3 +48,12 @@ def onnx_runtime(node, x, quant, out_quant, fuses=True):
     if not fuses:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})[0]
+
+
+def mean_model(shape, dtype, quant, out_quant):
+    """The `model_content` for MEAN over the height and width of an NHWC tensor."""
+    chain = Chain(pw.TensorSpec(shape, dtype, "NHWC", quant))
+    result = pw.TensorSpec((shape[0], 1, 1, shape[3]), dtype, "NHWC", out_quant)
+    inputs = chain.add("MEAN", "ReducerOptions", {"keepDims": True}, result)
+    inputs.append(chain.tensor(np.array([1, 2], "<i4"), None))
+    return chain.content()

@@ -56,7 +56,7 @@ def drawn(rng, layer, dtype, scales, per_channel):
 @pytest.mark.parametrize("rounding", ["litert", "xnnpack"])
 def test_litert(rounding, layer, dtype, scales):
     pytest.importorskip("ai_edge_litert")
-    from poolwright.bench.peers.litert_model import network, output_of
+    from examples.litert_network import network, output_of
 
     rng = np.random.default_rng([*layer, len(dtype), len(scales)])
     x, weights, bias, quant, options = drawn(rng, layer, dtype, scales, dtype == "int8")

@@ -14,6 +14,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def output_of(monkeypatch, capsys):
     def run(name):
         monkeypatch.setattr(sys, "argv", [name])
+        monkeypatch.syspath_prepend(EXAMPLES)
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         return capsys.readouterr().out
 

@@ -38,13 +38,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def run(makers: Iterable[Callable[[Namespace], Suite]], options: Namespace) -> int:
-    """Race and report. The exit status is 1 if poolwright raised or gave a disputed result."""
+def run(makers: Iterable[Callable[[Namespace], Suite]], options: Namespace, **more: str) -> int:
+    """Race and report, with `more` about the setting.
+
+    The exit status is 1 if poolwright raised or gave a disputed result.
+    """
     suites = [_narrowed(make(options), options) for make in makers]
     if not any(suite.cases for suite in suites):
         raise ValidationError(f"--only {options.only.pattern!r} matches no case; widen it")
     saved = load(options.peers_from) if options.peers_from else []
-    setting = _setting(options)
+    setting = _setting(options) | more
     print(", ".join(f"{name} {value}" for name, value in setting.items()))
     rows: list[Row] = []
     for suite in (suite for suite in suites if suite.cases):
@@ -57,8 +60,8 @@ def run(makers: Iterable[Callable[[Namespace], Suite]], options: Namespace) -> i
             if options.json:
                 results = {"setting": setting, "rows": [asdict(row) for row in rows]}
                 options.json.write_text(json.dumps(results, indent=1))
-        for more in races[1:]:
-            print_scaling(races[0], more)
+        for later in races[1:]:
+            print_scaling(races[0], later)
     return int(any(row.has_failed for row in rows))
 
 
@@ -89,12 +92,6 @@ def _add_saved_peers(rows: Sequence[Row], saved: Sequence[Row]) -> None:
 def _setting(options: Namespace) -> dict[str, Any]:
     """The machine, the options and the versions that the figures hold for."""
     target = host_target()
-    wanted = {OURS, "llvmlite", *(peer.distribution for peer in PEERS.values())}
-    versions = {
-        name: found.version
-        for name in sorted(wanted)
-        for found in metadata.distributions(name=name)
-    }
     return {
         "cpu": f"{platform.machine()} {target.cpu}",
         "cores": os.cpu_count(),
@@ -103,8 +100,14 @@ def _setting(options: Namespace) -> dict[str, Any]:
         "budget": options.budget,
         "rounds": options.rounds,
         **({"peers from": options.peers_from.name} if options.peers_from else {}),
-        **versions,
+        **versions([OURS, "llvmlite", *(peer.distribution for peer in PEERS.values())]),
     }
+
+
+def versions(distributions: Iterable[str]) -> dict[str, str]:
+    """Of those that are installed."""
+    each = sorted(distributions)
+    return {name: found.version for name in each for found in metadata.distributions(name=name)}
 
 
 def _counts(text: str) -> list[int]:

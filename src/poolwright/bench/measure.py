@@ -15,6 +15,7 @@ from poolwright.bench.cases import Array
 
 # Calls are timed in batches at least this long, so that reading the clock does not show.
 _BATCH_SECONDS = 2e-4
+_QUEUE_SECONDS = 4e-3  # the same for waiting for a device
 _PATIENCE_SECONDS = 0.5
 _SAMPLE_CELLS = 1 << 17
 
@@ -39,6 +40,7 @@ class Run:
     `result` turns what `call` returns into an array or a tuple of arrays to compare; it is not
     timed. `call` does the job `passes` times. A `cold` run is timed on its first call alone.
     `held_bytes`, if given, is scratch set aside earlier, and asks for memory to be measured.
+    A call that only queues work has `wait`, which is given what the last of a batch returned.
     """
 
     call: Callable[[], Any]
@@ -47,6 +49,7 @@ class Run:
     passes: int = 1
     cold: bool = False
     held_bytes: int | None = None
+    wait: Callable[[Any], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -60,16 +63,18 @@ class Outcome:
     problem: str = ""
 
 
-def median_seconds(call: Callable[[], Any], budget: float) -> float:
+def median_seconds(run: Run, budget: float) -> float:
     """The median time of a call that has been made before, measured for about `budget` seconds."""
     samples: list[float] = []
-    calls, began = 1, perf_counter()
+    call, calls, began = run.call, 1, perf_counter()
     while True:
         start = perf_counter()
-        for _ in range(calls):
+        for _ in range(calls - bool(run.wait)):
             call()
+        if run.wait:
+            run.wait(call())
         end = perf_counter()
-        if end - start < _BATCH_SECONDS and not samples:
+        if end - start < (_QUEUE_SECONDS if run.wait else _BATCH_SECONDS) and not samples:
             calls *= 2
             continue
         samples.append((end - start) / calls)
@@ -89,13 +94,15 @@ def measure(
         for run in runs(case, threads):
             start = perf_counter()
             returned = run.call()
+            if run.wait:
+                run.wait(returned)
             first_seconds = perf_counter() - start
             sample = _sample(run.result(returned) if run.result else returned)
             del returned
             if sample and expected and (problem := _difference(sample, expected, case)):
                 continue
             own = own or sample
-            seconds = first_seconds if run.cold else median_seconds(run.call, budget)
+            seconds = first_seconds if run.cold else median_seconds(run, budget)
             compared = bool(sample and expected)
             outcomes.append(Outcome(seconds / run.passes, run.label, _extra_bytes(run), compared))
     except ModuleNotFoundError:

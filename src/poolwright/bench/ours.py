@@ -1,6 +1,6 @@
 """poolwright as a contender: the plain function call, allocation included."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -34,13 +34,18 @@ def operator_of(case: Case) -> pw.Pool | pw.Im2Col:
     return pw.Pool(op, case.kernel, **options)
 
 
-def runs(case: Case, threads: int) -> Iterator[Run]:
-    x, (op, options) = case.input(), call_of(case)
+def plain_call(case: Case, x: Any) -> Callable[[], Any]:
+    """As a user writes it: `partial` would spend longer on the keywords than a tiny call takes."""
+    op, options = call_of(case)
     function = pw.im2col if op == "im2col" else getattr(pw, f"{op}_pool")
-    spec = pw.TensorSpec(x.shape, x.dtype, layout=case.layout, strides=x.strides)
-    plan = operator_of(case).configure(spec)
-    # As a user writes it: `partial` would spend longer on the keywords than a tiny call takes.
     names = {"function": function, "x": x, "kernel": case.kernel, "layout": case.layout, **options}
     keywords = "".join(f", {name}={name}" for name in ("layout", *options))
-    call = eval(f"lambda: function(x, kernel{keywords})", names)
-    yield Run(call, label=plan.name, held_bytes=plan.workspace_bytes)
+    call: Callable[[], Any] = eval(f"lambda: function(x, kernel{keywords})", names)
+    return call
+
+
+def runs(case: Case, threads: int) -> Iterator[Run]:
+    x = case.input()
+    spec = pw.TensorSpec(x.shape, x.dtype, layout=case.layout, strides=x.strides)
+    plan = operator_of(case).configure(spec)
+    yield Run(plain_call(case, x), label=plan.name, held_bytes=plan.workspace_bytes)

@@ -24,14 +24,10 @@ PEERS = {
     "ort": Peer("onnxruntime", f"{__name__}.onnx_engines:onnx_runtime"),
     "openvino": Peer("openvino", f"{__name__}.onnx_engines:openvino"),
     "litert": Peer("ai-edge-litert", f"{__name__}.litert:runs"),
-    "opencv": Peer("opencv-python-headless", f"{__name__}.filters:opencv"),
+    "opencv": Peer("opencv-python-headless", f"{__name__}.opencv:runs"),
     "numpy": Peer("numpy", f"{__name__}.slices:runs"),
-    "scipy": Peer("scipy", f"{__name__}.filters:scipy"),
-    "skimage": Peer("scikit-image", f"{__name__}.blocks:scikit_image"),
-    "xarray": Peer("xarray", f"{__name__}.blocks:xarray"),
-    "tinybrain": Peer("tinybrain", f"{__name__}.blocks:tinybrain"),
 }
-LAYER_PEERS = ("torch", "ort", "openvino", "litert", "opencv", "numpy")
+LAYER_PEERS = tuple(PEERS)
 
 
 def contenders(*peers: str) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,10 +16,11 @@ from poolwright.bench.peers import dense_input, transposing
 
 @transposing
 def runs(case: Case, threads: int) -> Iterator[Run]:
-    return _runs(case, threads, relayout=False)
+    return in_layout(case, threads, relayout=False)
 
 
-def _runs(case: Case, threads: int, relayout: bool) -> Iterator[Run]:
+def in_layout(case: Case, threads: int, relayout: bool) -> Iterator[Run]:
+    """With `relayout`, PyTorch gets the tensor in the other layout, converted free of charge."""
     function = _function(case)
     if function is None:
         return
@@ -45,13 +45,6 @@ def _runs(case: Case, threads: int, relayout: bool) -> Iterator[Run]:
         reduce = torch.mean if case.op == "avg" else torch.amax
         axes = tuple(range(2, tensor.ndim))
         yield Run(copying(partial(reduce, tensor, axes, True)), result, "reduction")
-
-
-def in_either_layout(case: Case, threads: int) -> Iterator[Run]:
-    """Also hand PyTorch the same tensor in the other layout, converted free of charge."""
-    yield from runs(case, threads)
-    for run in _runs(case, threads, relayout=True):
-        yield replace(run, label="other layout")
 
 
 def _takes_integers(case: Case, tensor: torch.Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""OpenCV and SciPy: filters of stride 1, from which a pooling takes a slice, and area resizing."""
+"""OpenCV: filters of stride 1, from which a pooling takes a slice, and area resizing."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +14,7 @@ _OPENCV_TYPES = ("bool", "uint8", "uint16", "int16", "float32", "float64")
 
 
 @transposing
-def opencv(case: Case, threads: int) -> Iterator[Run]:
+def runs(case: Case, threads: int) -> Iterator[Run]:
     import cv2
 
     shape = case.batched(case.shape)
@@ -23,7 +23,7 @@ def opencv(case: Case, threads: int) -> Iterator[Run]:
         len(case.windows) == 2 and shape[0] == 1 and channels <= (4 if case.channels_last else 1)
     )
     resizes = case.op == "avg" and case.is_blocks
-    if not is_image or case.dtype not in _OPENCV_TYPES or not (resizes or _is_filter(case)):
+    if not is_image or case.dtype not in _OPENCV_TYPES or not (resizes or is_filter(case)):
         return
     cv2.setNumThreads(threads)
     rows, columns = case.windows
@@ -43,32 +43,10 @@ def opencv(case: Case, threads: int) -> Iterator[Run]:
     else:
         footprint = np.ones((rows.kernel, columns.kernel), np.uint8)
         call = partial(cv2.dilate if case.op == "max" else cv2.erode, image, footprint, out, anchor)
-    yield Run(call, lambda y: y.reshape(case.shape)[_outputs(case)], call.func.__name__)
+    yield Run(call, lambda y: y.reshape(case.shape)[outputs(case)], call.func.__name__)
 
 
-@transposing
-def scipy(case: Case, threads: int) -> Iterator[Run]:
-    from scipy import ndimage
-
-    # Filtering every cell to keep a few is no contest, and integer means are rounded per axis.
-    inexact = case.op == "avg" and case.is_integer
-    if not _is_filter(case) or case.stride != 1 or inexact or "float16" in case.dtype:
-        return
-    x = case.input()
-    names = {"max": "maximum_filter", "min": "minimum_filter", "avg": "uniform_filter"}
-    call = partial(
-        getattr(ndimage, names[case.op]),
-        x,
-        size=[w.kernel for w in case.windows],
-        output=aligned_empty(x.shape, x.dtype),
-        mode="constant" if case.op == "avg" else "nearest",
-        origin=[w.before - w.kernel // 2 for w in case.windows],
-        axes=case.pooled_axes,
-    )
-    yield Run(call, lambda y: y[_outputs(case)])
-
-
-def _is_filter(case: Case) -> bool:
+def is_filter(case: Case) -> bool:
     """Whether the case's results are among those of a filter that keeps the input's shape."""
     whole_divisor = case.count_include_pad or not case.padding
     return (
@@ -79,7 +57,7 @@ def _is_filter(case: Case) -> bool:
     )
 
 
-def _outputs(case: Case) -> tuple[slice, ...]:
+def outputs(case: Case) -> tuple[slice, ...]:
     index = [slice(None)] * len(case.shape)
     for axis, w in zip(case.pooled_axes, case.windows, strict=True):
         index[axis] = slice(0, w.count * w.stride, w.stride)

@@ -1,4 +1,4 @@
-"""Libraries that reduce blocks lying side by side: scikit-image, xarray and tinybrain."""
+"""Peers for arrays, beside those of layers: SciPy's filters, and libraries that reduce blocks."""
 
 import warnings
 from collections.abc import Iterator
@@ -6,14 +6,41 @@ from functools import partial
 
 import numpy as np
 
-from poolwright.bench.cases import Array, Case
+from poolwright.bench.cases import Array, Case, aligned_empty
 from poolwright.bench.measure import Run
 from poolwright.bench.peers import transposing
+from poolwright.bench.peers.opencv import is_filter, outputs
 
 _REDUCTIONS = {"max": "max", "min": "min", "avg": "mean", "sum": "sum", "nanmean": "nanmean"}
 
 
-def scikit_image(case: Case, threads: int) -> Iterator[Run]:
+def named(*peers):
+    return {name: f"{__name__}:{name}" for name in peers}
+
+
+@transposing
+def scipy(case: Case, threads: int) -> Iterator[Run]:
+    from scipy import ndimage
+
+    # Filtering every cell to keep a few is no contest, and integer means are rounded per axis.
+    inexact = case.op == "avg" and case.is_integer
+    if not is_filter(case) or case.stride != 1 or inexact or "float16" in case.dtype:
+        return
+    x = case.input()
+    names = {"max": "maximum_filter", "min": "minimum_filter", "avg": "uniform_filter"}
+    call = partial(
+        getattr(ndimage, names[case.op]),
+        x,
+        size=[w.kernel for w in case.windows],
+        output=aligned_empty(x.shape, x.dtype),
+        mode="constant" if case.op == "avg" else "nearest",
+        origin=[w.before - w.kernel // 2 for w in case.windows],
+        axes=case.pooled_axes,
+    )
+    yield Run(call, lambda y: y[outputs(case)])
+
+
+def skimage(case: Case, threads: int) -> Iterator[Run]:
     from skimage.measure import block_reduce
 
     if case.is_blocks and case.op in _REDUCTIONS and "float16" not in case.dtype:
