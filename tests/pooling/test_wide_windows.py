@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import poolwright as pw
+from poolwright import reference
+from tests.support.probes import favouring
 
 
 def along(x, axis, window, identity, combine):
@@ -57,3 +59,28 @@ def test_tiles_meet_without_a_seam(seed):
         x[np.random.default_rng(seed).random(shape) > 2 / np.prod(kernel)] = 0  # or all would be 99
         expected = separable(x, windows, 0, np.maximum)
         np.testing.assert_array_equal(pw.max_pool(x, kernel, **options), expected, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_sums_slide_along_rows(seed):
+    draw, name = random.Random(seed), ["avg_pool", "sum_pool", "std_pool"][seed % 3]
+    shape = draw.choice([1, 3]), draw.randint(9, 20), draw.choice([70, 333, 2500])
+    shape += (draw.choice([1, 1, 2, 3, 4, 8]),)
+    dtype = draw.choice(["uint8", "int8", "uint16", "int16"])
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(seed).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+    kernel = draw.choice([3, 5, 9]), draw.randint(23, 35)
+    options = draw.choice([{}, {"pad_mode": "reflect"}, {"nodata": 3}, {"dilation": (1, 2)}])
+    options |= {"stride": draw.choice([1, 1, 2]), "padding": draw.choice(["same", 0])}
+    with favouring("separable_tiles"):
+        result = getattr(pw, name)(x, kernel, layout="NHWC", **options)
+    expected = getattr(reference, name)(x, kernel, layout="NHWC", **options)
+    np.testing.assert_allclose(result, expected, rtol=1e-6, strict=True)
+
+
+def test_a_mean_of_words_rounds_at_every_step():
+    """Sums on both sides of each tie, up to the largest, which float32 cannot tell apart."""
+    taps, means = 441, np.arange(65535)
+    for extra, expected in (220, means), (221, means + 1):
+        x = (means + (np.arange(taps)[:, None] < extra)).astype("uint16")
+        np.testing.assert_array_equal(pw.avg_pool(x, taps, axes=0)[0], expected)

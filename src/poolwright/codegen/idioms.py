@@ -176,6 +176,8 @@ def with_sign(size: Value, model: Value) -> Value:
 
 def narrowed(x: Value, type: Type) -> Value:
     """Converts integers that `type` holds. AVX2 can pack them only with saturation."""
+    if x.k.target.isa == "avx2" and (type.bits, x.type.bits, x.lanes) == (8, 32, 32):
+        return saturated_bytes(x.to(I32), type, lambda short: short)
     if x.k.target.isa == "avx2" and type.bits < x.type.bits <= 32:
         x = minimum(maximum(x.to(x.type.signed), type.lowest), type.highest)
     return x.to(type)

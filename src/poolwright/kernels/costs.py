@@ -31,6 +31,11 @@ def slid(axis: Axis[int], windows: int) -> tuple[float, float]:
     return loads, min(taps - 1, shared) if axis.dilation == 1 else taps - 1
 
 
+def crowd(apart: int, rows: int) -> bool:
+    """Whether rows so many bytes apart, read side by side, push each other out of the cache."""
+    return rows * math.gcd(apart, tuning.PAGE_BYTES) >= tuning.CACHE_WAYS * tuning.PAGE_BYTES
+
+
 def shuffle(target: Target, size: int) -> float:
     """For lanes of so many bytes."""
     return PRICES.shuffle if size >= target.shuffled_bytes else PRICES.narrow_shuffle

@@ -93,6 +93,7 @@ SHARED_TAPS, LONE_TAPS = 20, 8  # that are unrolled, where rows are shared and w
 TILE_READS = {"unrolled": 2, "looped": 8, "running": 4, "sliding": 4}  # vectors in a turn
 # Along them.
 PASS_TERMS = 5
+SLIDE_TERMS = 6  # that sliding an exact sum is worth, and one more for each of its shifts
 FAR_APART = 6  # cells from one window to the next, from which each is folded across the lanes
 
 # Convolution.
@@ -149,6 +150,7 @@ LISTED_LABELS = 256  # of a block, that are handed on for deeper levels
 
 # Memory.
 CACHE_LINE = 64
+CACHE_WAYS = 8  # lines of the nearest cache that can have the same place in a page
 PAGE_BYTES = 4096  # a run this long streams, and is about what arrives while a request waits
 USUAL_WORKSPACE, MOST_WORKSPACE = 3 << 20, 64 << 20  # bytes
 

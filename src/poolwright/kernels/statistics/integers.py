@@ -130,10 +130,16 @@ class IntegerSum(Reducer):
         type = F32 if self.largest < 1 << 22 else F64
         if self.target.isa == "opencl":  # whose float division need not round correctly
             return size // n
+        is_small = self.source.bits <= 16 and self.reduction.divisor is None
+        is_small &= self.largest + self.most_divisor <= I32.highest
         if isinstance(n, int):
-            compiler_does_well = self.target.is_gpu or type == F64
+            compiler_does_well = self.target.is_gpu or (type == F64 and not is_small)
             if n.bit_count() == 1 or (size.type.bits < 64 and compiler_does_well):
                 return size // n
+        if type == F64 and is_small:  # such a mean has few digits: float32 finds it or the next
+            size, n = size.to(I32), size.k.value(n, I32, n.lanes if isinstance(n, Value) else 1)
+            quotient = (size.to(F32) * ((1 + 2.0**-22) / n.to(F32))).to(I32)
+            return (quotient - (quotient * n > size).to(I32)).to(self.type.unsigned)
         if size.type == U16:
             return short_quotient(size, n, self.largest, self.most_divisor)
         if self.largest >= 1 << 50 or (type == F64 and not self.target.float64):

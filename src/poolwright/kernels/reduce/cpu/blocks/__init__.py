@@ -51,6 +51,7 @@ def cost(problem: ReduceProblem, target: Target, shape: Shape) -> float:
         load += costs.gather(target, lanes, last.source, s.itemsize) + (
             run and costs.pieced(lanes, run)
         )
+    load += 2 * PRICES.near_line * costs.crowd(down.source * s.itemsize, down.spanned(rows) + rows)
     clamps = s.reducer.idempotent and all(axis.dilation == 1 for axis in shape.outer)
     share = costs.interior(down) if clamps else costs.interior(*shape.outer)
     (loads, combines), layers = costs.slid(down, rows), shape.outer_taps / down.most

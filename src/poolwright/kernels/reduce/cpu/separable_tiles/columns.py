@@ -51,7 +51,8 @@ class Columns:
     ) -> None:
         self.k, self.d, self.depth, self.reducer = k, d, depth, reducer
         self.level, self.item = d.levels[depth], d.item(depth)
-        self.results = workspace.states(reducer, self.level.group * self.item + d.lanes)
+        self.results = workspace.states(reducer, self.level.group * self.item + 2 * d.slack)
+        self.results += d.slack
         self.running = workspace.states(reducer, self.level.kept_rows * d.slots(depth))
 
     def groups(self, reading: Reading, windows: Sequence[Range], strip: Strip) -> Iterator[Range]:

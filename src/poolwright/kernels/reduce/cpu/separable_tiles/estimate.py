@@ -6,7 +6,7 @@ from poolwright.codegen.lanes import ceil_power, cover
 from poolwright.codegen.target import Target
 from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.cpu import shared
-from poolwright.kernels.reduce.cpu.separable_tiles.rows import row_passes
+from poolwright.kernels.reduce.cpu.separable_tiles.along import row_passes
 from poolwright.kernels.reduce.cpu.separable_tiles.sizing import Sizer, band_of, method_of, step_of
 from poolwright.kernels.reduce.cpu.steps import Steps, steps_of
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -25,10 +25,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     load = s.load + costs.gather(target, s.lanes, step, s.itemsize)
     load += (1 < chunk < s.lanes and row.source != chunk * step) * costs.pieced(s.lanes, chunk)
     # The first unit fills in the tables of a row's windows.
-    total = (
-        s.far * (0.7 + 1.3 * (chunks > 1))
-        + (8 + (row.clipped or row.adaptive) * width) * PRICES.row
-    )
+    total = s.far * (0.7 + 1.3 * (chunks > 1)) + (8 + row.adaptive * width) * PRICES.row
     for axis in z.pooled:
         method, band, taps = (
             method_of(axis, s.reducer),
@@ -89,7 +86,9 @@ def _along(s: Steps, z: Sizer, width: int) -> float:
         tap = math.ceil(chunk / lanes) * (s.read + s.combine) + PRICES.loop
         return total + width * (int(z.per_window) + 2) * tap
     *early, last = (len(p.wide) + len(p.single) for p in row_passes(row.most, s.reducer.idempotent))
-    if row.stride > 1 and chunk < lanes and row.most > 2:
+    if z.shifts:  # two loads, and then half a term for each shift
+        early, last = [2 + len(z.shifts) // 2], 1
+    elif row.stride > 1 and chunk < lanes and row.most > 2:
         early, last = [*early, last], 1
     pick = costs.gather(target, lanes, row.stride, s.size, baked=True)
     if chunk > 1:

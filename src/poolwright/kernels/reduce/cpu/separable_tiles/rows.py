@@ -1,6 +1,5 @@
 """Reduces along the rows of a tile, whose padding holds the identity, and writes the results."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -21,14 +20,14 @@ from poolwright.codegen.values import (
     maximum,
     minimum,
     negated,
-    select,
 )
 from poolwright.kernels import tuning
+from poolwright.kernels.reduce.cpu.separable_tiles.along import Pass, row_passes, run_up, slide
 from poolwright.kernels.reduce.cpu.separable_tiles.sizing import Tiles
 from poolwright.kernels.reduce.cpu.shared import packed
 from poolwright.kernels.reduce.ends import Sink
 from poolwright.kernels.statistics.reducer import Reducer, State
-from poolwright.kernels.windows.borders import blank
+from poolwright.kernels.windows.borders import Span, blank, margins, within
 from poolwright.kernels.windows.folds import across_lanes, fold
 from poolwright.kernels.windows.operands import States, Workspace
 from poolwright.kernels.windows.places import Place, Slot
@@ -44,30 +43,6 @@ class Strip(NamedTuple):
     high: Int
 
 
-class _Pass(NamedTuple):
-    """Makes windows of `taps` from the last pass's at `wide` offsets and cells at `single`."""
-
-    taps: int
-    wide: Sequence[int]
-    single: Sequence[int]
-
-
-@functools.lru_cache(maxsize=1024)
-def row_passes(taps: int, idempotent: bool) -> tuple[_Pass, ...]:
-    """Each pass makes windows a few times as long as the last did, in the fewest terms."""
-    if taps <= tuning.PASS_TERMS:
-        return (_Pass(taps, [], range(taps)),)
-
-    def ending_with(factor: int) -> tuple[_Pass, ...]:
-        part = math.ceil(taps / factor) if idempotent else taps // factor
-        wide = sorted({min(i * part, taps - part) for i in range(factor)})
-        return *row_passes(part, idempotent), _Pass(taps, wide, range(factor * part, taps))
-
-    ways = map(ending_with, range(2, tuning.PASS_TERMS + 1))
-    # Storing a pass is worth about a term.
-    return min(ways, key=lambda passes: sum(1 + len(p.wide) + len(p.single) for p in passes))
-
-
 class Rows:
     def __init__(
         self,
@@ -79,13 +54,17 @@ class Rows:
         output: Sink,
     ) -> None:
         self.k, self.d, self.reducer, self.cells, self.output = k, d, reducer, cells, output
-        self.spare = [workspace.states(reducer, d.pitch * d.rows_at_once) for _ in range(2)]
+        room = d.pitch * d.rows_at_once + 2 * d.slack
+        self.spare = [workspace.states(reducer, room) + d.slack for _ in range(2)]
         counter = I32 if d.row.most <= I32.highest else I64
         self.starts, self.real, self.declared = (
             workspace.array(t, d.width) for t in (I64, counter, counter)
         )
         self.shares = workspace.array(reducer.identity[0][0], d.width * d.shares)
-        self.prepared = k.variable(-2)
+        self.varies = (d.row.adaptive and not d.row.shares) or (
+            d.row.clipped and reducer.counts_cells
+        )
+        self.prepared = k.variable(-1)
         # Short windows fold across sooner from vectors no longer than they are.
         self.lanes = min(d.lanes, max(4, ceil_power(d.row.most))) if d.across else d.lanes
         self.lanes = d.lanes if d.packs_windows else self.lanes
@@ -96,23 +75,40 @@ class Rows:
         first, stop = column * row.count // d.columns, (column + 1) * row.count // d.columns
         origin, end = row.start(first), row.end(stop - 1)
         strip = Strip(first, stop, origin, maximum(origin, 0), minimum(end, row.size))
-        if row.clipped or row.adaptive:
-            inside = (
-                (k.value(origin, I64) >= 0) & (k.value(end, I64) <= row.size) & (not row.adaptive)
-            )
-            kind = select(inside, -1, column)
-            with k.when(self.prepared.get().differs(kind)):
-                self.prepared.set(kind)
+        if row.clipped or row.adaptive or d.shifts:
+            with k.when(self.prepared.get().differs(column)):
+                self.prepared.set(column)
                 self._prepare(strip)
         return strip
 
     def _prepare(self, strip: Strip) -> None:
         k, d, row = self.k, self.d, self.d.row
-        with k.loop(0, d.levels[-1].group * d.pitch + 1, d.lanes) as i:
-            self.cells.store(i, self.reducer.unit(k, d.lanes))
-        with k.loop(0, d.width) as i:
-            # Tiles differ in width by one, and the tables of one interior tile serve them all.
-            window = minimum(strip.first + i, strip.stop - 1)
+        group, windows = d.levels[-1].group, Span(strip.first, strip.stop)
+        early = -run_up(row.most, d.shifts, d.lanes)
+        if row.adaptive or d.short_rows:
+            self._blank(Span(early, group * d.pitch + 1))
+        else:
+            cells = strip.low, strip.high, row.end(strip.stop - 1)
+            low, high, end = ((cell - strip.origin) * d.chunk for cell in cells)
+            for side in margins(k, Span(early, end), Span(low, high)):
+                with k.loop(0, group) as i:
+                    self._blank(Span(i * d.pitch + side.start, i * d.pitch + side.stop))
+        if row.adaptive:
+            self._tabulate(strip, windows)
+        elif self.varies and not (d.short_rows and d.pixels_out == row.count):
+            # Only a turn that meets the padding reads the tables.
+            low, high = row.leading + d.pixels_out, row.count - row.trailing - d.pixels_out
+            for side in margins(k, windows, within(windows, low, high)):
+                self._tabulate(strip, side)
+
+    def _blank(self, states: Span) -> None:
+        with self.k.loop(*states, self.d.lanes) as i:
+            self.cells.store(i, self.reducer.unit(self.k, self.d.lanes))
+
+    def _tabulate(self, strip: Strip, windows: Span) -> None:
+        k, d, row = self.k, self.d, self.d.row
+        with k.loop(*windows) as window:
+            i = window - strip.first
             (self.starts + i).store(k.value((row.start(window) - strip.origin) * d.chunk, I64))
             (self.real + i).store(k.value(row.cells(window)[1], self.real.type))
             (self.declared + i).store(k.value(row.declared(window), self.real.type))
@@ -135,10 +131,14 @@ class Rows:
     def _widened(self, cells: States, strip: Strip, rows: Int) -> list[States]:
         """Rows whose combination, at the start of each window, is that window."""
         k, d, row = self.k, self.d, self.d.row
+        starts = (rows - 1) * d.pitch + (strip.stop - strip.first - 1) * row.stride * d.chunk
+        if d.shifts:
+            slide(k, self.reducer, cells, self.spare[0], starts + d.chunk, row.most, d.shifts)
+            return self.spare[:1]
         passes = list(row_passes(row.most, self.reducer.idempotent))
         # Picking every few lanes is costly, so it is done once, not for each term.
         if row.stride > 1 and d.chunk < d.lanes and row.most > 2:
-            passes.append(_Pass(row.most, [0], []))
+            passes.append(Pass(row.most, [0], []))
         tap, latest = row.dilation * d.chunk, cells
         for number, step in enumerate(passes):
             terms = [
@@ -148,11 +148,7 @@ class Rows:
             if step is passes[-1]:
                 break
             beyond = (row.most - step.taps) * tap + d.chunk
-            length = (
-                (rows - 1) * d.pitch
-                + (strip.stop - strip.first - 1) * row.stride * d.chunk
-                + beyond
-            )
+            length = starts + beyond
             least = (
                 length
                 if isinstance(length, int)
@@ -168,10 +164,9 @@ class Rows:
     def _write(self, terms: Sequence[States], strip: Strip, slot: Slot) -> None:
         k, d, row = self.k, self.d, self.d.row
         count, step = strip.stop - strip.first, d.pixels_out
-        varies = (row.adaptive and not row.shares) or (row.clipped and self.reducer.counts_cells)
         for i in overlapping(k, 0, count, step):
-            inside: Truth = not varies
-            if varies and not row.adaptive and isinstance(i, Value):
+            inside: Truth = not self.varies
+            if self.varies and not row.adaptive and isinstance(i, Value):
                 window = i + strip.first
                 inside = (window >= row.leading) & (window <= row.count - row.trailing - step)
             for whole, applies in ((True, inside), (False, negated(inside))):

@@ -10,8 +10,9 @@ from poolwright.codegen.lanes import ceil_power, cover
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64
 from poolwright.codegen.values import Int, ceil_div
-from poolwright.kernels import tuning
+from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.cpu.separable_tiles.along import run_up, slide_shifts
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.reducer import LONGEST_CHAIN, Reducer
@@ -62,6 +63,7 @@ class Tiles:
     pitch: Int  # states from one row of a tile to the next
     short_rows: bool  # a tile has whole rows, whose length is baked in
     across: bool  # vectors run along each window of a row, and are then folded across
+    shifts: tuple[int, ...]  # if there are any, sums slide along a row
     lanes: int
     pixels_in: int  # that one turn of a loop along a row reads,
     pixels_out: int  # and writes
@@ -71,6 +73,11 @@ class Tiles:
         """What the units of work count through."""
         bands = (level.bands for level in self.levels)
         return [*(axis.count for axis in self.carried), self.chunks, self.columns, *bands]
+
+    @property
+    def slack(self) -> int:
+        """The states beside a tile that whole vectors may touch."""
+        return math.ceil(run_up(self.row.most, self.shifts, self.lanes) / 64 + 1) * 64
 
     def slots_of(self, pixels: int) -> int:
         """The room that the vectors of a turn take when they are stored apart."""
@@ -107,9 +114,9 @@ class Tiles:
         return (self.row.kernel + 1 + self.lanes) // 4 * 4 if self.row.shares else 0
 
     def scratch_bytes(self, reducer: Reducer) -> int:
-        lengths = [self.pitch * self.rows_at_once] * 2
+        lengths = [self.pitch * self.rows_at_once + 2 * self.slack] * 2
         for depth, level in enumerate(self.levels):
-            lengths.append(level.group * self.item(depth) + self.lanes)
+            lengths.append(level.group * self.item(depth) + 2 * self.slack)
             lengths.append(level.kept_rows * self.slots(depth))
         states = sum(shared.states_bytes(reducer, int(length)) for length in lengths)
         states += int(array_bytes(reducer.identity[0][0], self.width * self.shares))
@@ -175,6 +182,8 @@ class Sizer:
         far_apart = self.per_window >= min(self.lanes / 2, tuning.FAR_APART) and self.sharing <= 3
         # No constant shuffle picks out adaptive windows, however close they lie.
         self.across = (far_apart or w.adaptive) and self.chunk == w.dilation == 1
+        is_regular = not (self.across or w.adaptive)
+        self.shifts = slide_shifts(reducer, w.kernel, w.dilation * self.chunk) if is_regular else ()
         writes = 1 if self.across else shared.narrowing(reducer)
         self.writes = tuning.TURN_VECTORS if self.per_window == 1 else writes  # vectors in a turn
 
@@ -195,10 +204,8 @@ class Sizer:
         columns = max(1, round(count / width))
         widest, fewest = math.ceil(count / columns), count // columns
         baked = columns == 1 and shared.bakes_rows(problem, row) and not row.shares
-        pitch = row.spanned(widest) * chunk
-        if not baked:  # room for any tile, so that rows of any length share the kernel
-            roomy = _spread(row.spanned(math.ceil(1.5 * width)) * chunk, lanes)
-            pitch = Dynamic(_spread(pitch, lanes)) if row.adaptive else roomy
+        pitch, gap = row.spanned(widest) * chunk, lanes + run_up(row.most, self.shifts, lanes)
+        pitch = pitch if baked else Dynamic(_spread(pitch + gap, lanes))
         row_bytes = pitch * self.reducer.state_bytes
         levels = tuple(
             _level(axis, band, self.reducer, row_bytes if baked and axis is self.pooled[-1] else 0)
@@ -232,6 +239,7 @@ class Sizer:
             pitch,
             baked,
             self.across,
+            self.shifts,
             lanes,
             self.pixels(row.in_memory.size if baked else cells, tuning.TILE_READS[method], cells),
             self.pixels(fewest, self.writes, fewest),
@@ -264,6 +272,8 @@ def method_of(axis: Axis[int], reducer: Reducer) -> Method:
         return "sliding"
     # States of many parts leave too few registers to share rows in.
     runs = tuning.SLIDES if len(reducer.identity) > 3 else tuning.RUNS
+    if costs.crowd(axis.source * reducer.source.size, axis.spanned(tuning.TURN_VECTORS)):
+        runs = tuning.TURN_VECTORS
     if axis.size > tuning.BAKED_ROW and sharing > runs:
         return "running"
     if not axis.adaptive and axis.most <= (
@@ -276,7 +286,8 @@ def method_of(axis: Axis[int], reducer: Reducer) -> Method:
 def band_of(axis: Axis[int], reducer: Reducer) -> int:
     w, method = axis.window, method_of(axis, reducer)
     if method == "sliding":  # a band starts by adding up a whole window
-        return min(w.count, max(2 * tuning.TILE_BAND, 4 * w.kernel // w.stride))
+        few = 4 * w.kernel // w.stride
+        return min(w.count, max(2 * tuning.TILE_BAND, few, min(3 * few, w.count // 8)))
     if method != "running":
         return min(
             w.count,
