@@ -36,6 +36,7 @@ from poolwright.runtime.memory import MemoryGroup
 from poolwright.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
+    from poolwright.exports import export
     from poolwright.functional.patches import col2im, conv, im2col
     from poolwright.functional.pyramid import pyramid
     from poolwright.functional.unpool import max_unpool
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
 _DEFERRED = {
     "col2im": "functional.patches",
     "conv": "functional.patches",
+    "export": "exports",
     "im2col": "functional.patches",
     "map_tiles": "interop.tiles",
     "max_unpool": "functional.unpool",
@@ -81,6 +83,7 @@ __all__ = [
     "col2im",
     "conv",
     "devices",
+    "export",
     "get_num_threads",
     "im2col",
     "lp_pool",

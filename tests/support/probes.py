@@ -129,7 +129,8 @@ def _run_piece(stage, *arguments):
     if stage.exact is None:
         _run_kernel(stage.code, *arguments)
     elif not hazards.flags_are_kept() or (
-        _run_kernel(stage.code, *arguments) & hazards.status_bits(stage.hazards)
+        _run_kernel(stage.code, *arguments)
+        & hazards.status_bits(stage.hazards, host_target().is_x86)
     ):
         _run_kernel(stage.exact, *arguments)
 

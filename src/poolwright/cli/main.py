@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from poolwright.io.errors import MetadataWarning, one_line
 
-_COMMANDS = ("pool", "pyramid", "info", "explain", "bench", "tune")
+_COMMANDS = ("pool", "pyramid", "info", "explain", "export", "bench", "tune")
 _KILLS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _USAGE_STATUS, _INTERRUPTED_STATUS = 2, 130
 

@@ -14,3 +14,4 @@ MAX_BYTE_OFFSET = 2**60  # between any two cells of one array
 MAX_ADAPTIVE_PRODUCT = 2**61  # of an axis's input length and output length
 
 MIN_SCALE, MAX_SCALE = 1e-38, 1e38
+MAX_CODE_SUM = 2**31 - 1  # of a convolution of 8-bit codes

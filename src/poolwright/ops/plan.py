@@ -9,7 +9,7 @@ import numpy as np
 
 from poolwright.arrays import View, adapter_for
 from poolwright.arrays.adapter import host_empty, no_room
-from poolwright.codegen.program import Program
+from poolwright.codegen.program import Program, Stage
 from poolwright.core.arguments import refusal
 from poolwright.core.errors import DeviceError, ValidationError
 from poolwright.core.lazy import cached_property
@@ -63,29 +63,34 @@ class Plan:
         self, task: Task, device: str = "cpu", target: str | None = None, loads: bool = True
     ) -> None:
         self.task, self.device, self.target = task, device, target
-        self._device = find_device(device) if target is None else Cpu(named_target(target))
+        self.processor = find_device(device) if target is None else Cpu(named_target(target))
         self.in_place = task.reads == task.inputs and task.writes == task.outputs
-        self.program = _NO_WORK if task.problem is None else self.select(self._device)
+        self.program = _NO_WORK if task.problem is None else self.select(self.processor)
         self.executable: Executable | None = None
         if task.problem is not None and target is None and loads:
-            self.executable = self.load(self._device)
+            self.executable = self.load(self.processor)
 
     def select(self, device: Device) -> Program:
         from poolwright.kernels import registry
 
         return registry.select(self.task.problem, device.target)
 
+    def constants(self, device: Device) -> Sequence[Any]:
+        """Dense NumPy arrays, which the program reads after the inputs."""
+        return self.task.constants
+
+    def guard(self, flag: int) -> tuple[Stage, str] | None:
+        """What `execute` checks of the inputs' values, as a stage that sets the buffer `flag`
+        to 1, and the error. An exported plan has no Python to do that."""
+        return None
+
     def load(self, device: Device) -> Executable:
-        task = self.task
-        reads = (*task.reads, *(TensorSpec(array.shape, array.dtype) for array in task.constants))
+        task, constants = self.task, self.constants(device)
+        reads = (*task.reads, *(TensorSpec(array.shape, array.dtype) for array in constants))
         executable = device.load(self.program, reads, (*task.writes, *[FLAG] * bool(task.refusals)))
         if task.refusals:
             executable = Checked(executable, dict(task.refusals))
-        return (
-            WithConstants(executable, task.constants, len(task.reads))
-            if task.constants
-            else executable
-        )
+        return WithConstants(executable, constants, len(task.reads)) if constants else executable
 
     def __getattr__(self, name: str) -> Any:
         # `run` is made on first use, since the functions never need it.
@@ -156,7 +161,7 @@ class Plan:
 
     def assembly(self) -> str:
         """The kernel's machine code: assembly, PTX or OpenCL C."""
-        return self._device.assembly(self.program) if self.program.stages else ""
+        return self.processor.assembly(self.program) if self.program.stages else ""
 
     def tune(self, mode: str = "normal", file: "str | os.PathLike[str] | None" = None) -> Any:
         """Finds this GPU plan's fastest launch sizes, uses them, saves them, and returns them.

@@ -1,5 +1,6 @@
 """From the keywords about numbers to a checked `Reduction`."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -241,4 +242,5 @@ def refusals(reduction: Reduction) -> tuple[tuple[int, str], ...]:
         f"{reduction.result.name} cannot hold; pass empty=, nodata= or floats"
     )
     errors = (OVERFLOWED, overflow), (MET_MARKER, marker), (WAS_EMPTY, empty)
-    return errors if reduction.checked else ()
+    possible = reduction.refuses_overflow, reduction.refuses_marker, reduction.refuses_empty
+    return tuple(itertools.compress(errors, possible))

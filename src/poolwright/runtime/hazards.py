@@ -13,26 +13,30 @@ _BITS = {Hazard.INVALID: (0x1, 0x1), Hazard.OVERFLOW: (0x8, 0x4), Hazard.UNDERFL
 
 
 @functools.cache
-def status_bits(hazards: Hazard) -> int:
-    return sum(_BITS[hazard][not host_target().is_x86] for hazard in hazards)
+def status_bits(hazards: Hazard, x86: bool) -> int:
+    return sum(_BITS[hazard][not x86] for hazard in hazards)
 
 
-@functools.cache
-def flags_are_kept() -> bool:
-    """Some emulators, and Valgrind, do not raise the flags."""
-    trials = [
+def trials(x86: bool) -> list[tuple[Hazard, float, float, bool]]:
+    """The flag that two numbers must raise, in their product or else in their plain maximum."""
+    products = [
         (Hazard.NONE, 1.0, 3.0, True),
         (Hazard.INVALID, 0.0, math.inf, True),
         (Hazard.OVERFLOW, 1e30, 1e30, True),
         (Hazard.UNDERFLOW, 1e-30, 1e-30, True),
     ]
-    if host_target().is_x86:
-        trials.append((Hazard.INVALID, math.nan, 1.0, False))
+    return products + [(Hazard.INVALID, math.nan, 1.0, False)] * x86
+
+
+@functools.cache
+def flags_are_kept() -> bool:
+    """Some emulators, and Valgrind, do not raise the flags."""
+    x86 = host_target().is_x86
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
     flags_raised_by = prototype(routine_address("flags_raised_by"))
     return all(
         flags_raised_by((ctypes.c_float * 8)(*[a] * 4, *[b] * 4), multiply)
-        & status_bits(~Hazard.NONE)
-        == status_bits(hazard)
-        for hazard, a, b, multiply in trials
+        & status_bits(~Hazard.NONE, x86)
+        == status_bits(hazard, x86)
+        for hazard, a, b, multiply in trials(x86)
     )

@@ -47,9 +47,9 @@ class Launch:
             record.part_units = record.units // max(1, program.parts)
         self._operands = OperandTable([*inputs, *outputs])
         threads = max((record.threads for record in records), default=1)
-        shared = _whole_lines(program.shared_bytes)
+        shared = whole_lines(program.shared_bytes)
         scratch = max((stage.scratch_bytes for stage in program.stages), default=0)
-        lane = CACHE_LINES + _whole_lines(scratch)
+        lane = CACHE_LINES + whole_lines(scratch)
         self.workspace_bytes: int = _ALIGNMENT + shared + min(threads, get_num_threads()) * lane
         self._group = join_group(self.workspace_bytes)
         self._record = LaunchRecord(
@@ -105,18 +105,14 @@ class _LoadedStage:
         code = stage.code
         if stage.exact is not None and stage.hazards != Hazard.NONE:
             if hazards.flags_are_kept():
-                record.hazards = hazards.status_bits(stage.hazards)
+                record.hazards = hazards.status_bits(stage.hazards, target.is_x86)
             else:
                 code = stage.exact
         record.kernel = self._load(code)
         record.owner = id(self)
         record.parameters = self._parameters.ctypes.data
-        record.units = stage.units
-        record.cost = min(stage.cost, _MAX_COST)
-        record.piece = max(1, min(stage.units, stage.units * PIECE_COST // max(stage.cost, 1)))
-        record.crumb = min(stage.units, stage.units * CRUMB_COST // max(stage.cost, 1))
-        useful = min(stage.units, stage.cost // THREAD_COST)
-        record.threads = max(1, min(useful, stage.most_threads, MAX_THREADS))
+        for name, number in division(stage).items():
+            setattr(record, name, number)
 
     def __call__(self, _: int) -> None:
         """Native code calls this when a hazard is first raised."""
@@ -129,5 +125,17 @@ class _LoadedStage:
         return library.address("kernel_main")
 
 
-def _whole_lines(size: int) -> int:
+def division(stage: Stage) -> dict[str, int]:
+    """The fields of a `StageRecord` that say how its work is shared out."""
+    units, cost = stage.units, max(stage.cost, 1)
+    return {
+        "units": units,
+        "cost": min(stage.cost, _MAX_COST),
+        "piece": max(1, min(units, units * PIECE_COST // cost)),
+        "crumb": min(units, units * CRUMB_COST // cost),
+        "threads": max(1, min(units, cost // THREAD_COST, stage.most_threads, MAX_THREADS)),
+    }
+
+
+def whole_lines(size: int) -> int:
     return size + -size % CACHE_LINES

@@ -1,6 +1,8 @@
 """LLVM text to assembly, to object code, and to loaded machine code."""
 
 import functools
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +20,9 @@ __all__ = [
     "object_code",
     "undefined_symbols",
 ]
+
+REPORT_FRAME = '"warn-stack-size"="0"'
+_FRAME = re.compile(rb"warning: .*stack frame size \((\d+)\) exceeds .* '(.+)'\r?\n")
 
 
 @functools.cache
@@ -41,6 +46,36 @@ def assembly(text: str, target: Target) -> str:
 def object_code(text: str, target: Target, plain: bool = False) -> bytes:
     with _optimised(text, target, plain) as (machine, module):
         return bytes(machine.emit_object(module))
+
+
+@contextmanager
+def warnings_caught() -> Iterator[bytearray]:
+    """LLVM writes them straight to standard error. Gives all that went there, once it is over."""
+    import tempfile
+
+    caught = bytearray()
+    with LOCK, tempfile.TemporaryFile() as file:
+        saved = os.dup(2)
+        try:
+            os.dup2(file.fileno(), 2)
+            yield caught
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+        file.seek(0)
+        caught += file.read()
+
+
+@contextmanager
+def frames_reported() -> Iterator[dict[str, int]]:
+    """Gives the bytes of stack of each function with the attribute `REPORT_FRAME` that is compiled
+    meanwhile, once it is over. LLVM tells that only in a warning."""
+    frames: dict[str, int] = {}
+    with warnings_caught() as caught:
+        yield frames
+    frames.update((name.decode(), int(size)) for size, name in _FRAME.findall(caught))
+    if others := _FRAME.sub(b"", caught):
+        os.write(2, others)
 
 
 class Library:

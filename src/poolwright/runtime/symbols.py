@@ -1,14 +1,18 @@
 """The symbols that an object file expects from elsewhere, which llvmlite cannot list."""
 
 import struct
+from collections.abc import Iterator
 
 _ELF_SYMBOL_TABLE = 2
 _MACH_O_SYMBOL_TABLE = 2
 _MACH_O_TYPE_BITS = 0x0E
+_COFF_MACHINES = b"\x64\x86", b"\x64\xaa"
 
 
 def undefined_symbols(code: bytes) -> list[str]:
-    """What a 64-bit ELF or Mach-O object imports."""
+    """What a 64-bit ELF, Mach-O or COFF object imports."""
+    if code.startswith(_COFF_MACHINES):
+        return sorted(_coff_names(code))
     offsets = _elf_names(code) if code.startswith(b"\x7fELF") else _mach_o_names(code)
     names = (code[offset : code.index(0, offset)].decode() for offset in offsets)
     return sorted(filter(None, names))
@@ -37,3 +41,15 @@ def _mach_o_names(code: bytes) -> list[int]:
             return [strings + name for name, bits in symbols if not bits & _MACH_O_TYPE_BITS]
         position += size
     return []
+
+
+def _coff_names(code: bytes) -> Iterator[str]:
+    position, count = struct.unpack_from("<8xII", code)
+    strings = position + 18 * count
+    while position < strings:
+        name, section, extras = struct.unpack_from("<8s4xh3xB", code, position)
+        if section == 0:
+            if not name[0]:  # it is too long, and this is where it lies
+                name = code[strings + int.from_bytes(name[4:], "little") :]
+            yield name.partition(b"\0")[0].decode()
+        position += 18 * (1 + extras)

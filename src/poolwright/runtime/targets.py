@@ -5,8 +5,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 
 from poolwright.codegen.target import Isa, Target
 from poolwright.core.errors import DeviceError, ValidationError
@@ -18,6 +17,15 @@ _TRIPLES = {
     "linux": ("x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"),
     "macos": ("x86_64-apple-macosx11.0", "arm64-apple-macosx11.0"),
     "windows": ("x86_64-pc-windows-msvc-elf", "aarch64-pc-windows-msvc-elf"),
+}
+# For a linker. With "msvc", x86 code would import `_fltused`; the conventions are the same.
+LINKED_TRIPLES = {
+    "linux": _TRIPLES["linux"],
+    "android": ("x86_64-unknown-linux-android", "aarch64-unknown-linux-android"),
+    "macos": _TRIPLES["macos"],
+    "ios": ("x86_64-apple-ios13.0-simulator", "arm64-apple-ios13.0"),
+    "windows": ("x86_64-pc-windows-gnu", "aarch64-pc-windows-msvc"),
+    "none": ("x86_64-unknown-none-elf", "aarch64-unknown-none-elf"),
 }
 _HOST_SYSTEM = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
 
@@ -87,6 +95,14 @@ def named_target(name: str, system: str | None = None) -> Target:
     return Target(isa, x86_triple, name, f"+64bit,{_NO_SSE4A}", byte_products=products)
 
 
+def linked_target(target: Target, system: str) -> Target:
+    """The same CPU, for an object that a linker of `system` takes."""
+    # Other systems that have a use for x18 reserve it by their triples.
+    reserves = system == "none" and not target.is_x86
+    features = target.features + ",+reserve-x18" * reserves
+    return replace(target, triple=LINKED_TRIPLES[system][not target.is_x86], features=features)
+
+
 def ptx_target(architecture: str = "sm_80") -> Target:
     """An NVIDIA GPU. The driver compiles PTX for one architecture on any later one."""
     half_maxima = int(architecture.removeprefix("sm_")) >= 80
@@ -136,7 +152,7 @@ def _probe(name: str) -> tuple[Isa, bool, bool] | None:
     LLVM cannot be asked for its names. It warns of one that it does not know, and then uses
     no vector registers (on x86, only in 32-bit mode).
     """
-    with LOCK, _warnings_dropped():
+    with llvm.warnings_caught():
         arm = llvm.assembly(_PROBE, Target("neon", _TRIPLES["linux"][1], name))
         if ".16b" in arm:
             return "neon", re.search(r"fmul\s+v\d+\.8h", arm) is not None, "sdot" in arm
@@ -144,15 +160,3 @@ def _probe(name: str) -> tuple[Isa, bool, bool] | None:
     widest = re.search(r"paddb\s+%([xyz])mm", x86)
     isas: dict[str, Isa] = {"x": "sse2", "y": "avx2", "z": "avx512"}
     return (isas[widest[1]], False, "vpdpbusd" in x86) if widest else None
-
-
-@contextmanager
-def _warnings_dropped() -> Iterator[None]:
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)

@@ -19,12 +19,12 @@ from poolwright.core.signatures import Default, with_defaults
 from poolwright.core.spec import TensorSpec, checked_shape, dense_spec
 from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
-from poolwright.devices import Device, Executable
+from poolwright.devices import Device
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics import STATISTICS
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.axis import Axis
-from poolwright.ops.constants import WithConstants, host_constant
+from poolwright.ops.constants import host_constant
 from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.placing import layout_of
@@ -48,11 +48,8 @@ class Col2ImPlan(Plan):
             problem = SpreadProblem.of(problem.axes, problem.reduction, weights=weights.dtype)
         return registry.select(problem, device.target)
 
-    def load(self, device: Device) -> Executable:
-        if (weights := self._weights(device)) is None:
-            return super().load(device)
-        reads = (*self.task.reads, dense_spec(weights.shape, weights.dtype))
-        return WithConstants(device.load(self.program, reads, self.task.writes), [weights])
+    def constants(self, device: Device) -> Sequence[Any]:
+        return () if (weights := self._weights(device)) is None else (weights,)
 
     def _weights(self, device: Device) -> NDArray[Any] | None:
         weights: NDArray[Any] | None = self.task.problem.weights

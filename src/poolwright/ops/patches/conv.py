@@ -1,11 +1,12 @@
 """The convolution operator."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Unpack
 
 import numpy as np
 
 from poolwright.arrays import View
-from poolwright.codegen.program import Program
+from poolwright.codegen.program import Program, Stage
 from poolwright.core.activation import cell_limits, checked_limits
 from poolwright.core.arguments import choice, refusal
 from poolwright.core.dtypes import is_float, native
@@ -16,12 +17,12 @@ from poolwright.core.quant import Quant
 from poolwright.core.signatures import Default, with_defaults
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.window import AxisWindow
-from poolwright.devices import Device, Executable
+from poolwright.devices import Device
 from poolwright.kernels.reduce.layer import Layer
 from poolwright.kernels.statistics.epilogue import Epilogue, Numbers
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.operands import operands
-from poolwright.ops.constants import WithConstants, host_constant
+from poolwright.ops.constants import host_constant
 from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.patches import quantised
 from poolwright.ops.patches.geometry import Patches
@@ -41,13 +42,17 @@ class ConvPlan(Plan):
             raise refusal("device", device.name, rule)
         return super().select(device)
 
-    def load(self, device: Device) -> Executable:
-        task, constants = self.task, list(self.task.problem.constants.values())
-        if device.name == "cpu" or not constants:
-            return super().load(device)
-        reads = *task.reads, *(dense_spec(array.shape, array.dtype) for array in constants)
-        loaded = device.load(self.program, reads, task.writes)
-        return WithConstants(loaded, constants, len(task.reads))
+    def constants(self, device: Device) -> Sequence[Any]:
+        return () if device.name == "cpu" else list(self.task.problem.constants.values())
+
+    def guard(self, flag: int) -> tuple[Stage, str] | None:
+        from poolwright.kernels.reduce import sum_range
+
+        layer, (_, *given) = self.task.problem, self.task.reads
+        if not given or layer.numbers.zero_point is None:
+            return None
+        error = "some input would take a sum out of int32; use a smaller bias or smaller weights"
+        return sum_range.check(layer, flag, self.processor.target, *given), error
 
     def execute(
         self,

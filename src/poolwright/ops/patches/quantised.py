@@ -9,7 +9,7 @@ from poolwright.core.activation import UNLIMITED, Limits, cell_limits
 from poolwright.core.arguments import refusal
 from poolwright.core.dtypes import DType, integer_range
 from poolwright.core.errors import ValidationError
-from poolwright.core.limits import MAX_SCALE, MIN_SCALE
+from poolwright.core.limits import MAX_CODE_SUM, MAX_SCALE, MIN_SCALE
 from poolwright.core.quant import Quant, checked_quant
 from poolwright.core.spec import TensorSpec
 from poolwright.kernels.statistics.epilogue import (
@@ -22,7 +22,6 @@ from poolwright.kernels.statistics.epilogue import (
 ROUNDINGS = ("litert", "xnnpack", "onnxruntime")
 CODES = (np.dtype("int8"), np.dtype("uint8"))
 _SUMS = np.dtype("int32")
-_LARGEST_SUM = 2**31 - 1
 
 
 class Scaling(NamedTuple):
@@ -96,13 +95,13 @@ def require_sums_fit(
     """Refuses a layer for which some input would take a sum out of int32."""
     low, high = (end - zero_point for end in integer_range(source))
     starts = np.zeros(1) if bias is None else bias.astype(float)
-    if weights[:1].size * 255 * 255 + np.abs(starts).max(initial=0) <= _LARGEST_SUM:
+    if weights[:1].size * 255 * 255 + np.abs(starts).max(initial=0) <= MAX_CODE_SUM:
         return
     steps = weights.reshape(len(weights), -1) - centres[:, None]
     up, down = steps.clip(min=0).sum(axis=1, dtype=float), steps.clip(max=0).sum(1, dtype=float)
     reach = np.maximum(starts + up * high + down * low, -(starts + up * low + down * high))
-    if reach.max() > _LARGEST_SUM:
+    if reach.max() > MAX_CODE_SUM:
         raise ValidationError(
             f"the sum for output channel {reach.argmax()} could reach {reach.max():.0f}, and "
-            f"int32 holds {_LARGEST_SUM}; use a smaller bias, fewer input channels, or floats"
+            f"int32 holds {MAX_CODE_SUM}; use a smaller bias, fewer input channels, or floats"
         )

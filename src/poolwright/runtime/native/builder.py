@@ -74,12 +74,23 @@ def is_true(c_int: Value) -> Value:
 
 
 class NativeBuilder(Builder):
+    """Code that is not `hosted` runs without Python, and has no `state`."""
+
     printer: LlvmPrinter
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, hosted: bool = True) -> None:
         super().__init__(target, LlvmPrinter(target))
-        self.state = View(State, self._word("load i64, ptr @state"))
+        self.hosted = hosted
+        if hosted:
+            self.state = View(State, self._word("load i64, ptr @state"))
         self.callees: list[Routine] = []
+
+    def address_of(self, thing: Routine | str) -> Value:
+        """That of a routine, or of the symbol of this name."""
+        if not isinstance(thing, str):
+            self.callees.append(thing)
+            thing = thing.__name__
+        return self._word(f"ptrtoint ptr @{thing} to i64")
 
     def call(self, callee: Routine | Value, *arguments: Int) -> Value:
         """Calls another routine, or the C function at an address."""
@@ -156,14 +167,18 @@ class NativeBuilder(Builder):
         return Value(self, self.printer.assign(instruction), I64)
 
 
-def module_text(target: Target, routines: Sequence[Routine]) -> str:
-    """The routines and all that they call. The loader points the global `state` at the state."""
+def module_text(target: Target, routines: Sequence[Routine], hosted: bool = True) -> str:
+    """The routines and all that they call. The loader points the global `state` at the state.
+
+    A routine that takes `*words` names them in its attribute `words`.
+    """
     module = LlvmPrinter(target)
-    definitions = ["@state = dso_local global i64 0"]
+    definitions = ["@state = dso_local global i64 0"] * hosted
     wanted = list(routines)
     for routine in wanted:
-        k = NativeBuilder(target)
-        names = routine.__code__.co_varnames[1 : routine.__code__.co_argcount]
+        k = NativeBuilder(target, hosted)
+        code = routine.__code__
+        names = getattr(routine, "words", code.co_varnames[1 : code.co_argcount])
         result = routine(k, *(Value(k, f"%the.{name}", I64) for name in names))
         parameters = ", ".join(f"i64 %the.{name}" for name in names)
         signature = (

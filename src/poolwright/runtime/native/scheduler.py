@@ -117,7 +117,7 @@ def _run_stage(k: NativeBuilder, address: Value, first: Value, last: Value, in_t
     job = View(Job, address)
     stage = View(StageRecord, job.stage)
     with k.forever():
-        _deal(k, job, first, last)
+        deal(k, job, first, last)
         job.exact = stage.exact
         with k.forever():
             _run_slice(k, job, in_team.differs(0) & k.state.share_in_team.differs(0))
@@ -127,7 +127,7 @@ def _run_stage(k: NativeBuilder, address: Value, first: Value, last: Value, in_t
         k.return_if(k.call(_call_python, stage.owner, 0) < 0, -1)
 
 
-def _deal(k: NativeBuilder, job: View, first: Value, last: Value) -> None:
+def deal(k: NativeBuilder, job: View, first: Value, last: Value) -> None:
     """The caller gets a crumb more than the workers, who start about that much later."""
     start = minimum(first + View(StageRecord, job.stage).crumb, last)
     share = ceil_div(last - start, job.lane_count)
@@ -184,13 +184,13 @@ def work(k: NativeBuilder, address: Value, lane: Value) -> None:
             piece = minimum(select(halve, ceil_div(left, 2), left), stage.piece)
             first = k.atomic_update("add", cursor.field("next"), piece, "monotonic")
             k.leave_unless(first < cursor.end)
-            _do_piece(k, job, own.address + CACHE_LINES, first, minimum(first + piece, cursor.end))
+            do_piece(k, job, own.address + CACHE_LINES, first, minimum(first + piece, cursor.end))
     with k.when(k.atomic_load(job.field("stop"), "monotonic").differs(0)):
         k.atomic_store(own.field("attended"), False, "monotonic")
     float_mode.change(k, float_mode.read(k), callers_mode)
 
 
-def _do_piece(k: NativeBuilder, job: View, scratch: Value, first: Value, last: Value) -> None:
+def do_piece(k: NativeBuilder, job: View, scratch: Value, first: Value, last: Value) -> None:
     stage = View(StageRecord, job.stage)
     arguments = (job.buffers, stage.parameters, scratch, first, last)
     k.call(stage.kernel, *arguments)
@@ -201,6 +201,6 @@ def _do_piece(k: NativeBuilder, job: View, scratch: Value, first: Value, last: V
             with k.when(job.exact.differs(0)):
                 k.call(job.exact, *arguments)
             float_mode.change(k, float_mode.read(k), float_mode.standard(k))
-    with k.when(job.deadline.differs(0)):
-        with k.when(k.now() > job.deadline):
+    if k.hosted:
+        with k.when(job.deadline.differs(0)), k.when(k.now() > job.deadline):
             k.atomic_update("or", job.field("stop"), _OUT_OF_TIME, "monotonic")

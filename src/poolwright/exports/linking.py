@@ -1,0 +1,85 @@
+"""One object file from the functions' kernels, their constants and their entries."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from poolwright.codegen.program import Code
+from poolwright.codegen.target import Target
+from poolwright.core.errors import DeviceError
+from poolwright.exports import entries
+from poolwright.exports.function import Function
+from poolwright.runtime import llvm
+from poolwright.runtime.native.builder import module_text
+
+_DEFINITION = re.compile(r"^define (?:dso_local )?(\w+) @([\w.]+)(\(.*\) nounwind)", re.MULTILINE)
+_SYMBOL = re.compile(r"@([\w.]+)")
+_FRAME_EXTRAS = 80  # a return address, and aligning the frame for vectors
+_RED_ZONE = 128
+
+
+class Linked(NamedTuple):
+    code: bytes
+    stack_bytes: dict[str, int]  # for each function, if LLVM has told
+
+
+def link(functions: Sequence[Function], target: Target, bare: bool) -> Linked:
+    """Equal kernels and equal data are held once. A `bare` machine has no use for unwind tables,
+    and its interrupts may write just below the stack."""
+    symbols: dict[Code | bytes, str] = {}
+    needs: dict[str, set[str]] = {f.name: set() for f in functions}
+
+    def symbol(f: Function, thing: Code | bytes) -> str:
+        role = f.kernel if isinstance(thing, Code) else "data"
+        needs[f.name].add(symbols.setdefault(thing, f"{f.name}.{role}.{len(symbols)}"))
+        return symbols[thing]
+
+    routines = [r for f in functions for r in entries.routines(f, functools.partial(symbol, f))]
+    driver = module_text(target, routines, hosted=False)
+    # Only the entries get names that C can spell, so no other can meet one of the caller's.
+    shared = {name for _, name, _ in _DEFINITION.findall(driver) if "." not in name}
+    public = {f"{f.name}.alone": f.name for f in functions}
+    public |= {f"{f.name}.parallel": f.parallel_name for f in functions}
+    names = public | {name: f"poolwright.runtime.{name}" for name in shared}
+    parts = [_SYMBOL.sub(lambda found: "@" + names.get(found[1], found[1]), driver)]
+    parts += [
+        code.text().replace("@kernel_main", f"@{name}")
+        for code, name in symbols.items()
+        if isinstance(code, Code)
+    ]
+
+    def definition(found: re.Match[str]) -> str:
+        linkage = "internal" if "." in found[2] else "dso_local"
+        attributes = f"{'noredzone' if bare else 'uwtable'} {llvm.REPORT_FRAME}"
+        return f"define {linkage} {found[1]} @{found[2]}{found[3]} {attributes}"
+
+    text = _merged([_DEFINITION.sub(definition, part) for part in parts])
+    text += "".join(_data(name, data) for data, name in symbols.items() if isinstance(data, bytes))
+    with llvm.frames_reported() as frames:
+        code = llvm.object_code(text, target)
+    if missing := llvm.undefined_symbols(code):
+        raise DeviceError(
+            f"the object would need {', '.join(missing)}, but may call nothing outside itself; "
+            "please report this as a fault in poolwright"
+        )
+
+    def stack(f: Function) -> int:
+        levels = [[f.name, f.parallel_name], [f"{f.name}.run"], needs[f.name]]
+        levels += [[names[name]] for name in shared]
+        sizes = (max((frames.get(name, 0) for name in level), default=0) for level in levels)
+        return _RED_ZONE + sum(size + _FRAME_EXTRAS for size in sizes)
+
+    return Linked(code, {f.name: stack(f) for f in functions if frames})
+
+
+def _merged(modules: Sequence[str]) -> str:
+    lines = [line for module in modules for line in module.splitlines(keepends=True)]
+    declarations = dict.fromkeys(line for line in lines if line.startswith("declare "))
+    bodies = (line for line in lines if not line.startswith(("declare ", "target ")))
+    return "".join([*declarations, *bodies])
+
+
+def _data(name: str, data: bytes) -> str:
+    text = "\\" + data.hex("\\") if data else ""
+    return f'@{name} = internal constant [{len(data)} x i8] c"{text}", align 64\n'
