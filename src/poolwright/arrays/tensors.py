@@ -17,11 +17,13 @@ from poolwright.arrays.torch_internals import (
     dual_level,
     empty_on_host,
     is_jit_tracing,
+    is_profiling,
     is_transformed,
     is_transforming,
     is_zero_tensor,
     library,
     may_have_modes,
+    profiled,
 )
 from poolwright.core.dtypes import DType, as_dtype
 from poolwright.core.errors import ValidationError
@@ -130,6 +132,19 @@ def host_allocator(spec: TensorSpec) -> Callable[[], torch.Tensor]:
     return allocate_large
 
 
+def named(name: str, launch: Callable[..., Any]) -> Callable[..., Any]:
+    """`launch`, which PyTorch's profiler then shows as `poolwright::name`."""
+    label = f"poolwright::{name}"
+
+    def launch_named(*tensors: torch.Tensor) -> Any:
+        if not is_profiling():
+            return launch(*tensors)
+        with profiled(label):
+            return launch(*tensors)
+
+    return launch_named
+
+
 def team() -> int:
     """For a launch: PyTorch's threads if it has as many as we are to use, and otherwise ours."""
     threads: int = STATE.threads
@@ -210,7 +225,8 @@ class TorchAdapter(Adapter):
         self, executable: Any, outputs: Sequence[TensorSpec], like: torch.Tensor
     ) -> Callable[[Any], Any] | None:
         if isinstance(executable, cuda.Executable) and like.is_cuda:
-            return cuda_tensors.shortcut(executable, list(map(form_of, outputs)), like)
+            forms = list(map(form_of, outputs))
+            return named(executable.program.name, cuda_tensors.shortcut(executable, forms, like))
         if not isinstance(executable, cpu.Executable):
             return None
         launch, allocators = executable.launch_raw, list(map(host_allocator, outputs))
@@ -226,4 +242,4 @@ class TorchAdapter(Adapter):
             launch(team(), tensor.data_ptr(), *map(torch.Tensor.data_ptr, results))
             return results
 
-        return run_for_one if len(outputs) == 1 else run
+        return named(executable.program.name, run_for_one if len(outputs) == 1 else run)

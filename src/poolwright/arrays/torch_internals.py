@@ -7,6 +7,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import torch
@@ -73,6 +74,14 @@ dual_level: Callable[[], int] = (
     if _private("autograd.forward_ad._current_level") is not None
     else lambda: 0
 )
+is_profiling = _private("_C._autograd._profiler_enabled", lambda: True)
+profiled = _private("_C._profiler._RecordFunctionFast", torch.autograd.profiler.record_function)
+# Not None while Dynamo is looking for frames to compile.
+frame_compiler = _private("_C._dynamo.eval_frame.get_eval_frame_callback", lambda: None)
+# Equal for two calls whose saved tensors go to the same hooks, as a checkpoint's do.
+saving_hooks = functools.partial(
+    _private("_C._autograd._top_saved_tensors_default_hooks", lambda _: object()), True
+)
 
 # What a tensor is.
 is_transformed = _private("_C._functorch.is_functorch_wrapped_tensor", _is_wrapped)
@@ -97,6 +106,23 @@ below_autograd = _private("_C._AutoDispatchBelowAutograd")
 _use_count = _private("_C._storage_Use_Count")
 _storage_address = _private("_C.StorageBase._cdata")
 _bare_apply = _private("_C._FunctionBase.apply")
+_tensor_guards = _private("_C._dynamo.guards.TensorGuards")
+_frames = _private("_C._dynamo.eval_frame")
+_has_global_hooks = _private("nn.modules.module._has_any_global_hook", lambda: True)
+_layer_bindings = _private("_C._nn")
+_dispatcher = [
+    _private(name)
+    for name in (
+        "_C._parse_dispatch_key",
+        "_C._dispatch_tls_is_dispatch_key_included",
+        "_C._dispatch_tls_set_dispatch_key_included",
+        "_ops._higher_order_ops",
+        "_ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS",
+    )
+]
+
+# Methods of a module that an instance can have its own of. One that PyTorch drops is never called.
+MODULE_CALL, MODULE_REPLICA = "_call_impl", "_replicate_for_data_parallel"
 
 
 def storage_users(storage: torch.UntypedStorage) -> int | None:
@@ -112,3 +138,64 @@ def untransformed_apply(function: Any) -> Any:
         with contextlib.suppress(AttributeError):
             return super(torch.autograd.Function, function).apply
     return function.apply
+
+
+def matcher(*tensors: Tensor) -> Callable[..., bool]:
+    """Tells whether others have the same class, form and device, under the same modes."""
+    if _tensor_guards is None:
+        return lambda *_: False
+    guards = _tensor_guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    return guards.check  # type: ignore[no-any-return]
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    try:
+        return bool(
+            module._forward_hooks
+            or module._forward_pre_hooks
+            or module._backward_hooks
+            or module._backward_pre_hooks
+            or _has_global_hooks()
+        )
+    except AttributeError:
+        return True
+
+
+def hide_from_dynamo(code: CodeType, *, with_callees: bool) -> None:
+    """It then starts no graph at this code. Unlike `torch.compiler.disable`, it imports nothing."""
+    with contextlib.suppress(AttributeError):
+        skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
+        strategy = _frames._FrameExecStrategy(skip, skip if with_callees else default)
+        _frames.set_code_exec_strategy(code, strategy)
+
+
+def binding(name: str) -> Callable[..., Any]:
+    """An ATen operator, by the quickest way to it."""
+    homes = (_layer_bindings, torch, torch.ops.aten)
+    return next(getattr(home, name) for home in homes if hasattr(home, name))
+
+
+class SpareKey:
+    """A dispatch key above all that PyTorch uses, which operators without a kernel for it skip.
+
+    A thread reaches its kernels only between `switch(True)` and `switch(False)`.
+    """
+
+    _NAME = "TESTING_ONLY_GenericMode"
+
+    def __init__(self, kernels: dict[str, Callable[..., Any]]) -> None:
+        self.is_on: Callable[[], bool] = lambda: False
+        self.switch: Callable[[bool], None] = lambda _: None
+        parse, is_included, include, higher_order, skipped_by_later_ones = _dispatcher
+        if None in _dispatcher or (key := parse(self._NAME)) is None:
+            return
+        library: Any = torch.library.Library
+        self._libraries = every, aten = library("_", "IMPL"), library("aten", "IMPL")
+        every.fallback(torch.library.fallthrough_kernel, self._NAME)
+        skipped_by_later_ones.append(key)  # `torch.cond` and its like dispatch by themselves
+        for higher in higher_order.values():
+            higher.fallthrough(key)
+        for name, kernel in kernels.items():
+            aten.impl(name, kernel, self._NAME)
+        self.is_on = functools.partial(is_included, key)
+        self.switch = functools.partial(include, key)

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -21,7 +22,7 @@ from poolwright.autodiff.step import Composition, Recording, Refused, Request, S
 from poolwright.core.arguments import refusal, snapshot
 from poolwright.core.errors import ValidationError
 from poolwright.torch.encoding import decode, encode
-from poolwright.torch.launch import Launcher, launcher
+from poolwright.torch.launch import Launch, Launcher, launcher
 from poolwright.torch.namespace import Tensors, empty
 from poolwright.torch.steps import build
 
@@ -46,15 +47,24 @@ def run(request: Request, *tensors: Tensor) -> Tensors:
         if not any(map(is_transformed, tensors)):
             raise
         return _dispatch(request, tensors)  # which unwraps what `torch.func.vjp` has saved
-    if not tracked:
-        return found.launch(*tensors)
-    derivatives = found.step.derivatives
-    if type(derivatives) is Recording:
-        found.recording = found.recording or Launcher(build(derivatives.request, tensors))
-        return _apply(found.recording, *tensors)[:1]
-    if type(derivatives) is Composition or type(derivatives) is Refused:
-        return _record(_apply, request, found.step, tensors)
-    return _apply(found, *tensors)
+    return (differentiable(found, request, tensors) if tracked else found.launch)(*tensors)
+
+
+def differentiable(found: Launcher, request: Request, tensors: Tensors) -> Launch:
+    """`found.launch`, with derivatives, for tensors like these."""
+    if found.differentiable is None:
+        step, derivatives = found.step, found.step.derivatives
+        if isinstance(derivatives, Recording):
+            recording = Launcher(build(derivatives.request, tensors))
+            recording.prepare(tensors)
+            found.differentiable = lambda *given: _apply(recording, *given)[:1]
+        elif isinstance(derivatives, Composition | Refused):
+            request = snapshot(request)
+            found.differentiable = lambda *given: _record(_apply, request, step, given)
+        else:
+            found.prepare(tensors)
+            found.differentiable = partial(_apply, found)
+    return found.differentiable
 
 
 def _checked(tensors: Tensors) -> Tensors:
@@ -130,7 +140,9 @@ def _save(ctx: Any, step: Step, inputs: Tensors, results: Tensors) -> None:
             ctx.save_for_forward(*saved)
 
 
-class _Recorded(torch.autograd.Function):
+class Poolwright(torch.autograd.Function):
+    """Its name is what a profile and a `grad_fn` show."""
+
     @staticmethod
     def forward(ctx: Any, below: Launcher | _Below, *inputs: Tensor) -> Tensors:
         results = below.launch(*inputs)
@@ -149,14 +161,14 @@ class _Recorded(torch.autograd.Function):
         return (tangent, None)[: len(ctx.step.results)]
 
 
-_apply: Callable[..., Tensors] = untransformed_apply(_Recorded)
+_apply: Callable[..., Tensors] = untransformed_apply(Poolwright)
 
 
 class _Transformed(torch.autograd.Function):
-    """`_Recorded` in the form that `torch.func` needs, which is slower to call."""
+    """`Poolwright` in the form that `torch.func` needs, which is slower to call."""
 
-    backward = staticmethod(_Recorded.backward)
-    jvp = staticmethod(_Recorded.jvp)
+    backward = staticmethod(Poolwright.backward)
+    jvp = staticmethod(Poolwright.jvp)
 
     @staticmethod
     def forward(below: _Below, *inputs: Tensor) -> Tensors:
@@ -216,7 +228,7 @@ def _run_recorded(tensors: list[Tensor], text: str, numbers: list[int]) -> Any:
     if not wants_derivatives(tensors[0]):
         return _dispatch_below_autograd(tensors, text, numbers)
     request = decode(text, numbers)
-    return list(_record(_Recorded.apply, request, build(request, tensors), tuple(tensors)))
+    return list(_record(Poolwright.apply, request, build(request, tensors), tuple(tensors)))
 
 
 def _run_sized(tensors: list[Tensor], text: str, sizes: list[Tensor]) -> Any:

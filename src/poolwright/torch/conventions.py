@@ -43,7 +43,8 @@ def adaptive_avg_pool(x: Tensor, rank: int, size: Any) -> Step:
 
 
 def max_unpool(x: Tensor, indices: Tensor, rank: int, output_size: Any, *window: Any) -> Step:
-    layout, given = _layout(x, rank), _window(rank, *(*window, 1, False))
+    _layout(x, rank)  # checks the number of axes
+    given = _window(rank, *(*window, 1, False))
     kernel = _each("kernel_size", given["kernel"], rank, 1)
     stride = kernel if given["stride"] is None else _each("stride", given["stride"], rank, 1)
     padding = _each("padding", given["padding"], rank, 0)
@@ -62,7 +63,12 @@ def max_unpool(x: Tensor, indices: Tensor, rank: int, output_size: Any, *window:
                 raise refusal("output_size", output_size, rule)
     if any(size < 1 for size in sizes):
         raise refusal("padding", given["padding"], "it leaves no cell of the result; use less")
-    shape, order = (*x.shape[:-rank], *sizes), formats.of_unpooling(x, rank)
+    return max_unpool_to(x, indices, rank, sizes)
+
+
+def max_unpool_to(x: Tensor, indices: Tensor, rank: int, sizes: Any) -> Step:
+    layout, shape = _layout(x, rank), (*x.shape[:-rank], *sizes)
+    order = formats.of_unpooling(x, rank)
     return pool_steps.unpool(x, indices, shape, layout, "spatial", order, False)
 
 

@@ -61,7 +61,7 @@ def max_pool3d(
 ) -> Any:
     """The largest cell of each window, and with `return_indices` where it is."""
     request = ("max_pool", 3, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
-    results = run(request, _autocast(input, "cpu"))
+    results = run(request, input if return_indices else widened(input, "cpu"))
     return (results[0], results[1]) if return_indices else results[0]
 
 
@@ -110,7 +110,7 @@ def avg_pool3d(
 ) -> Tensor:
     """The mean of each window."""
     window = kernel_size, stride, padding, dilation, ceil_mode
-    return _avg_pool(_autocast(input, "cpu"), 3, count_include_pad, divisor_override, window)
+    return _avg_pool(widened(input, "cpu"), 3, count_include_pad, divisor_override, window)
 
 
 def lp_pool1d(
@@ -143,7 +143,7 @@ def lp_pool3d(
     ceil_mode: bool = False,
 ) -> Tensor:
     """The root of the sum of powers in each window."""
-    return _lp_pool(_autocast(input, "cpu"), 3, norm_type, (kernel_size, stride, 0, 1, ceil_mode))
+    return _lp_pool(widened(input, "cpu"), 3, norm_type, (kernel_size, stride, 0, 1, ceil_mode))
 
 
 def adaptive_max_pool1d(
@@ -166,7 +166,7 @@ def adaptive_max_pool3d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
     """The largest cell of each of `output_size` windows."""
-    results = run(("adaptive_max_pool", 3, return_indices, output_size), _autocast(input, "cpu"))
+    results = run(("adaptive_max_pool", 3, return_indices, output_size), widened(input, "cpu"))
     return (results[0], results[1]) if return_indices else results[0]
 
 
@@ -182,7 +182,7 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
 
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     """The mean of each of `output_size` windows."""
-    return run(("adaptive_avg_pool", 3, output_size), _autocast(input, "cpu"))[0]
+    return run(("adaptive_avg_pool", 3, output_size), widened(input, "cpu"))[0]
 
 
 def max_unpool1d(
@@ -195,7 +195,7 @@ def max_unpool1d(
 ) -> Tensor:
     """Zeros, with the values at the indices that `max_pool1d` gave."""
     request = ("max_unpool", 1, output_size, kernel_size, stride, padding)
-    return run(request, _autocast(input, "cpu"), indices)[0]
+    return run(request, widened(input, "cpu"), indices)[0]
 
 
 def max_unpool2d(
@@ -208,7 +208,7 @@ def max_unpool2d(
 ) -> Tensor:
     """Zeros, with the values at the indices that `max_pool2d` gave."""
     request = ("max_unpool", 2, output_size, kernel_size, stride, padding)
-    return run(request, _autocast(input, "cpu"), indices)[0]
+    return run(request, widened(input, "cpu"), indices)[0]
 
 
 def max_unpool3d(
@@ -221,7 +221,7 @@ def max_unpool3d(
 ) -> Tensor:
     """Zeros, with the values at the indices that `max_pool3d` gave."""
     request = ("max_unpool", 3, output_size, kernel_size, stride, padding)
-    return run(request, _autocast(input, "cpu"), indices)[0]
+    return run(request, widened(input, "cpu"), indices)[0]
 
 
 def unfold(
@@ -262,7 +262,7 @@ def _lp_pool(x: Tensor, rank: int, p: float, window: tuple[Any, ...]) -> Tensor:
         # PyTorch takes no absolute value, and scales up a window that overhangs.
         if p > 0 and p % 2 == 0 and not ceil_mode:
             return run(
-                ("lp_pool", rank, p, *window), _autocast(x * 1.0 if _is_whole(x) else x, "cuda")
+                ("lp_pool", rank, p, *window), widened(x * 1.0 if _is_whole(x) else x, "cuda")
             )[0]
     mean = _avg_pool(x.pow(p), rank, True, None, window)
     sizes = kernel if isinstance(kernel, tuple | list) else (kernel,)
@@ -275,7 +275,7 @@ def _is_whole(x: Tensor) -> bool:
     return isinstance(x, Tensor) and not x.is_floating_point()
 
 
-def _autocast(x: Tensor, device: str) -> Tensor:
+def widened(x: Tensor, device: str) -> Tensor:
     """For operations that autocast runs in float32 on this kind of device."""
     if (
         torch.is_autocast_enabled(device)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from poolwright.arrays import cuda_tensors
-from poolwright.arrays.tensors import TorchAdapter, form_of, host_allocator, signature
+from poolwright.arrays.tensors import TorchAdapter, form_of, host_allocator, named, signature
 from poolwright.arrays.torch_internals import empty_quantised, is_zero_tensor
 from poolwright.autodiff.step import Form, Request, Step
 from poolwright.core.arguments import refusal, snapshot
@@ -19,7 +19,10 @@ from poolwright.core.quant import Quant
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.strides import dense_strides, memory_order, same_strides
 from poolwright.ops.checked import FLAG, Checked
+from poolwright.ops.gradient import PoolGradient
+from poolwright.ops.operator import Operator
 from poolwright.ops.plan import Plan
+from poolwright.ops.pool import Pool
 from poolwright.runtime.calls import calls
 from poolwright.torch.encoding import decode
 from poolwright.torch.namespace import Tensors, empty
@@ -41,11 +44,17 @@ class Launcher:
     def __init__(self, step: Step) -> None:
         self.step = step
         self.launch: Launch = self._first_launch
-        self.recording: Launcher | None = None  # for a step whose derivatives are a `Recording`
+        self.differentiable: Launch | None = None  # the same with them, once they were wanted
+
+    def prepare(self, tensors: Tensors) -> Launch:
+        """Compiles the kernel, and gives `launch`."""
+        if self.launch == self._first_launch:
+            launch = (_quantised if tensors[0].is_quantized else _prepare)(self.step, tensors)
+            self.launch = named(_name_of(self.step.operator()), launch)
+        return self.launch
 
     def _first_launch(self, *tensors: Tensor) -> Tensors:
-        self.launch = (_quantised if tensors[0].is_quantized else _prepare)(self.step, tensors)
-        return self.launch(*tensors)
+        return self.prepare(tensors)(*tensors)
 
 
 def launcher(request: Request, tensors: Sequence[Tensor], use: str | None = None) -> Launcher:
@@ -60,6 +69,14 @@ def launcher(request: Request, tensors: Sequence[Tensor], use: str | None = None
         own = decode(*request) if use == "encoded" else snapshot(request)
         calls.keep(found := Launcher(build(own, tensors)), forms, request, use)
     return found
+
+
+def _name_of(operator: Operator) -> str:
+    if isinstance(operator, PoolGradient):
+        return f"{_name_of(operator.pool)}_backward"
+    if isinstance(operator, Pool):
+        return f"{operator.op}_pool"
+    return type(operator).__name__.strip("_").lower()
 
 
 def _prepare(step: Step, tensors: Tensors) -> Launch:

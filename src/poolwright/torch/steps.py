@@ -18,6 +18,7 @@ BUILDERS: dict[str, Callable[..., Step]] = steps.BUILDERS | {
         conventions.adaptive_max_pool,
         conventions.adaptive_avg_pool,
         conventions.max_unpool,
+        conventions.max_unpool_to,
         conventions.unfold,
         conventions.fold,
     )

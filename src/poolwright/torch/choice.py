@@ -1,0 +1,2 @@
+def prefers_ours(request, x, shape, tracked):
+    return True

@@ -1,0 +1,131 @@
+"""Our kernels in place of PyTorch's operators, for those calls where they serve better."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolwright.arrays.tensors import has_plain_memory, is_watched
+from poolwright.arrays.torch_internals import dual_level, is_transforming, matcher
+from poolwright.autodiff.step import Request
+from poolwright.core.errors import DeviceError, ValidationError
+from poolwright.runtime.calls import calls
+from poolwright.torch import choice
+from poolwright.torch.calls import differentiable
+from poolwright.torch.functional import widened
+from poolwright.torch.launch import Launch, launcher
+from poolwright.torch.namespace import Tensors
+
+# An operator's name, then its arguments other than tensors, in ATen's order.
+Call = tuple[Any, ...]
+
+_MOST_FORMS = 8  # of one shape
+_log = logging.getLogger("poolwright.torch")
+_is_deterministic = torch.are_deterministic_algorithms_enabled
+
+
+def _maximum(rank: int, indexed: bool, kernel: Any, *window: Any) -> Request:
+    return "max_pool", rank, indexed, kernel, *_filled(window, None, 0, 1, False)
+
+
+def _mean(rank: int, kernel: Any, *rest: Any) -> Request:
+    stride, padding, ceil_mode, padded, divisor = _filled(rest, None, 0, False, True, None)
+    return "avg_pool", rank, padded, divisor, kernel, stride, padding, 1, ceil_mode
+
+
+def _norm(rank: int, p: float, kernel: Any, stride: Any) -> Request:
+    return "lp_pool", rank, p, kernel, stride, 0, 1, False
+
+
+def _patches(*arguments: Any) -> Request:
+    *first, dilation, padding, stride = arguments
+    return *first, stride, padding, dilation
+
+
+def _spelt(*request: Any) -> Request:
+    return request
+
+
+def _filled(given: Call, *defaults: Any) -> Call:
+    """The dispatcher leaves out the last arguments if they have their defaults."""
+    return given + defaults[len(given) :]
+
+
+# For each operator of ATen's, what turns its arguments into a request.
+OPERATORS: dict[str, Callable[..., Request]] = {
+    "im2col": partial(_patches, "unfold"),
+    "col2im": partial(_patches, "fold"),
+    "max_unpool2d": lambda sizes: ("max_unpool_to", 2, sizes),
+    "max_unpool3d": lambda sizes, *_: ("max_unpool_to", 3, sizes),
+}
+# What a layer does in one step, and ATen in several or with a result too many.
+_OF_LAYERS: dict[str, Callable[..., Request]] = {}
+for _rank in (1, 2, 3):
+    OPERATORS |= {
+        f"max_pool{_rank}d": partial(_maximum, _rank, False),
+        f"max_pool{_rank}d_with_indices": partial(_maximum, _rank, True),
+        f"avg_pool{_rank}d": partial(_mean, _rank),
+        f"adaptive_max_pool{_rank}d": partial(_spelt, "adaptive_max_pool", _rank, True),
+        f"adaptive_avg_pool{_rank}d": partial(_spelt, "adaptive_avg_pool", _rank),
+    }
+    _OF_LAYERS |= {
+        f"adaptive_max_pool{_rank}d_alone": partial(_spelt, "adaptive_max_pool", _rank, False),
+        f"lp_pool{_rank}d": partial(_norm, _rank),
+    }
+
+
+def substitute(call: Call, *tensors: Tensor) -> Any:
+    """What the operator gives, or None if PyTorch is to run it. That has all errors to raise."""
+    x = tensors[0]
+    try:
+        if type(x) is not Tensor or dual_level() >= 0:
+            return None
+        key = x.shape, call, torch.is_grad_enabled(), _is_deterministic()
+        known = calls.find(key)
+        for matches, launch in known or ():  # noqa: B007
+            if matches(*tensors):
+                break
+        else:
+            if not all(map(_is_plain, tensors)):
+                return None
+            launch = _choose(call, tensors)
+            calls.keep([(matcher(*tensors), launch), *(known or ())][:_MOST_FORMS], key)
+        if launch is None or not x.data_ptr():  # it is empty, or its storage was freed
+            return None
+        results = launch(*tensors)
+    except (ValidationError, DeviceError):
+        return None
+    except RuntimeError:
+        if x.is_nested:  # it has no shape
+            return None
+        raise
+    return results if len(results) > 1 else results[0]
+
+
+def _is_plain(x: Tensor) -> bool:
+    if type(x) is not Tensor or is_transforming() or is_watched(x):
+        return False
+    return has_plain_memory(x) and (x.is_cpu or x.is_cuda) and bool(x.data_ptr())
+
+
+def _choose(call: Call, tensors: Tensors) -> Launch | None:
+    name, x = call[0], tensors[0]
+    is_listed = "unpool" in name or name.endswith(("3d", "3d_alone"))
+    autocast_on = "cuda" if x.is_cuda and "lp" in name else "cpu" if is_listed else None
+    if autocast_on and (wide := widened(x, autocast_on)) is not x:
+        launch = _choose(call, (wide, *tensors[1:]))
+        return launch and (lambda x, *indices: launch(x.float(), *indices))
+    request = (OPERATORS | _OF_LAYERS)[name](*call[1:])
+    tracked = x.requires_grad and torch.is_grad_enabled()
+    try:
+        found = launcher(request, tensors, "differentiated" if tracked else None)
+        if not choice.prefers_ours(request, x, found.step.results[0].shape, tracked):
+            return None
+        return differentiable(found, request, tensors) if tracked else found.prepare(tensors)
+    except (ValidationError, DeviceError) as error:
+        level = logging.WARNING if isinstance(error, DeviceError) else logging.INFO
+        _log.log(level, "PyTorch runs %s itself: %s", name, error)
+        return None
