@@ -140,6 +140,11 @@ RANKED_CELLS = 1 << 17  # of a tile, unless one window has about as many
 MOST_RANKED_CELLS = 1 << 25
 SEARCHED_CELLS = 1 << 17  # of a window that is copied only once
 
+# Sliding modes.
+MODE_WINDOWS = 4096  # of a tile, at least; a small one has few labels
+USUAL_LABELS = 8  # in a tile, to plan by
+LABEL_BYTES = 3.5  # for each byte of a vector, so many labels are counted sooner than cell by cell
+
 # Pyramids.
 LEVEL_TAPS = 64  # of one level, which are unrolled
 TILE_LEVELS = 5  # the most in a tile of states

@@ -29,9 +29,9 @@ def kernels(
         running_lines,
     ]
     if votes:
-        from poolwright.kernels.reduce.cpu import mode_rounds, mode_table
+        from poolwright.kernels.reduce.cpu import mode_rounds, mode_table, mode_tiles
 
-        table += mode_rounds, mode_table
+        table += mode_rounds, mode_table, mode_tiles
     if stencil:
         from poolwright.kernels.reduce.cpu import stencil_columns
 

@@ -10,7 +10,7 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64, U64, Type, storage
 from poolwright.codegen.units import units
-from poolwright.codegen.values import Int, Value, maximum, select
+from poolwright.codegen.values import Int, Pointer, Value, maximum, select
 from poolwright.kernels import costs
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.ends import Pooling
@@ -24,15 +24,35 @@ from poolwright.kernels.windows.operands import Workspace, array_bytes
 from poolwright.kernels.windows.places import Place, Slot, slot_of, steps
 from poolwright.kernels.windows.taps import real_cells
 
-HANDLES = {"borders", "footprint", "scans"}
+HANDLES = {"borders", "footprint", "weights", "cell_weights", "shares", "scans"}
+
+
+@dataclass(frozen=True)
+class HashTable:
+    slots: Int  # a power of two
+    shift: Int  # takes a hash down to a slot
+
+    @staticmethod
+    def of(problem: ReduceProblem, cells: int) -> "HashTable":
+        slots = 2 * ceil_power(min(cells, 1 << storage(problem.reduction.source).bits))
+        return HashTable(Dynamic(slots), Dynamic(65 - slots.bit_length()))
+
+    def find(self, key: Value, keys: Pointer, marks: Pointer) -> Value:
+        """The slot that has this key, or else a free one, whose mark is 0."""
+        k = key.k
+        probe = k.variable((key.to(U64) * GOLDEN_RATIO >> k.value(self.shift, U64)).to(I64))
+        with k.forever():
+            slot = probe.get()
+            k.leave_unless((marks + slot).load().differs(0) & (keys + slot).load().differs(key))
+            probe.set(slot + 1 & self.slots - 1)
+        return probe.get()
 
 
 @dataclass(frozen=True)
 class Counting:
     pooling: Pooling
     axes: tuple[Axis[Int], ...]
-    slots: Int  # a power of two
-    shift: Int  # takes a hash down to a slot
+    table: HashTable
     stretch: int  # cells of a window's row that one comparison can add to a run
 
 
@@ -48,15 +68,14 @@ def cost(problem: ReduceProblem, target: Target) -> float:
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
     *others, row = problem.rows_last
-    is_dense = abs(row.source) == row.dilation == 1 and not (row.border or row.weight)
+    is_even = not (row.border or row.weight or row.shares or problem.reduction.weighs)
+    is_dense = abs(row.source) == row.dilation == 1 and is_even
     axes = (*(axis.baked() for axis in others), row.baked(strides=is_dense))
     stretch = min(row.most_cells, 16) if is_dense else 1
-    cells = math.prod(axis.most_cells for axis in problem.axes)
-    slots = 2 * ceil_power(min(cells, 1 << storage(problem.reduction.source).bits))
-    pooling = problem.pooling(problem.bounds(axes))
-    description = Counting(pooling, axes, Dynamic(slots), Dynamic(65 - slots.bit_length()), stretch)
-    scratch = 3 * int(array_bytes(I64, slots))
-    text = f"a table of {slots} slots"
+    table = HashTable.of(problem, math.prod(axis.most_cells for axis in problem.axes))
+    description = Counting(problem.pooling(problem.bounds(axes)), axes, table, stretch)
+    scratch = 3 * int(array_bytes(I64, table.slots))
+    text = f"a table of {int(table.slots)} slots"
     effort = 30 * max(1, problem.overlap)
     return shared.program(
         emit, description, problem, target, problem.outputs, text, lambda _: scratch, effort
@@ -87,16 +106,21 @@ def emit(k: CpuKernel, d: Counting, fast: bool) -> None:
 
 
 class _Count:
-    """The votes of one window. Labels come in runs, and the run in hand needs no table."""
+    """The votes of one window. Labels come in runs, and those of the one in hand are in `streak`.
+
+    Weights add up tap by tap, so that labels with equal ones tie.
+    """
 
     def __init__(self, k: CpuKernel, d: Counting, mode: Votes) -> None:
         self.k, self.d, self.mode, workspace = k, d, mode, Workspace(k.scratch)
-        self.keys = workspace.array(mode.order.type, d.slots)
-        self.votes, self.taken = workspace.array(I64, d.slots), workspace.array(I64, d.slots)
+        self.keys = workspace.array(mode.order.type, d.table.slots)
+        self.type = mode.votes if mode.votes.is_float else I64
+        self.votes, self.taken = (workspace.array(t, d.table.slots) for t in (self.type, I64))
         self.current = k.variable(k.constant(0, mode.order.type))
-        self.streak, self.candidates = k.variable(0), k.variable(0)
-        with k.loop(0, d.slots) as slot:
-            (self.votes + slot).store(k.constant(0, I64))
+        self.streak = k.variable(k.constant(0, self.type))
+        self.slot, self.candidates, self.cells = (k.variable(0) for _ in range(3))
+        with k.loop(0, d.table.slots) as slot:
+            (self.votes + slot).store(k.constant(0, self.type))
 
     def continues(self, cells: State) -> Value:
         """Whether every lane is a vote for the run in hand."""
@@ -112,39 +136,37 @@ class _Count:
         with self.k.when(key.differs(self.current.get())):
             self._record()
             self.current.set(key)
-        self.lengthen(weight.to(I64))
+            self.slot.set(self.d.table.find(key, self.keys, self.votes))
+            self.streak.set((self.votes + self.slot.get()).load())
+        # Nobody has checked the weights of cells, and votes that fell to 0 would free a slot.
+        self.lengthen(maximum(weight, 0) if self.type.is_float else weight.to(I64))
+        self.cells.set(self.cells.get() + cell[-1].to(I64))
 
     def close(self) -> tuple[Value, Value]:
-        """The winning key and the number of votes cast. The table is left empty."""
+        """The winning key and the number of cells that voted. The table is left empty."""
         k, type = self.k, self.mode.order.type
         self._record()
         # With no vote the highest key stands, which for floats is NaN.
         best, largest = (k.variable(k.constant(end, type)) for end in (type.highest, type.lowest))
-        most, total = k.variable(0), k.variable(0)
+        most, total = (k.variable(k.constant(0, self.type)) for _ in range(2))
         with k.loop(0, self.candidates.get()) as i:
             slot = (self.taken + i).load()
             key, count = (self.keys + slot).load(), (self.votes + slot).load()
-            (self.votes + slot).store(k.constant(0, I64))
+            (self.votes + slot).store(k.constant(0, self.type))
             wins = (count > most.get()) | count.equals(most.get()) & (key < best.get())
             best.set(select(wins, key, best.get()))
             most.set(maximum(most.get(), count))
             largest.set(maximum(largest.get(), key))
             total.set(total.get() + count)
-        self.candidates.set(0)
-        return self.mode.unless_nan(best.get(), largest.get()), total.get()
+        cells = self.cells.get() if self.type.is_float else total.get().to(I64)
+        for variable in (self.current, self.streak, self.slot, self.candidates, self.cells):
+            variable.set(0)  # key 0 belongs in slot 0
+        return self.mode.unless_nan(best.get(), largest.get()), cells
 
     def _record(self) -> None:
-        k, key, streak = self.k, self.current.get(), self.streak.get()
-        probe = k.variable((key.to(U64) * GOLDEN_RATIO >> k.value(self.d.shift, U64)).to(I64))
-        with k.forever():
-            slot = probe.get()
-            is_taken = (self.votes + slot).load() > 0
-            k.leave_unless(is_taken & (self.keys + slot).load().differs(key))
-            probe.set(slot + 1 & self.d.slots - 1)
-        slot = probe.get()
-        before = (self.votes + slot).load()
-        (self.keys + slot).store(key)
-        (self.votes + slot).store(before + streak)
+        slot, streak = self.slot.get(), self.streak.get()
+        is_new = (self.votes + slot).load().equals(0) & (streak > 0)
+        (self.keys + slot).store(self.current.get())
+        (self.votes + slot).store(streak)
         (self.taken + self.candidates.get()).store(slot)
-        self.candidates.set(self.candidates.get() + (before.equals(0) & (streak > 0)).to(I64))
-        self.streak.set(0)
+        self.candidates.set(self.candidates.get() + is_new.to(I64))

@@ -37,8 +37,9 @@ class Sorter:
     def index(self, rank: Int) -> Value:
         return ((self.items + rank).load() & _HALF).to(I64)
 
-    def sort(self) -> None:
-        k = self.k
+    def sort(self, length: Value | None = None) -> None:
+        """All the keys that there is room for, or the first few."""
+        k, self.length = self.k, self.length if length is None else length
         if self.size <= 4:
             self._by(lambda i: i, lambda key: key)
         else:
