@@ -155,6 +155,7 @@ LISTED_LABELS = 256  # of a block, that are handed on for deeper levels
 
 # Memory.
 CACHE_LINE = 64
+STREAMS = 8  # that are read side by side
 CACHE_WAYS = 8  # lines of the nearest cache that can have the same place in a page
 PAGE_BYTES = 4096  # a run this long streams, and is about what arrives while a request waits
 USUAL_WORKSPACE, MOST_WORKSPACE = 3 << 20, 64 << 20  # bytes

@@ -11,7 +11,7 @@ from poolwright.codegen.lanes import cover
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import overlapping, segment, units
-from poolwright.codegen.values import Int, select
+from poolwright.codegen.values import Int, ceil_div, select
 from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.cpu.steps import steps_of
@@ -21,7 +21,15 @@ from poolwright.kernels.statistics.reducer import State
 from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import UNIT, Axis
 from poolwright.kernels.windows.borders import inside_of, is_inside, unclipped
-from poolwright.kernels.windows.folds import chains_are_long, sliding
+from poolwright.kernels.windows.folds import (
+    ONE_CHAIN,
+    Accumulator,
+    Level,
+    chains_are_long,
+    each,
+    sliding,
+)
+from poolwright.kernels.windows.operands import States, Workspace
 from poolwright.kernels.windows.places import Place, Slot, slot_of, steps
 from poolwright.kernels.windows.problem import once
 from poolwright.kernels.windows.taps import Tap, real_cells, reduced, unrolled, unrolled_rows
@@ -47,6 +55,7 @@ class Channels:
     tile: int  # neighbouring windows that the unrolled interior does at once; 0 for no such code
     rows: int  # of such tiles that it does at once
     tile_width: int
+    streamed: int  # the axis, from the end, whose taps are read in several streams; 0 for none
     by_channels: bool  # the units of one segment of channels follow one another
 
 
@@ -72,6 +81,19 @@ def _shape(problem: ReduceProblem, target: Target) -> tuple[list[Axis[int]], int
     return [*rest, channel], lanes, width, *(_tile(down, row, registers) if unrolls else (1, 0))
 
 
+@once
+def _streamed(problem: ReduceProblem, target: Target) -> int:
+    """Memory delivers a large window fastest as a few streams of whole pixels."""
+    (*axes, channel), lanes, width, _, tile = _shape(problem, target)
+    reducer, number = shared.sketch(problem, target), -2 if axes[-2].most >= 4 else -1
+    is_far = problem.source_bytes > target.caches.second // 2
+    if tile or not (is_far and reducer.separable and abs(channel.source) == 1):
+        return 0
+    turns = problem.taps // axes[number].most * math.ceil(axes[number].most / tuning.STREAMS)
+    is_large = axes[number].most >= 4 and channel.size > width >= tuning.TURN_VECTORS * lanes
+    return number if is_large and (turns <= ONE_CHAIN or not reducer.inexact) else 0
+
+
 def cost(problem: ReduceProblem, target: Target) -> float:
     s, ((*axes, channel), lanes, width, rows, tile) = (
         steps_of(problem, target),
@@ -84,8 +106,8 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     finish = s.finish + (channel.result != 1) * used * PRICES.lane
     finish += (size > lanes and pixel_bytes % target.vector_bytes > 0) * PRICES.store / 2
     loads = math.prod(map(costs.mean_cells, axes)) if s.reducer.separable else problem.taps
-    each = PRICES.window + vectors * (loads * (load + s.combine) + finish)
-    each += s.reducer.separable * loads * (PRICES.loop / costs.mean_cells(row) + s.wait(vectors))
+    window = PRICES.window + vectors * (loads * (load + s.combine) + finish)
+    window += s.reducer.separable * loads * (PRICES.loop / costs.mean_cells(row) + s.wait(vectors))
     if tile:
         share = costs.interior(row) if s.reducer.idempotent else costs.interior(*axes)
         (columns, along), (cells, above) = costs.slid(row, tile), costs.slid(down, rows)
@@ -93,16 +115,19 @@ def cost(problem: ReduceProblem, target: Target) -> float:
         combines = columns * (above + cells * (layers - 1)) + along
         load += (s.parts > 1) * s.parts * PRICES.spill
         unrolled = vectors * (columns * cells * layers * load + combines * s.combine + finish)
-        each += share * (unrolled - each)
+        window += share * (unrolled - window)
         loads += share * (columns * cells * layers - loads)
+    if _streamed(problem, target):
+        window += vectors * loads / tuning.STREAMS * (s.read + s.write)
+        return problem.outputs / size * blocks * window
     # A window that outgrows the nearest cache is read from the next, and from afar in pieces.
     touched = problem.taps * max(
         tuning.CACHE_LINE, size * min(tuning.CACHE_LINE, abs(channel.source) * s.itemsize)
     )
     lines = (touched > tuning.near_bytes(target, 3 / 4)) * loads * pixel_bytes / tuning.CACHE_LINE
     lines *= 1 - 0.5 / max(1, problem.overlap)  # the first reading of a line is foreseen
-    each = blocks * each + lines * PRICES.near_line + PRICES.row / row.count
-    return problem.outputs / size * each + s.far * (
+    window = blocks * window + lines * PRICES.near_line + PRICES.row / row.count
+    return problem.outputs / size * window + s.far * (
         blocks > 1 and touched > tuning.unit_bytes(target)
     )
 
@@ -134,6 +159,10 @@ def plan(problem: ReduceProblem, target: Target, by_channels: bool = False) -> P
     row_segments = max(1, row.count // row_length)
     parts = row_segments * bands * math.prod(axis.count for axis in outer)
     segment_length = width if parts < tuning.ENOUGH_UNITS and not tile else width * 16
+    if streamed := _streamed(problem, target):
+        # Long runs matter more than many units.
+        run = max(tuning.PAGE_BYTES // 2 // reducer.source.size, size * parts // tuning.STREAMS)
+        segment_length = width * min(16, math.ceil(run / width))
     if by_channels:
         segment_length = part_width(problem, target)
         width, tile_width = min(width, segment_length), min(tile_width, segment_length)
@@ -159,18 +188,25 @@ def plan(problem: ReduceProblem, target: Target, by_channels: bool = False) -> P
         tile,
         rows,
         tile_width,
+        streamed,
         by_channels,
     )
     text = f"vectors of {min(lanes, size)} channels; " + (
         f"{rows} x {tile} interior windows at a time, unrolled" if tile else "loops over the taps"
     )
     effort = max(1, problem.overlap / 3)
-    program = shared.program(
-        emit, description, problem, target, parts * channel_segments, text, effort=effort
-    )
+    scratch = partial(shared.states_bytes, length=_totals(description))
+    count = parts * channel_segments
+    program = shared.program(emit, description, problem, target, count, text, scratch, effort)
     if problem.is_global and not by_channels:
         return replace(program, divided=partial(plan, problem, target, True))
     return program
+
+
+def _totals(d: Channels) -> int:
+    """The states that wait in workspace: a longest segment's, with overlapping vectors apart."""
+    blocks = math.ceil(2 * d.segment_length / d.width)
+    return blocks * len(cover(d.width, d.lanes)) * d.lanes if d.streamed else 0
 
 
 def _tile(down: Axis[int], row: Axis[int], registers: int) -> tuple[int, int]:
@@ -240,10 +276,14 @@ class _Plane:
         k, d, reducer = self.k, self.d, self.reducer
         axes, windows = [*d.outer, d.down, d.row], [*self.outer, row, window]
         slot = slot_of(axes, windows)
-        for channel in overlapping(k, *self.channels, d.width):
-            vectors = list(self._vectors(d.width))
+        vectors = list(self._vectors(d.width))
+        if d.streamed:
+            self._stream(real_cells(axes, windows))
+        for channel, totals in self._blocks():
             at = Place().along(d.channel, channel)
-            if reducer.separable:
+            if d.streamed:
+                states = [kept.read(0, lanes) for kept, lanes in totals]
+            elif reducer.separable:
                 levels, lanes = real_cells(axes, windows), [places for places, _ in vectors]
                 states = reduced(k, reducer, self.input, levels, at, lanes)
             else:
@@ -251,6 +291,39 @@ class _Plane:
                 states = [self._column(taps, places, at) for places, _ in vectors]
             for (_, slots), state in zip(vectors, states, strict=True):
                 self.output.store(slot.shifted(d.channel, channel), slots, state)
+
+    def _blocks(self) -> Iterator[tuple[Int, list[tuple[States, int]]]]:
+        """Loops over blocks of channels, giving the first, and each vector's room and lanes."""
+        d, pieces = self.d, cover(self.d.width, self.d.lanes)
+        totals, slot = (
+            Workspace(self.k.scratch).states(self.reducer, _totals(d)),
+            self.k.variable(0),
+        )
+        for channel in overlapping(self.k, *self.channels, d.width):
+            yield (
+                channel,
+                [(totals + (slot.get() + i * d.lanes), len(p)) for i, p in enumerate(pieces)],
+            )
+            slot.set(slot.get() + len(pieces) * d.lanes)
+
+    def _stream(self, levels: list[Level[Place]]) -> None:
+        """Leaves a window's states in workspace."""
+        k, d, reducer = self.k, self.d, self.reducer
+        for _, totals in self._blocks():
+            for kept, lanes in totals:
+                kept.store(0, reducer.unit(k, lanes))
+        streams = levels.pop(d.streamed)
+        apart = ceil_div(streams.turns, tuning.STREAMS)
+        with k.loop(0, apart) as first:
+            for at in each(k, levels, Place()):
+                for channel, totals in self._blocks():
+                    sums = [Accumulator(reducer, reducer.unit(k, lanes)) for _, lanes in totals]
+                    with k.loop(first, streams.turns, apart) as tap:
+                        cell = streams.moved(at.along(d.channel, channel), tap)
+                        for total, (places, _) in zip(sums, self._vectors(d.width), strict=True):
+                            total.add(self.input.load(cell, places))
+                    for total, (kept, lanes) in zip(sums, totals, strict=True):
+                        kept.store(0, reducer.combine(kept.read(0, lanes), total.get()))
 
     def interior(self, row: Int, first: Int, last: Int) -> None:
         """Does windows `first` to `last` of some rows, in tiles that share their loads."""

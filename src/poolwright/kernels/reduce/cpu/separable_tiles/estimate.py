@@ -69,7 +69,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
 def _along(s: Steps, z: Sizer, width: int) -> float:
     """For one row of a tile."""
     row, chunk, lanes, target = z.row, z.chunk, s.lanes, s.reducer.target
-    pixels = z.pixels(width, z.writes, width)
+    pixels = z.written(width)
     vectors = math.ceil(width / pixels) * len(cover(pixels * chunk, lanes))
     edges = 1 if row.adaptive else row.clipped * min(1, 2 * pixels / row.count)
     total = vectors * ((1 - edges) * s.finish + edges * s.edge)
@@ -85,6 +85,9 @@ def _along(s: Steps, z: Sizer, width: int) -> float:
     if row.adaptive:
         tap = math.ceil(chunk / lanes) * (s.read + s.combine) + PRICES.loop
         return total + width * (int(z.per_window) + 2) * tap
+    if z.unrolled:
+        loads, combines = costs.slid(row, pixels)
+        return total + vectors * (loads * s.read + combines * s.combine)
     *early, last = (len(p.wide) + len(p.single) for p in row_passes(row.most, s.reducer.idempotent))
     if z.shifts:  # two loads, and then half a term for each shift
         early, last = [2 + len(z.shifts) // 2], 1

@@ -1,5 +1,6 @@
 """Reduces along the rows of a tile, whose padding holds the identity, and writes the results."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -24,11 +25,11 @@ from poolwright.codegen.values import (
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu.separable_tiles.along import Pass, row_passes, run_up, slide
 from poolwright.kernels.reduce.cpu.separable_tiles.sizing import Tiles
-from poolwright.kernels.reduce.cpu.shared import packed
+from poolwright.kernels.reduce.cpu.shared import narrowing, packed
 from poolwright.kernels.reduce.ends import Sink
 from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.windows.borders import Span, blank, margins, within
-from poolwright.kernels.windows.folds import across_lanes, fold
+from poolwright.kernels.windows.folds import across_lanes, fold, sliding
 from poolwright.kernels.windows.operands import States, Workspace
 from poolwright.kernels.windows.places import Place, Slot
 
@@ -123,7 +124,8 @@ class Rows:
         with k.loop(0, count, d.rows_at_once) as i:
             rows = count if d.rows_at_once > 1 else 1
             cells = self.cells + i * d.pitch
-            terms = [cells] if d.row.adaptive or d.across else self._widened(cells, strip, rows)
+            is_direct = d.row.adaptive or d.across or d.unrolled
+            terms = [cells] if is_direct else self._widened(cells, strip, rows)
             with k.loop(0, rows) as j:
                 at = slot.along(d.levels[-1].axis, first + i + j)
                 self._write([term + j * d.pitch for term in terms], strip, at)
@@ -181,7 +183,16 @@ class Rows:
         adaptive = self._adaptive(terms[0], first) if row.adaptive and not d.across else []
         inner = replace(row, before=0, adaptive=False, shares=None)
 
+        @functools.cache
+        def unrolled(channel: int) -> list[State]:
+            def cell(i: int) -> State:
+                return terms[0].read((first * row.stride + i) * d.chunk + channel, d.lanes)
+
+            return sliding(self.reducer, cell, d.pixels_out, row.most, row.stride, 1)
+
         def state_of(piece: range) -> State:
+            if d.unrolled:
+                return unrolled(piece.start % d.chunk)[piece.start // d.chunk]
             if d.packs_windows:
                 return self._packed(terms[0], first + piece.start, len(piece))
             if d.across:
@@ -193,7 +204,10 @@ class Rows:
             places = [Place(pixel * step + c) for pixel, c in lanes[piece.start : piece.stop]]
             return self.reducer.reduce([term.load(Place(first * step), places) for term in terms])
 
-        for cells, state in packed(self.reducer, cover(len(lanes), self.lanes), state_of):
+        pieces = cover(len(lanes), self.lanes)
+        if d.unrolled:  # a few channels of all the windows, and then the next
+            pieces.sort(key=lambda p: p.start % d.chunk // (d.lanes * narrowing(self.reducer)))
+        for cells, state in packed(self.reducer, pieces, state_of):
             chosen = lanes[cells.start : cells.stop]
             real = declared = row.shares.window if row.shares else row.kernel
             if not whole:

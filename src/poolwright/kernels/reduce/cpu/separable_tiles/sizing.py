@@ -63,6 +63,7 @@ class Tiles:
     pitch: Int  # states from one row of a tile to the next
     short_rows: bool  # a tile has whole rows, whose length is baked in
     across: bool  # vectors run along each window of a row, and are then folded across
+    unrolled: bool  # taps lie whole vectors apart, so neighbouring windows share registers
     shifts: tuple[int, ...]  # if there are any, sums slide along a row
     lanes: int
     pixels_in: int  # that one turn of a loop along a row reads,
@@ -183,7 +184,11 @@ class Sizer:
         # No constant shuffle picks out adaptive windows, however close they lie.
         self.across = (far_apart or w.adaptive) and self.chunk == w.dilation == 1
         is_regular = not (self.across or w.adaptive)
-        self.shifts = slide_shifts(reducer, w.kernel, w.dilation * self.chunk) if is_regular else ()
+        self.unrolled = is_regular and self.chunk % self.lanes == 0 and _shares(self.row)
+        self.unrolled &= self.row.most <= tuning.SHARED_TAPS and not reducer.heavy
+        self.together = step_of(self.row, self.row.count, reducer)
+        slides = is_regular and not self.unrolled
+        self.shifts = slide_shifts(reducer, w.kernel, w.dilation * self.chunk) if slides else ()
         writes = 1 if self.across else shared.narrowing(reducer)
         self.writes = tuning.TURN_VECTORS if self.per_window == 1 else writes  # vectors in a turn
 
@@ -239,14 +244,21 @@ class Sizer:
             pitch,
             baked,
             self.across,
+            self.unrolled,
             self.shifts,
             lanes,
             self.pixels(row.in_memory.size if baked else cells, tuning.TILE_READS[method], cells),
-            self.pixels(fewest, self.writes, fewest),
+            self.written(fewest),
         )
 
+    def written(self, windows: int) -> int:
+        """How many of so many windows one turn writes."""
+        if self.unrolled:
+            return math.ceil(windows / math.ceil(windows / self.together))
+        return self.pixels(windows, self.writes, windows)
+
     def _row_chain(self, row: Axis[Int]) -> int:
-        if row.adaptive or self.across:
+        if row.adaptive or self.across or self.unrolled:
             return chain(row.most)
         return _PASS_CHAIN * self.row.most.bit_length() // 2
 
