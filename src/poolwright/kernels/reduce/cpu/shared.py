@@ -106,3 +106,8 @@ def lead(problem: ReduceProblem, cells: int) -> int:
 def is_far(problem: ReduceProblem, target: Target) -> bool:
     """Whether the input comes from beyond the core's own caches, so that prefetching may pay."""
     return problem.source_bytes > target.caches.second
+
+
+def is_remote(problem: ReduceProblem, target: Target) -> bool:
+    """Whether it comes from main memory, which is slow unless it is read in order."""
+    return problem.source_bytes > target.caches.last // 2

@@ -84,7 +84,8 @@ def cost(problem: ReduceProblem, target: Target, shape: Shape) -> float:
     block = block * shape.planar.size + (s.parts > 1) * shape.work(windows) * PRICES.spill
     turns = (head + tail) / step + math.ceil((along.count - head - tail) / step) if step else 1
     lines = math.prod(axis.count for axis in shape.outer)
-    return lines * (turns * block + shape.outer_taps * PRICES.lane / rows)
+    jumps = shape.outputs >= tuning.LIVE_VECTORS * lanes and shared.is_remote(problem, target)
+    return lines * (turns * block + shape.outer_taps * PRICES.lane / rows) + jumps * s.far
 
 
 def _parts(problem: ReduceProblem, shape: Shape) -> tuple[bool, int, int, int]:

@@ -227,7 +227,7 @@ class Sizer:
             bounds = replace(bounds, axis_taps=max(row_axis.most, *(v.axis.most for v in levels)))
         method, cells = levels[0].method, _fewest_cells(row, fewest)
         # Methods that keep no rows read many at once, which keeps a cache busy but not memory.
-        waits = levels[0].kept_rows != 0 or problem.source_bytes > target.caches.last // 2
+        waits = levels[0].kept_rows != 0 or shared.is_remote(problem, target)
         waits |= bool(self.pooled[0].shares) and self.pooled[0].most > tuning.MOST_STREAMS
         return Tiles(
             problem.pooling(
