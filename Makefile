@@ -49,6 +49,11 @@ test-on-%: $(ARM)/.ready
 test-install: $(VENV)/.ready
 	.ci/check-install $(BIN)/python
 
+# An exported network under a C program. Needs the compilers that examples/board/Makefile names.
+.PHONY: test-board
+test-board: $(VENV)/.has-demo
+	$(MAKE) -C examples/board --always-make PYTHON=$(abspath $(BIN))/python BUILD=$(CURDIR)/build/board
+
 fuzz: $(VENV)/.has-test
 	$(BIN)/python -m tests.fuzz $(ARGS)
 

@@ -73,3 +73,14 @@ def test_a_small_file_imports_nothing_heavy(command):
         imports.split()
     )
     assert np.load("out.npy").shape == (16, 16)
+
+
+def test_export_names_the_function_after_the_files_and_replaces_nothing(command):
+    options = "--op max --kernel 2 --shape 8,8 --type uint8 --target cortex-a53 --system ios"
+    assert "halve.o" in command(f"export lib/halve {options}")
+    assert "int halve(const uint8_t *x, uint8_t *y," in Path("lib/halve.h").read_text()
+    assert Path("lib/halve.o").read_bytes().startswith(b"\xcf\xfa\xed\xfe")
+    assert "--force" in command.fails(f"export lib/halve {options} --name other")
+    command(f"export lib/halve {options} --name other --force")
+    assert "int other(" in Path("lib/halve.h").read_text()
+    assert "C identifier" in command.fails(f"export my-pool {options}")

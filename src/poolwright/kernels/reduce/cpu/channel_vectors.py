@@ -77,7 +77,9 @@ def _shape(problem: ReduceProblem, target: Target) -> tuple[list[Axis[int]], int
     shares = row.dilation == 1 and row.kernel >= 2 * row.stride
     is_narrow = width < tuning.TURN_VECTORS * lanes
     unrolls = problem.taps <= (tuning.MOST_TAPS if shares or is_narrow else tuning.FEW_TAPS)
-    unrolls &= shares or not shared.is_remote(problem, target) or width < tuning.LIVE_VECTORS * lanes
+    unrolls &= (
+        shares or not shared.is_remote(problem, target) or width < tuning.LIVE_VECTORS * lanes
+    )
     unrolls &= dense and not any(axis.adaptive for axis in rest)
     return [*rest, channel], lanes, width, *(_tile(down, row, registers) if unrolls else (1, 0))
 
