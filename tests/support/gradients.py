@@ -37,7 +37,7 @@ def check(rng, x, window, op, device=None, **options):
         slopes = np.arange(real.shape[-1]) == winner[..., None]
     elif op == "avg":
         counted = real | windows.padding if options.get("count_include_pad") else real
-        slopes = real / counted.sum(-1, keepdims=True).clip(1)
+        slopes = real / options.get("divisor", counted.sum(-1, keepdims=True).clip(1))
     elif op == "lp":
         saved = [x, reference.lp_pool(x, window, **options)]
         norm = saved[1].astype(float)[..., None]

@@ -1,12 +1,12 @@
 """Constants, variables and control flow of a kernel. `values` has the arithmetic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from poolwright.codegen.printer import Printer
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import BOOL, I64, Type
-from poolwright.codegen.values import Int, Numeric, Truth, Value
+from poolwright.codegen.types import BOOL, F32, F64, I32, I64, U32, Type
+from poolwright.codegen.values import Given, Int, Numeric, Truth, Value
 
 
 class Variable:
@@ -33,6 +33,11 @@ class Builder:
         self.target = target
         self.printer = printer
         self.index = index  # the type of counters and offsets
+        # The first parameter of each `Given`. A kernel that is only built to be counted has none.
+        self.givens: Mapping[str, int] | None = None
+
+    def parameter(self, number: int) -> Value:
+        raise NotImplementedError
 
     def constant(self, number: float | Sequence[float], type: Type, lanes: int = 1) -> Value:
         """One number in every lane, or a number for each."""
@@ -43,7 +48,20 @@ class Builder:
         """A number or value, converted to `type` and spread over `lanes`."""
         if isinstance(operand, Value):
             return operand.to(type).spread(lanes)
+        if isinstance(operand, Given):
+            return self._given(operand.name, type).spread(lanes)
         return self.constant(operand, type, lanes)
+
+    def scalar(self, number: Given | int, type: Type) -> Int:
+        """Something to do arithmetic with: a Python number stays one."""
+        return self.value(number, type) if isinstance(number, Given) else number
+
+    def _given(self, name: str, type: Type) -> Value:
+        first = (0 if self.givens is None else self.givens[name]) + {F64: 2, F32: 4}.get(type, 0)
+        bits = self.parameter(first).to(I32)
+        if type.bits == 64:
+            bits = self.parameter(first + 1).to(I64) << 32 | bits.to(U32).to(I64)
+        return bits.bitcast(type) if type.is_float else bits.to(type)
 
     def variable(self, first: Int) -> Variable:
         return Variable(first if isinstance(first, Value) else self.constant(first, self.index))

@@ -3,17 +3,20 @@
 A schedule describes its kernel as nested frozen dataclasses and tuples, and wraps in `Dynamic`
 each integer that is not worth baking in. The emitter sees nothing but that description, so
 its `repr` is a complete cache key, and problems that differ only in dynamic numbers share code.
+Numbers that are data and not sizes, such as a scale, are `Givens`.
 """
 
 import dataclasses
 import itertools
+import math
+import struct
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from poolwright.codegen.types import storage
-from poolwright.codegen.values import Pointer, Value
+from poolwright.codegen.values import Given, Pointer, Value
 
 Description = TypeVar("Description")
 
@@ -37,18 +40,58 @@ class Table:
         return f"[{self.type}]"
 
 
-def unbound(description: object) -> tuple[list[int], list[Table]]:
+class Givens:
+    """The numbers that the `Given`s of a description stand for. It may lie anywhere in that."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int | float] = {}
+
+    def add(self, name: str, number: int | float, most: int = 0) -> Any:
+        self.numbers[name] = number
+        return Given(name, most)
+
+    def __repr__(self) -> str:
+        return "givens"
+
+
+class Unbound(NamedTuple):
     """The dynamic numbers and the tables, in the order in which `bind` meets them."""
-    parts = _unbound([description], [])
-    numbers = [int(part) for part in parts if isinstance(part, Dynamic)]
-    return numbers, [part for part in parts if isinstance(part, Table)]
+
+    numbers: list[int]
+    tables: list[Table]
+    words: list[int]  # of the givens, which are the next parameters; see `Builder.value`
+    places: dict[str, int]  # the number of each given's first parameter
 
 
-def _unbound(parts: Iterable[Any], found: list[Dynamic | Table]) -> list[Dynamic | Table]:
+def unbound(description: object) -> Unbound:
+    found = Unbound([], [], [], {})
+    givens: dict[str, int | float] = {}
+    for part in _unbound([description], []):
+        if isinstance(part, Givens):
+            for name, number in part.numbers.items():
+                assert givens.setdefault(name, number) in [number], f"two numbers are named {name}"
+        elif isinstance(part, Table):
+            found.tables.append(part)
+        else:
+            found.numbers.append(int(part))
+    for name, number in givens.items():
+        found.places[name] = len(found.numbers) + len(found.words)
+        found.words.extend(_words(number))
+    return found
+
+
+def _words(number: int | float) -> tuple[int, ...]:
+    """As a 64-bit integer, a float64 and a float32, so that no thread of a GPU need convert it."""
+    whole = int(number) % (1 << 64) if math.isfinite(number) else 0
+    single = number if abs(number) < 2.0**128 - 2.0**103 else number * math.inf
+    return struct.unpack("5i", struct.pack("=Qdf", whole, number, single))
+
+
+def _unbound(parts: Iterable[Any], found: list[Any]) -> list[Any]:
     for part in parts:
         if type(part) in _PLAIN:
             continue
-        if isinstance(part, Dynamic | Table):
+        if isinstance(part, (Dynamic, Table, Givens)):
             found.append(part)
         elif isinstance(part, tuple):
             _unbound(part, found)

@@ -44,7 +44,7 @@ def stage(
     `groups(n)` groups of n threads do all the work, with the same result for each n in `choices`.
     No offset, coordinate or position passes `extent`; if they all fit, `k.index` has 32 bits.
     """
-    numbers, tables = unbound(description)
+    numbers, tables, words, givens = unbound(description)
     digests = [hashlib.sha256(table.data).hexdigest() for table in tables]
     choices = tuple(choice for choice in choices if choice <= target.group_threads)
     # Half the range leaves room for the threads past the end, and for rounding up.
@@ -52,14 +52,15 @@ def stage(
 
     def variant(threads: int, aligned: bool) -> GpuStage:
         def text() -> str:
-            k = GpuKernel(target, index, len(numbers), threads, aligned)
+            k = GpuKernel(target, index, len(numbers) + len(words), threads, aligned)
+            k.givens = givens
             emit(k, bind(description, k.parameter, lambda t: k.table(t.data, t.type)))
             return k.text()
 
-        form = (description, digests, index, threads, aligned, target)
+        form = (description, givens, digests, index, threads, aligned, target)
         return GpuStage(
             code=Code(f"{emit.__module__}.{emit.__qualname__}{form!r}", text),
-            parameters=tuple(numbers),
+            parameters=(*numbers, *words),
             units=groups(threads),
             cost=0,
             threads=threads,

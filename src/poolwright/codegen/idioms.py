@@ -7,7 +7,7 @@ from typing import Literal
 from poolwright.codegen.llvm import overload_suffix
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import BOOL, F32, F64, I16, I32, I64, U8, U16, U32, Type
-from poolwright.codegen.values import Value, agree, concatenate, maximum, minimum, select
+from poolwright.codegen.values import Given, Value, agree, concatenate, maximum, minimum, select
 
 # The last digit of float64s around this number is worth 1, so their bits count as integers do.
 _UNIT_DIGIT, _UNIT_DIGIT_BITS = 1.5 * 2.0**52, 0x4338 << 48
@@ -50,12 +50,14 @@ def float_extreme(a: Value, b: Value, largest: bool, fast: bool = False) -> Valu
     return (result.bitcast(a.type.signed) | ones).bitcast(a.type)
 
 
-def clamped(x: Value, low: float, high: float) -> Value:
+def clamped(x: Value, low: Given | float, high: Given | float) -> Value:
     """Limits that the type cannot pass cost nothing. NaN stays NaN."""
     for limit, extreme in ((low, maximum), (high, minimum)):
-        if limit <= x.type.lowest if extreme is maximum else limit >= x.type.highest:
+        if isinstance(limit, int | float) and (
+            limit <= x.type.lowest if extreme is maximum else limit >= x.type.highest
+        ):
             continue
-        bound = x.k.constant(limit, x.type, x.lanes)
+        bound = x.k.value(limit, x.type, x.lanes)
         native = x.type.is_float and propagates_nan(x.k.target)
         x = float_extreme(bound, x, extreme is maximum) if native else extreme(bound, x)
     return x

@@ -25,12 +25,15 @@ def stage(
     Given `hazards`, even none, `emit` also takes whether to build the fast kernel.
     """
     options = () if hazards is None else (bool(hazards),)
-    (numbers, constants), data = unbound(description), b""
-    name, count = f"{emit.__module__}.{emit.__qualname__}{(description, target)!r}", len(numbers)
+    (numbers, constants, words, givens), data = unbound(description), b""
+    numbers += words
+    name = f"{emit.__module__}.{emit.__qualname__}{(description, givens, target)!r}"
+    count = len(numbers)
 
     def code(*options: bool) -> Code:
         def text() -> str:
             k, starts = CpuKernel(target), itertools.count(count)
+            k.givens = givens
             bound = bind(description, k.parameter, lambda table: k.table(next(starts), table.type))
             emit(k, bound, *options)
             return k.text()

@@ -17,11 +17,33 @@ if TYPE_CHECKING:
     from poolwright.codegen.builder import Builder
 
 Int: TypeAlias = "Value | int"
-Numeric: TypeAlias = "Value | int | float"
+Numeric: TypeAlias = "Value | Given | int | float"
 Truth: TypeAlias = "Value | bool"
 
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "div": 1, "or": 0, "xor": 0, "shl": 0, "shr": 0}
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor")
+
+
+@dataclass(frozen=True)
+class Given:
+    """A number that reaches the kernel at run time; see `dynamic.Givens`.
+
+    As a Python number does, it takes the type of the value that it meets.
+    """
+
+    name: str
+    most: int = 0  # a bound on its size, where the code depends on one
+
+    def __repr__(self) -> str:
+        return f"<{self.name} {self.most}>"
+
+
+def size_bound(number: Given | int) -> int:
+    return number.most if isinstance(number, Given) else abs(number)
+
+
+def is_nan(number: Given | float) -> bool:
+    return not isinstance(number, Given) and number != number
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -217,7 +239,7 @@ def select(condition: Truth, a: Any, b: Any) -> Any:
     if not isinstance(condition, Value):
         return a if condition else b
     if not isinstance(a, Value) and not isinstance(b, Value):
-        a = condition.k.constant(a, condition.k.index)
+        a = condition.k.value(a, condition.k.index)
     a, b = agree(a, b)
     if condition.lanes > 1:
         a, b = a.spread(condition.lanes), b.spread(condition.lanes)

@@ -3,9 +3,10 @@
 import functools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.values import Int, Value, select
 from poolwright.kernels.windows.axis import Axis, Border, nearest
 
@@ -25,6 +26,15 @@ class Outside:
     fill: int = 0  # the bits of a tap that lies outside the image and any border
     constant: int = 0  # those of `pad_value`
     borders: tuple[Border | None, ...] = ()
+    givens: Givens | None = field(default=None, repr=False)
+
+    def deferred(self, borders: tuple[Border | None, ...] = ()) -> "Outside":
+        """For a kernel, to which any bits but 0 are given at run time."""
+        givens = Givens()
+        fill = self.fill and givens.add("fill", self.fill)
+        return Outside(
+            fill, self.constant and givens.add("constant", self.constant), borders, givens
+        )
 
     def border(self, axis: int) -> Border | None:
         return self.borders[axis] if self.borders else None
@@ -43,5 +53,5 @@ class Outside:
         _, for_fill, for_constant = zip(*found, strict=True)
         for signs, bits in ((for_constant, self.constant), (for_fill, self.fill)):
             is_outside = functools.reduce(operator.or_, signs) < 0
-            cells = select(is_outside, cells.k.constant(bits, cells.type, cells.lanes), cells)
+            cells = select(is_outside, cells.k.value(bits, cells.type, cells.lanes), cells)
         return cells

@@ -79,9 +79,9 @@ class ExpandProblem(Problem):
         axes = arrange(map(plain, self.axes), unit=tuning.NEAR)
         axes = axes if target.is_gpu else arrange(map(_copied, axes), unit=tuning.NEAR)
         if not any(borders := tuple(axis.border for axis in axes)):
-            return replace(self, axes=tuple(map(plain, axes)))
+            return replace(self, axes=tuple(map(plain, axes)), outside=self.outside.deferred())
         real = (plain(Axis.of(a.in_memory, **{n: getattr(a, n) for n in STRIDES})) for a in axes)
-        return replace(self, axes=tuple(real), outside=replace(self.outside, borders=borders))
+        return replace(self, axes=tuple(real), outside=self.outside.deferred(borders))
 
     @property
     def sequel(self) -> "ExpandProblem | None":

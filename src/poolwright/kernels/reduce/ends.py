@@ -89,7 +89,7 @@ class Input:
 
     def _pad(self, like: Value) -> Value:
         k, reduction = like.k, self.reducer.reduction
-        pad = k.constant(cell(reduction.pad_value, reduction.source), like.type, like.lanes)
+        pad = cell(k, reduction.pad_value, reduction.source).spread(like.lanes)
         if not k.target.is_gpu or reduction.index is None or like.type.size > 2:
             return pad
         # NVIDIA's assembler fuses a 16-bit maximum and comparison with a constant, and gets the

@@ -15,6 +15,7 @@ from poolwright.core.dtypes import DType
 from poolwright.core.lazy import cached_property
 from poolwright.core.strides import dense_strides
 from poolwright.kernels.reduce.ends import Pooling
+from poolwright.kernels.statistics.givens import deferred
 from poolwright.kernels.statistics.reducer import Bounds, Reducer
 from poolwright.kernels.statistics.statistic import MOST_AT_ONCE, Reduction
 from poolwright.kernels.windows.arrange import arrange
@@ -126,13 +127,16 @@ class ReduceProblem(Problem):
             position_unit=self.position_unit,
         )
 
-    def pooling(self, bounds: Bounds, prefetches: bool = False, taps: bool = True) -> Pooling:
-        """Unless `taps`, the kernel applies any footprint or weights by itself."""
+    def pooling(
+        self, bounds: Bounds, prefetches: bool = False, taps: bool = True, sorts: bool = True
+    ) -> Pooling:
+        """Unless `taps`, the kernel applies any footprint or weights by itself. Unless it `sorts`
+        with comparison networks, one kernel serves every quantile."""
         varies = self.reduction.parted or any(axis.border and axis.index for axis in self.axes)
         origin = Dynamic(self.origin) if varies or self.origin else 0
         stencil = Table(self._flat_weights) if self.weights and taps and self.reads_cells else None
         indexed = tuple(axis.baked() for axis in self.indexed)
-        given = self.reduction, bounds, self.operands
+        given = deferred(self.reduction, sorts), bounds, self.operands
         return Pooling(*given, origin, stencil, indexed, prefetches, self.tables)
 
     def states(

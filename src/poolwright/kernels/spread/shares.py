@@ -11,10 +11,11 @@ from poolwright.codegen.halves import to_float
 from poolwright.codegen.lanes import gather, scatter, vector_of
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import Type
-from poolwright.codegen.values import Int, Numeric, Pointer, Value, is_number, select, times
+from poolwright.codegen.values import Given, Int, Pointer, Value, is_number, select, times
 from poolwright.kernels.spread.cover import Cover, covering, is_tiled, most_covering
 from poolwright.kernels.spread.problem import SpreadProblem
 from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.givens import deferred
 from poolwright.kernels.statistics.reducer import (
     Bounds,
     Cells,
@@ -53,8 +54,8 @@ class Spreading:
             axes=tuple(replace(axis, tiled=is_tiled(known)) for known, axis in pairs),
             most=tuple(map(most_covering, problem.axes)),
             operands=problem.operands,
-            reduction=replace(problem.reduction, weighted=problem.weights is not None),
-            forward=problem.forward,
+            reduction=deferred(replace(problem.reduction, weighted=problem.weights is not None)),
+            forward=problem.forward and deferred(problem.forward),
             position=problem.position,
         )
 
@@ -135,14 +136,15 @@ class Shares:
             return 1
         return axis.declared(window) if forward.count_include_pad else axis.cells(window)[1]
 
-    def scale(self, divisor: Int) -> Numeric:
+    def scale(self, divisor: Int) -> Value | float:
         if isinstance(divisor, Value):
             return 1 / divisor.to(self.type)
-        # A window that holds no cell has no share to scale.
-        return 1 / (max(divisor, 1) * ((self.d.forward and self.d.forward.divisor) or 1))
+        if isinstance(given := self.d.forward and self.d.forward.divisor, Given):
+            return self.k.value(Given("1 / divisor"), self.type)
+        return 1 / (given or max(divisor, 1))  # a window that holds no cell has no share to scale
 
     def share(
-        self, to: Receivers, read: Reader, scale: Numeric, weigh: Reader | None = None
+        self, to: Receivers, read: Reader, scale: Value | float, weigh: Reader | None = None
     ) -> State:
         """What each lane gets from one window."""
         d, arrays = self.d, self.arrays

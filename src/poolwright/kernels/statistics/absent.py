@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from poolwright.codegen.builder import Builder
 from poolwright.codegen.types import BOOL, F64, I64, U8, Type
-from poolwright.codegen.values import Int, Value, select
+from poolwright.codegen.values import Int, Value, minimum, select
 from poolwright.kernels.statistics.reducer import (
     MET_MARKER,
     WAS_EMPTY,
@@ -109,13 +109,13 @@ class SkipAbsent(Wrapper):
         values, *indices = self.inner.finish(state[self.own], replace(tally, present=count))
         too_few = self._too_few(count)
         if reduction.nodata is not None and reduction.marker is not None:
-            values = select(too_few, cell(reduction.marker, reduction.result), values)
+            values = select(too_few, cell(count.k, reduction.marker, reduction.result), values)
         indices = [select(too_few, -1, index) for index in indices]
         empty = reduction.empty
         if empty is None and not reduction.skips:
             empty = reduction.when_empty
         if empty is not None:
-            values = select(count.equals(0), cell(empty, reduction.result), values)
+            values = select(count.equals(0), cell(count.k, empty, reduction.result), values)
             too_few = too_few & count.differs(0)
         return (values, *indices, *([too_few.to(U8)] if reduction.masked else []))
 
@@ -126,7 +126,8 @@ class SkipAbsent(Wrapper):
         return select(self._too_few(state[-1]), WAS_EMPTY * self.reduction.refuses_empty, fault)
 
     def _too_few(self, count: Value) -> Value:
-        return count < min(self.reduction.min_count, self.bounds.taps + 1)
+        most = minimum(count.k.scalar(self.reduction.min_count, I64) - 1, self.bounds.taps)
+        return count <= count.k.value(most, count.type)
 
     def _present(self, cells: Cells) -> Value:
         value, source, nodata = cells.value, self.reduction.source, self.reduction.nodata
@@ -142,11 +143,12 @@ class FillEmpty(Wrapper):
 
     def __init__(self, inner: Reducer, value: int | float) -> None:
         super().__init__(inner)
-        self.value = cell(value, inner.reduction.result)
+        self.value = value
 
     def finish(self, state: State, tally: Tally) -> State:
         values, *others = self.inner.finish(state, tally)
         type = I64 if self.bounds.taps >= 1 << 31 else Type("i", 32)
         real = product(values.k, tally.real, type)
         real = values.k.constant(real, type) if isinstance(real, int) else real
-        return (select(real.equals(0), self.value, values), *others)
+        filled = cell(values.k, self.value, self.reduction.result)
+        return (select(real.equals(0), filled, values), *others)

@@ -9,7 +9,7 @@ from poolwright.codegen.idioms import (
 )
 from poolwright.codegen.rounding import Rounding
 from poolwright.codegen.types import F32, F64, I32, I64, U16, U64, Type
-from poolwright.codegen.values import Int, Value, is_number, maximum, select
+from poolwright.codegen.values import Int, Value, is_number, maximum, select, size_bound
 from poolwright.core.dtypes import integer_range, is_float
 from poolwright.kernels.statistics.reducer import OVERFLOWED, Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_integer, encode_real, off_marker
@@ -41,13 +41,13 @@ class IntegerSum(Reducer):
             or reduction.divisor is not None
             or (reduction.count_include_pad and self.bounds.has_padding)
         )
-        self.most_divisor = max(self.bounds.taps, abs(reduction.divisor or 0))
-        reach = _largest_cell(reduction)
-        if self.centred:
-            assert quant is not None
-            reach += abs(quant.zero_point) + (abs(out_quant.zero_point) if out_quant else 0)
-        self.largest = reach * self.most_divisor + self.most_divisor - 1  # with room to round
-        kind = "i" if self.centred or (reduction.divisor or 0) < 0 else self.source.kind
+        self.most_divisor = max(self.bounds.taps, size_bound(reduction.divisor or 0))
+        reach, room = _largest_cell(reduction), 1  # to round, and for the result's zero point
+        if quant is not None and self.centred:
+            reach = (1 << self.source.bits) - 1 if quant.zero_point else reach
+            room += size_bound(out_quant.zero_point) if out_quant else 0
+        self.largest = reach * self.bounds.taps + room * self.most_divisor - 1
+        kind = "i" if self.centred else self.source.kind
         fitting = (type for bits in (16, 32) if self.largest <= (type := Type(kind, bits)).highest)
         self.type = next(fitting, Type(kind, 64))
         self.group = min(4, self.type.bits // self.source.bits)
@@ -69,16 +69,14 @@ class IntegerSum(Reducer):
         (total,), k, reduction = state, state[0].k, self.reduction
         quant, out_quant = reduction.quant, reduction.out_quant
         if quant is not None and self.centred:
-            total = total - tally.cells(k, self.type) * quant.zero_point
+            total = total - tally.cells(k, self.type) * k.scalar(quant.zero_point, self.type)
         if is_float(reduction.result) or (quant and out_quant and quant.scale != out_quant.scale):
             type = self.float_type(precise=self.largest >= 1 << 24 and self.source.bits > 8)
             return (self._from_real(small_to_float(total, self.largest, type), tally),)
         divisor = self._whole_divisor(total, tally)
-        zero_point = out_quant.zero_point if out_quant is not None and self.centred else 0
+        zero_point = k.scalar(out_quant.zero_point if out_quant and self.centred else 0, self.type)
         if reduction.rounding != "half_even":
             total, zero_point = total + divisor * zero_point, 0
-        if isinstance(divisor, int) and divisor < 0:
-            total, divisor = -total, -divisor
         quotient = self._quotient(total, divisor, reduction.rounding)
         result = self._saturated(quotient + zero_point)
         return (off_marker(result, quotient * divisor > total, reduction),)
@@ -158,7 +156,7 @@ class TwoWordSum(IntegerSum):
         self.carries = self.source.bits == 64 and self.bounds.taps >= 1 << 31
         self.half = 41 if self.carries else self.source.bits // 2
         self.type = I64
-        self.most_divisor = max(self.bounds.taps, abs(self.reduction.divisor or 0))
+        self.most_divisor = max(self.bounds.taps, size_bound(self.reduction.divisor or 0))
         self.largest = 1 << 64
         return ((I64, 0), (I64, 0))
 
@@ -185,10 +183,7 @@ class TwoWordSum(IntegerSum):
     def finish(self, state: State, tally: Tally) -> State:
         reduction, half = self.reduction, self.half
         divisor = self._whole_divisor(state[0], tally)
-        high, low = state
-        if isinstance(divisor, int) and divisor < 0 and not is_float(reduction.result):
-            high, low, divisor = -high, -low, -divisor
-        high, low = self._carried(high, low)
+        high, low = self._carried(*state)
         if is_float(reduction.result):
             type = self.float_type(precise=True)
             return (self._from_real(high.to(type) * 2.0**half + low.to(type), tally),)

@@ -6,12 +6,13 @@ import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.idioms import float_extreme
 from poolwright.codegen.program import Hazard
 from poolwright.codegen.target import Target
 from poolwright.codegen.transcendental import exp2, integer_power, log2_ratio
 from poolwright.codegen.types import F32, Type
-from poolwright.codegen.values import Value, minimum, select
+from poolwright.codegen.values import Given, Value, minimum, select
 from poolwright.core.arguments import as_number, flag, refusal
 from poolwright.core.dtypes import FLOAT32, DType, is_float, native
 from poolwright.core.keywords import Padded, Typed
@@ -20,6 +21,8 @@ from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State,
 from poolwright.kernels.statistics.results import encode_real
 from poolwright.kernels.statistics.statistic import Composed, Reduction, Sloped, Statistic, register
 from poolwright.kernels.statistics.sums import FloatReducer, FloatSum
+
+_LARGEST_POWER = 2.0**60  # beyond this every root is 1 to the last bit
 
 
 def _checked_power(name: str, p: object) -> float:
@@ -48,7 +51,17 @@ class Norm(Statistic):
     def derivative(self, own: Mapping[str, Any]) -> Sloped | Composed:
         if own["p"] == math.inf:
             return Composed(lambda xp, pool, x: pool("max", abs(x)))
-        return Sloped(_slope, functools.partial(_slope_of_arrays, own["p"] - 1), own["p"] - 1)
+        power: Any = Given("p - 1") if isinstance(own["p"], Given) else own["p"] - 1
+        return Sloped(_slope, functools.partial(_slope_of_arrays, power), power)
+
+    def deferred(self, reduction: Reduction, givens: Givens, sorts: bool) -> dict[str, Any]:
+        """A small whole `p` is so many products. Any other is known only to be below 1, or not."""
+        p = reduction.own["p"]
+        if p > _LARGEST_POWER or p == int(p) <= 16:
+            return {}
+        givens.add("p - 1", p - 1)
+        givens.add("1 / 3p", min(1 / (3 * p), 2.0**100))
+        return {"p": givens.add("p", p, most=int(p < 1))}
 
     def result_type(self, source: DType) -> DType:
         return native(source) if is_float(source) else FLOAT32
@@ -64,11 +77,12 @@ def _slope(x: Value, norm: Value, reduction: Reduction) -> Value:
         return select(norm.equals(0), 0, x / norm)
     if p == 1:
         size = x * 0 + 1
-    elif p == int(p) <= 16:
+    elif not isinstance(p, Given) and p <= 16:
         size = integer_power(abs(x) / norm, int(p) - 1)
     else:
         # The logarithm ignores NaN and infinity; the last term brings them back.
-        size = exp2(log2_ratio(abs(x), norm.spread(x.lanes)) * (p - 1)) + norm * 0
+        power = Given("p - 1") if isinstance(p, Given) else p - 1
+        size = exp2(log2_ratio(abs(x), norm.spread(x.lanes)) * power) + norm * 0
     return select(x.equals(0) | norm.equals(0), 0, select(x < 0, -size, size))
 
 
@@ -118,11 +132,10 @@ class PowerSum(FloatReducer):
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.choose_type()
-        self.p: float = self.reduction.own["p"]
-        if self.p < 1:  # the root multiplies any error by 1 / p
+        self.p: Given | float = self.reduction.own["p"]
+        if isinstance(self.p, Given) and self.p.most:  # the root multiplies any error by 1 / p
             self.type = self.float_type(precise=True)
-        # Beyond this every root is 1 to the last bit.
-        self.is_maximum = self.p > 2.0**60
+        self.is_maximum = not isinstance(self.p, Given) and self.p > _LARGEST_POWER
         return ((self.type, 0.0),) * (1 if self.is_maximum else 2)
 
     def widen(self, cells: Cells) -> State:
@@ -134,7 +147,7 @@ class PowerSum(FloatReducer):
         if self.is_maximum:
             return (large,)
         small, p = minimum(a[0], b[0]), self.p
-        if p == int(p) <= 16:
+        if not isinstance(p, Given):
             share = integer_power(small / large, int(p))
         else:
             share = exp2(log2_ratio(small, large) * p)
@@ -148,7 +161,8 @@ class PowerSum(FloatReducer):
             total = self.averaged(state[1], tally)
             logarithm = log2_ratio(total, total.k.constant(1, self.type, total.lanes))
             # In thirds, since the whole root may be out of range where the result is not.
-            third = exp2(logarithm * min(1 / (3 * self.p), 2.0**100))
+            power = Given("1 / 3p") if isinstance(self.p, Given) else 1 / (3 * self.p)
+            third = exp2(logarithm * power)
             root = third * third * third  # but if it is not, a subnormal result rounds only once
             in_range = (root > 2.0**-100) & (root < 2.0**100)
             result = select(in_range, result * root, result * third * third * third)

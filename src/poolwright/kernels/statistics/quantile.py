@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args
 
 from poolwright.codegen.builder import Builder
+from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.halves import to_float
 from poolwright.codegen.lanes import any_lane
 from poolwright.codegen.networks import Network
 from poolwright.codegen.order import Order
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import BOOL, F64, I32, I64, U64, Type
-from poolwright.codegen.values import Value, maximum, minimum, select
+from poolwright.codegen.values import Value, is_nan, maximum, minimum, select
 from poolwright.core.arguments import as_number, choice, refusal
 from poolwright.core.dtypes import DType, is_float, mean_dtype, native
 from poolwright.core.signatures import Default
@@ -54,7 +55,7 @@ class Point(NamedTuple):
     @property
     def blends(self) -> bool:
         """Whether it may lie between two cells."""
-        return self.method in ("linear", "midpoint") and 0 < self.q < 1
+        return self.method in ("linear", "midpoint") and self.q not in (0, 1)
 
     def among(self, count: int) -> range:
         """The one or two ranks that make it."""
@@ -87,6 +88,10 @@ class Median(Statistic):
 class Quantile(Median):
     name = "quantile"
     takes = QuantileKeywords
+
+    def deferred(self, reduction: Reduction, givens: Givens, sorts: bool) -> dict[str, Any]:
+        q = reduction.own["q"]
+        return {} if sorts or q in (0, 0.5, 1) else {"q": givens.add("q", q)}
 
 
 class Total(NamedTuple):
@@ -133,7 +138,7 @@ class Ranks(Reducer):
         self.counter = self.key.unsigned if self.key.bits == 8 else self.key.signed
         while self.bounds.taps > self.counter.highest:
             self.counter = self.counter.doubled.signed
-        skips_nan = reduction.nodata is not None and math.isnan(reduction.nodata)
+        skips_nan = reduction.nodata is not None and is_nan(reduction.nodata)
         self.counts_nan = is_float(reduction.source) and not skips_nan
         top = self.key, self.key.highest
         return top, top, *[(self.counter, 0)] * (1 + self.counts_nan)
@@ -260,7 +265,7 @@ class Ranks(Reducer):
     def _undefined(self, result: Value) -> Value:
         nan = result.k.constant(math.nan, self.float_type())
         if is_float(self.reduction.result):
-            return result.k.constant(cell(math.nan, self.reduction.result), result.type)
+            return cell(result.k, math.nan, self.reduction.result)
         return encode_real(nan, self.reduction)
 
     def _between_reals(self, a: Value, b: Value, between: Value, share: Value | float) -> Value:

@@ -228,7 +228,7 @@ class Reducer(ABC):
 
     def divisor(self, k: Builder, tally: Tally, type: Type) -> Value | int:
         if self.reduction.divisor is not None:
-            return self.reduction.divisor
+            return k.scalar(self.reduction.divisor, type)
         if self.reduction.count_include_pad:
             return tally.with_padding(k, type)
         return tally.cells(k, type)

@@ -1,32 +1,34 @@
 """Turns a computed number into a cell of the result: scaling, rounding and saturation."""
 
 import functools
-import math
 
 import numpy as np
 
+from poolwright.codegen.builder import Builder
 from poolwright.codegen.halves import from_float, to_float
 from poolwright.codegen.idioms import clamped, narrowed
 from poolwright.codegen.rounding import rounded, scaled
 from poolwright.codegen.types import F32, F64, I32, is_half, storage
-from poolwright.codegen.values import Value, maximum, minimum, select
+from poolwright.codegen.values import Given, Value, is_nan, maximum, minimum, select
 from poolwright.core.dtypes import DType, integer_range, is_float
 from poolwright.kernels.statistics.reducer import Reducer, State, Tally
 from poolwright.kernels.statistics.statistic import Reduction
 
 
-def cell(number: int | float, dtype: DType) -> int | float:
+def cell(k: Builder, number: Given | int | float, dtype: DType) -> Value:
     """A number as the storage type of `dtype` holds it."""
     if is_half(dtype):
-        return int(np.array(number, dtype.newbyteorder("=")).view(np.uint16))
-    return number
+        if isinstance(number, Given):
+            return from_float(k.value(number, F32), dtype)
+        number = int(np.array(number, dtype.newbyteorder("=")).view(np.uint16))
+    return k.value(number, storage(dtype))
 
 
 def equals(cells: Value, number: int | float, dtype: DType) -> Value:
     """Which cells of `dtype` are this number, which may be NaN."""
     if is_float(dtype):
         cells = to_float(cells, dtype, F64 if cells.type == F64 else F32)
-    return cells.is_nan() if math.isnan(number) else cells.equals(number)
+    return cells.is_nan() if is_nan(number) else cells.equals(number)
 
 
 def off_marker(result: Value, rounded_up: Value, reduction: Reduction) -> Value:
@@ -34,13 +36,7 @@ def off_marker(result: Value, rounded_up: Value, reduction: Reduction) -> Value:
     marker, dtype = reduction.avoided, reduction.result
     if marker is None or reduction.is_exact_total:
         return result
-    if is_float(dtype):
-        steps = np.nextafter(np.array(marker, dtype), np.array([-np.inf, np.inf], dtype)).tolist()
-        near = [step for step in steps if math.isfinite(step)]
-    else:
-        lowest, highest = integer_range(dtype)
-        near = [step for step in (marker - 1, marker + 1) if lowest <= step <= highest]
-    below, above = (result.k.constant(cell(near[i], dtype), result.type) for i in (0, -1))
+    below, above = (cell(result.k, near, dtype) for near in reduction.beside_avoided)
     return select(equals(result, marker, dtype), select(rounded_up, below, above), result)
 
 
@@ -48,7 +44,7 @@ def encode_real(x: Value, reduction: Reduction) -> Value:
     """The result for a float. Under quantisation, `x` counts input steps from the zero point."""
     quant, out_quant = reduction.quant, reduction.out_quant
     if quant is not None:
-        x = scaled(x, quant.scale / (1 if out_quant is None else out_quant.scale))
+        x = scaled(x, reduction.factor)
     if is_float(reduction.result):
         result = from_float(x, reduction.result)
         return off_marker(result, x < to_float(result, reduction.result, x.type), reduction)
@@ -58,7 +54,7 @@ def encode_real(x: Value, reduction: Reduction) -> Value:
     type = storage(reduction.result)
     if rounding != "half_even":
         x, zero_point = x + zero_point, 0
-    codes = rounded(x, rounding, lowest - zero_point, highest - zero_point, type)
+    codes = rounded(x, rounding, lowest, highest, type, zero_point)
     return off_marker(narrowed(codes + zero_point, type), x < codes.to(x.type), reduction)
 
 

@@ -11,10 +11,16 @@ import numpy as np
 from poolwright.codegen.idioms import narrowed
 from poolwright.codegen.rounding import rounded
 from poolwright.codegen.types import F32, F64, I32, I64, Type, storage
-from poolwright.codegen.values import Value, maximum, minimum, select
+from poolwright.codegen.values import Given, Value, maximum, minimum, select
 from poolwright.core.dtypes import integer_range
 from poolwright.kernels.statistics.reducer import Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_integer
+from poolwright.kernels.statistics.statistic import Reduction
+
+# See `numbers_for`.
+_FACTOR, _SHIFT, _OFFSET, _OUT_SCALE = (
+    Given(f"runtime's {name}") for name in ("factor", "shift", "offset", "scale")
+)
 
 
 def fixed_point(factor: float) -> tuple[int, int]:
@@ -26,13 +32,13 @@ def fixed_point(factor: float) -> tuple[int, int]:
     return (0, 0) if shift < -31 else (multiplier, shift)
 
 
-def times_fixed_point(x: Value, multiplier: int, shift: int) -> Value:
+def times_fixed_point(x: Value, multiplier: Given, shift: Value) -> Value:
     """For `x` within int32. It rounds twice: the product half up, and the shift half away."""
-    x = x.to(I64)
-    if shift > 0:
-        x = minimum(maximum(x << min(shift, 31), I32.lowest), I32.highest)
-    high, right = x * multiplier + (1 << 30) >> 31, max(-shift, 0)
-    size = abs(high) + (1 << right >> 1) >> right
+    x = x.to(I64) << minimum(maximum(shift, 0), 31)
+    x = minimum(maximum(x, I32.lowest), I32.highest).to(I32).to(I64)
+    high = x * x.k.value(multiplier, I32).to(I64) + (1 << 30) >> 31
+    right = maximum(-shift, 0)
+    size = abs(high) + (x.k.constant(1, I64) << right >> 1) >> right
     return select(high < 0, -size, size)
 
 
@@ -42,9 +48,7 @@ class _Codes(Reducer):
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         quant, out_quant = self.reduction.quant, self.reduction.out_quant
         assert quant is not None and out_quant is not None
-        self.scale, self.out_scale = np.float32(quant.scale), np.float32(out_quant.scale)
         self.zero, self.out_zero = quant.zero_point, out_quant.zero_point
-        self.cells = self.reduction.divisor or 1
         return ((I32, 0),)
 
     def widen(self, cells: Cells) -> State:
@@ -58,9 +62,9 @@ class _Codes(Reducer):
         return x.to(F32).to(F64 if self.target.isa == "opencl" else F32)
 
     def code(self, x: Value, zero_point: int = 0) -> State:
-        lowest, highest = (end - zero_point for end in integer_range(self.reduction.result))
+        lowest, highest = integer_range(self.reduction.result)
         type = storage(self.reduction.result)
-        whole = rounded(x.to(F32), "half_even", lowest, highest, type)
+        whole = rounded(x.to(F32), "half_even", lowest, highest, type, zero_point)
         return (narrowed(whole + zero_point, type),)
 
 
@@ -68,10 +72,7 @@ class LiteRtMean(_Codes):
     """The reference MEAN folds the division into a fixed-point factor."""
 
     def finish(self, state: State, tally: Tally) -> State:
-        multiplier, shift = fixed_point(float(self.scale) / float(self.out_scale))
-        room = min(self.cells.bit_length() - 1, 31 + shift)
-        steps = state[0] - self.cells * self.zero
-        mean = times_fixed_point(steps, (multiplier << room) // self.cells, shift - room)
+        mean = times_fixed_point(state[0] - _OFFSET, _FACTOR, state[0].k.value(_SHIFT, I64))
         return (encode_integer(mean + self.out_zero, -(2**32), 2**32, self.reduction.result),)
 
 
@@ -79,21 +80,14 @@ class XnnpackMean(_Codes):
     """It scales the sum of the bare codes, and adds one offset for both zero points."""
 
     def finish(self, state: State, tally: Tally) -> State:
-        cells = np.float32(self.cells)
-        with np.errstate(all="ignore"):
-            factor = self.scale / self.out_scale * (1 / cells)
-            offset = np.float32(self.out_zero) - np.float32(self.zero) * cells * factor
-        return self.code(self.operand(self.operand(state[0]) * float(factor)) + float(offset))
+        return self.code(self.operand(self.operand(state[0]) * _FACTOR) + _OFFSET)
 
 
 class OnnxRuntimeMean(_Codes):
     """QLinearGlobalAveragePool adds the zero point after it has rounded."""
 
     def finish(self, state: State, tally: Tally) -> State:
-        with np.errstate(all="ignore"):
-            factor = self.scale / (self.out_scale * np.float32(self.cells))
-        steps = self.operand(state[0] - self.cells * self.zero)
-        return self.code(steps * float(factor), self.out_zero)
+        return self.code(self.operand(state[0] - _OFFSET) * _FACTOR, self.out_zero)
 
 
 class OnnxRuntimeWindow(_Codes):
@@ -104,7 +98,7 @@ class OnnxRuntimeWindow(_Codes):
         return ((F32, 0.0),)
 
     def widen(self, cells: Cells) -> State:
-        return ((self.operand(cells.value.to(I32) - self.zero) * float(self.scale)).to(F32),)
+        return ((self.operand(cells.value.to(I32) - self.zero) * _FACTOR).to(F32),)
 
     def combine(self, a: State, b: State) -> State:
         return ((self.operand(a[0]) + self.operand(b[0])).to(F32),)
@@ -112,11 +106,33 @@ class OnnxRuntimeWindow(_Codes):
     def finish(self, state: State, tally: Tally) -> State:
         total = self.operand(state[0])
         mean = self.operand(total / self.divisor(total.k, tally, total.type))
-        return self.code(self.operand(mean / float(self.out_scale)) + self.out_zero)
+        return self.code(self.operand(mean / _OUT_SCALE) + self.out_zero)
 
 
-GLOBAL_MEANS: dict[str, type[Reducer]] = {
-    "litert": LiteRtMean,
-    "xnnpack": XnnpackMean,
-    "onnxruntime": OnnxRuntimeMean,
-}
+def reducer_for(reduction: Reduction) -> type[Reducer]:
+    if reduction.in_order:
+        return OnnxRuntimeWindow
+    means = {"litert": LiteRtMean, "xnnpack": XnnpackMean, "onnxruntime": OnnxRuntimeMean}
+    return means[str(reduction.runtime)]
+
+
+@np.errstate(all="ignore")
+def numbers_for(reduction: Reduction) -> dict[str, int | float]:
+    """What the runtime works out before it looks at any cell."""
+    quant, out_quant, cells = reduction.quant, reduction.out_quant, reduction.divisor or 1
+    assert quant is not None and out_quant is not None
+    scale, out_scale, count = np.array([quant.scale, out_quant.scale, cells], np.float32)
+    numbers = {_OFFSET: cells * quant.zero_point}
+    if reduction.in_order:
+        numbers = {_FACTOR: float(scale), _OUT_SCALE: float(out_scale)}
+    elif reduction.runtime == "litert":
+        multiplier, shift = fixed_point(float(scale) / float(out_scale))
+        room = min(cells.bit_length() - 1, 31 + shift)
+        numbers |= {_FACTOR: (multiplier << room) // cells, _SHIFT: shift - room}
+    elif reduction.runtime == "xnnpack":
+        factor = scale / out_scale * (1 / count)
+        offset = np.float32(out_quant.zero_point) - np.float32(quant.zero_point) * count * factor
+        numbers = {_FACTOR: float(factor), _OFFSET: float(offset)}
+    else:
+        numbers[_FACTOR] = float(scale / (out_scale * count))
+    return {given.name: number for given, number in numbers.items()}

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypedDict, get_args
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypedDict, cast, get_args
 
+import numpy as np
+
+from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.rounding import Rounding
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Value
-from poolwright.core.dtypes import DType, native
+from poolwright.codegen.values import Given, Value, is_nan
+from poolwright.core.dtypes import DType, integer_range, is_float, native
 from poolwright.core.limits import MAX_TAPS
 from poolwright.core.quant import Quant
 from poolwright.core.signatures import Keyword, declared
@@ -125,6 +127,13 @@ class Statistic(ABC):
         """The result for a window without cells, if the reducer alone would not give it."""
         return None
 
+    def deferred(self, reduction: Reduction, givens: Givens, sorts: bool) -> dict[str, Any]:
+        """Those of its own keywords that wait until run time, each as it `givens.add`s it.
+
+        It may add numbers that follow from them too. See `givens.deferred`.
+        """
+        return {}
+
     def most_taps(self, source: DType) -> int:
         return MAX_TAPS
 
@@ -162,7 +171,8 @@ class Reduction:
     """A statistic with the checked keywords of one call.
 
     `nodata` is exact in `source`, and `marker` in `result`; both are Python numbers. `out_quant`
-    is set exactly when `quant` is and the result holds codes.
+    is set exactly when `quant` is and the result holds codes. A reducer, and a kernel, may find
+    a `Given` in place of any number.
     """
 
     statistic: Statistic
@@ -191,6 +201,7 @@ class Reduction:
     refuses_empty: bool = False  # a window in which nothing takes part sets the flag
     refuses_overflow: bool = False  # an integer total that the result cannot hold sets the flag
     parted: bool = False  # states travel between calls, so they count cells and suit any CPU
+    givens: Givens | None = field(default=None, compare=False, repr=False)
 
     @property
     def own(self) -> dict[str, Any]:
@@ -222,8 +233,10 @@ class Reduction:
     def when_empty(self) -> int | float | None:
         """The statistic's result for a window without cells, within any limits."""
         value = self.statistic.when_empty(self)
-        if value is None or self.limits is None or math.isnan(value):
+        if value is None or self.limits is None or is_nan(value):
             return value
+        if any(isinstance(limit, Given) for limit in self.limits):
+            return cast(float, Given("when_empty"))
         return min(max(value, self.limits[0]), self.limits[1])
 
     @property
@@ -234,8 +247,31 @@ class Reduction:
     @property
     def avoided(self) -> int | float | None:
         """The number that no valid result may be, since it would read as absent."""
-        is_marker = self.nodata is not None and self.empty is None and not math.isnan(self.nodata)
+        is_marker = self.nodata is not None and self.empty is None and not is_nan(self.nodata)
         return self.nodata if is_marker else None
+
+    @property
+    def beside_avoided(self) -> tuple[Any, Any]:
+        """The nearest other results, below and above it if there are such."""
+        marker, dtype = self.avoided, self.result
+        assert marker is not None
+        if isinstance(marker, Given):
+            return Given("below"), Given("above")
+        if is_float(dtype):
+            with np.errstate(over="ignore"):
+                steps = np.nextafter(np.array(marker, dtype), np.array([-np.inf, np.inf], dtype))
+            near = steps[np.isfinite(steps)].tolist()
+        else:
+            lowest, highest = integer_range(dtype)
+            near = [n for n in (int(marker) - 1, int(marker) + 1) if lowest <= n <= highest]
+        return near[0], near[-1]
+
+    @property
+    def factor(self) -> Any:
+        """From steps of the input's codes to those of the result's, or to real numbers."""
+        assert self.quant is not None
+        scale, unit = self.quant.scale, 1 if self.out_quant is None else self.out_quant.scale
+        return 1 if scale == unit else Given("factor") if isinstance(scale, Given) else scale / unit
 
     @property
     def is_exact_total(self) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.halves import to_float
 from poolwright.codegen.idioms import divided
 from poolwright.codegen.program import Hazard
@@ -15,6 +16,7 @@ from poolwright.core.dtypes import DType, is_float, mean_dtype, sum_dtype
 from poolwright.core.keywords import Divided, Typed
 from poolwright.core.limits import MAX_TAPS, MAX_WIDE_MEAN_TAPS
 from poolwright.core.signatures import Default
+from poolwright.kernels.statistics import runtimes
 from poolwright.kernels.statistics.integers import IntegerSum, TwoWordSum, needs_two_words
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_real
@@ -69,9 +71,12 @@ class Mean(_Linear):
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
         if reduction.runtime is None:
             return super().reducer(reduction, bounds, target)
-        from poolwright.kernels.statistics.runtimes import GLOBAL_MEANS, OnnxRuntimeWindow
+        return runtimes.reducer_for(reduction)
 
-        return OnnxRuntimeWindow if reduction.in_order else GLOBAL_MEANS[reduction.runtime]
+    def deferred(self, reduction: Reduction, givens: Givens, sorts: bool) -> dict[str, Any]:
+        if reduction.runtime is not None:
+            givens.numbers |= runtimes.numbers_for(reduction)
+        return {}
 
     def define(self, cells: Any, **keywords: Any) -> Any:
         return cells.mean(**keywords)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.halves import to_float
 from poolwright.codegen.idioms import multiply_add, small_to_float
 from poolwright.codegen.program import Hazard
@@ -54,6 +55,9 @@ class _Spread(Statistic):
     def derivative(self, own: Mapping[str, Any]) -> Composed:
         return Composed(functools.partial(_composed, self.root, own["ddof"]))
 
+    def deferred(self, reduction: Reduction, givens: Givens, sorts: bool) -> dict[str, Any]:
+        return {"ddof": (ddof := reduction.own["ddof"]) and givens.add("ddof", ddof)}
+
     def result_type(self, source: DType) -> DType:
         wide = source.itemsize >= (8 if is_float(source) else 4)
         return np.dtype("float64") if wide else FLOAT32
@@ -96,7 +100,7 @@ class _Sums(Reducer):
             unit_digit = 1.5 * 2.0**52
             first, second = _moved(count, first, second, unit_digit - (first / count + unit_digit))
         excess = multiply_add(count, second, -(first * first))
-        freedom = maximum(count - ddof, 0) if (ddof := float(self.reduction.own["ddof"])) else count
+        freedom = maximum(count - ddof, 0) if (ddof := self.reduction.own["ddof"]) else count
         variance = maximum(count.k.constant(0, count.type), excess) / (count * freedom)
         return variance.sqrt() if self.root else variance
 

@@ -129,7 +129,7 @@ class Writer:
         return cells.byte_swapped() if self.boxes.byte_swapped else cells
 
     def filler(self, lanes: int) -> Value:
-        return self.k.constant(self.boxes.outside.fill, self.image.type, lanes)
+        return self.k.value(self.boxes.outside.fill, self.image.type, lanes)
 
     def inside(self, point: Point, apart_from: Sequence[Loop | None]) -> Truth:
         """Whether the point lies in the image along all axes but those of these loops."""

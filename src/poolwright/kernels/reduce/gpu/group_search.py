@@ -48,7 +48,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
     axes, threads = described(problem.axes), _threads(problem, target)
-    d = GroupSearch(problem.pooling(problem.bounds(axes)), axes)
+    d = GroupSearch(problem.pooling(problem.bounds(axes), sorts=False), axes)
     farthest = max(extent(problem), problem.outputs)
     only = stage(emit, d, target, lambda _: problem.outputs, farthest, threads, [threads])
     return Program((only,), explanation=f"{threads} threads to a window")

@@ -20,6 +20,7 @@ from poolwright.kernels import tuning
 from poolwright.kernels.reduce.pyramid import walk
 from poolwright.kernels.reduce.pyramid.problem import PyramidProblem, Step
 from poolwright.kernels.statistics import make_reducer
+from poolwright.kernels.statistics.givens import deferred
 from poolwright.kernels.statistics.reducer import Bounds, Cells, Reducer, State, Tally, decoded
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.operands import States, Workspace, array_bytes
@@ -94,7 +95,7 @@ def plan(problem: PyramidProblem, target: Target) -> Program:
     later = bounds[-1] if stored[0] else bounds[0]
     lead = walk.lead(levels[0], levels[0], reduction.source.itemsize, target)
     d = Carried(
-        reduction,
+        deferred(reduction),
         problem.pixel,
         tuple(levels),
         tuple(bounds[:fused]),

@@ -30,6 +30,7 @@ from poolwright.kernels.reduce.pyramid.problem import (
     PyramidProblem,
     Step,
 )
+from poolwright.kernels.statistics.givens import deferred
 from poolwright.kernels.statistics.mode import GOLDEN_RATIO
 from poolwright.kernels.statistics.statistic import Reduction
 from poolwright.kernels.windows.operands import Workspace, array_bytes
@@ -71,7 +72,9 @@ def plan(problem: PyramidProblem, target: Target) -> Program:
     listed = Dynamic(math.prod(window.count for window in problem.levels[-1])) if is_listed else 0
     size = problem.reduction.source.itemsize
     lead = walk.lead(levels[0], levels[in_brick - 1], size, target)
-    d = Merged(problem.reduction, tuple(levels), in_brick, Dynamic(capacity), listed, lead)
+    d = Merged(
+        deferred(problem.reduction), tuple(levels), in_brick, Dynamic(capacity), listed, lead
+    )
     lengths = _lengths(d, storage(problem.reduction.source))
     scratch = sum(int(array_bytes(*array)) for array in lengths)
     text = f"bricks of {_cells(levels[in_brick - 1])} cells"

@@ -20,7 +20,6 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.types import BOOL
 from poolwright.codegen.values import (
     Int,
-    Numeric,
     Pointer,
     Value,
     assemble,
@@ -226,14 +225,14 @@ class _Gatherer:
         loaded = (array + known).load(len(piece))
         return select(outside < 0, self.k.constant(0, loaded.type, loaded.lanes), loaded)
 
-    def _scales(self, row: Sequence[int], windows: Sequence[int]) -> Numeric:
+    def _scales(self, row: Sequence[int], windows: Sequence[int]) -> Value | float:
         outer = math.prod(itertools.starmap(self.scale, enumerate(row))) * self.shares.scale(1)
         inner = [self.scale(len(row), window) for window in windows]
         if not any(isinstance(scale, Value) for scale in inner) and len(set(inner)) == 1:
             return outer * inner[0]
         return concatenate([self.k.value(outer * scale, self.shares.type) for scale in inner])
 
-    def _scale(self, number: int, window: int) -> Numeric:
+    def _scale(self, number: int, window: int) -> Value | float:
         """One axis's factor of what a window's gradient is multiplied by."""
         count = self.shares.divisor(self.axes[number], self.first_windows[number] + window)
         if isinstance(count, int):

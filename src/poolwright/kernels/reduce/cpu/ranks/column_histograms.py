@@ -88,7 +88,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         Dynamic(pitch),
         _FINISHED,
     )
-    pooling = problem.pooling(problem.bounds([*outer, patch.row]))
+    pooling = problem.pooling(problem.bounds([*outer, patch.row]), sorts=False)
     lines, type = math.prod(axis.most for axis in others), "i2" if problem.taps < 1 << 15 else "i4"
     ramps = np.triu(np.ones((_BINS + 1, _BINS), type))
     d = Histograms(pooling, patch, Dynamic(lines), Dynamic(height), Dynamic(width), Table(ramps))

@@ -122,7 +122,9 @@ class Winding:
             min(lanes, floor_power(tile.cells[-1])),
         )
         cells = np.flatnonzero(window).astype("i4")
-        pooling = problem.pooling(problem.bounds([*patch.outer, patch.row]), taps=False)
+        pooling = problem.pooling(
+            problem.bounds([*patch.outer, patch.row]), taps=False, sorts=False
+        )
         sizes = Dynamic(window.size), Dynamic(len(cells))
         return Winding(pooling, patch, *sizes, Table(cells), tuple(moves))
 

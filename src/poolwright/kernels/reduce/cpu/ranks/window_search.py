@@ -58,7 +58,8 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     *outer, row = problem.rows_last
     near = abs(row.source) <= tuning.NEAR
     axes = (*(axis.baked() for axis in outer), row.baked(strides=near))
-    pooling, fits = problem.pooling(problem.bounds(axes)), problem.taps <= tuning.SEARCHED_CELLS
+    pooling = problem.pooling(problem.bounds(axes), sorts=False)
+    fits = problem.taps <= tuning.SEARCHED_CELLS
     reducer = pooling.reducer(target)
     lanes = shared.register_lanes(reducer)
     room = (min(pooling.bounds.taps, tuning.SEARCHED_CELLS) if fits else tuning.PAGE_BYTES) + lanes
