@@ -84,3 +84,20 @@ def test_a_mean_of_words_rounds_at_every_step():
     for extra, expected in (220, means), (221, means + 1):
         x = (means + (np.arange(taps)[:, None] < extra)).astype("uint16")
         np.testing.assert_array_equal(pw.avg_pool(x, taps, axes=0)[0], expected)
+
+
+@pytest.mark.parametrize(
+    "name, shape, dtype, kernel, options",
+    [
+        ("avg_pool", (1, 21, 23, 1001), "float32", (11, 9), {"padding": 3, "ceil_mode": True}),
+        ("avg_pool", (2, 2, 700, 530), "int8", (2, 37), {"nodata": 7, "dilation": (1, 2)}),
+        ("max_pool", (1, 30, 30, 300), "float32", (30, 30), {"return_indices": True}),
+        ("std_pool", (1, 19, 19, 777), "float32", (10, 10), {"padding": 2, "pad_mode": "wrap"}),
+    ],
+)
+def test_wide_pixels_are_read_in_streams(name, shape, dtype, kernel, options):
+    x = np.random.default_rng(0).integers(-100, 100, shape).astype(dtype)
+    with favouring("channel_vectors"):
+        result = getattr(pw, name)(x, kernel, layout="NHWC", **options)
+    expected = getattr(reference, name)(x, kernel, layout="NHWC", **options)
+    np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5, strict=True)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from poolwright.codegen.cpu import CpuKernel
@@ -87,10 +87,11 @@ def slide(
     length: Int,
     taps: int,
     shifts: Sequence[int],
-) -> None:
-    """A window is the one a whole number of vectors before it, and what entered and left between.
+) -> Iterator[Int]:
+    """Loops along a row, filling `windows`, and gives the first state of each turn.
 
-    Doubling adds up the differences between the two, so the cost does not depend on `taps`.
+    A window is the one some whole vectors before it, and what has entered and left since. Doubling
+    adds up those differences, so the cost does not depend on `taps`.
     """
     lanes, apart = register_lanes(reducer), shifts[0]
     # On AVX2 a shuffle across two vectors takes longer than loading the first doubling's terms.
@@ -102,6 +103,7 @@ def slide(
 
     last = (taps - 1) * apart
     with k.loop(-math.ceil(last / lanes) * lanes, length, tuning.TURN_VECTORS * lanes) as first:
+        yield first
         firsts = [first + i * lanes for i in range(tuning.TURN_VECTORS)]
         states = [reducer.without(ending(at + last), ending(at - apart)) for at in firsts]
         for delay in delays:  # each for all the vectors, since a shuffle takes long to finish

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import ceil_power, cover, gather, vector_of
@@ -26,7 +26,7 @@ from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu.separable_tiles.along import Pass, row_passes, run_up, slide
 from poolwright.kernels.reduce.cpu.separable_tiles.sizing import Tiles
 from poolwright.kernels.reduce.cpu.shared import narrowing, packed
-from poolwright.kernels.reduce.ends import Sink
+from poolwright.kernels.reduce.ends import Output, Sink
 from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.windows.borders import Span, blank, margins, within
 from poolwright.kernels.windows.folds import across_lanes, fold, sliding
@@ -125,17 +125,28 @@ class Rows:
             rows = count if d.rows_at_once > 1 else 1
             cells = self.cells + i * d.pitch
             is_direct = d.row.adaptive or d.across or d.unrolled
-            terms = [cells] if is_direct else self._widened(cells, strip, rows)
+            start = slot.along(d.levels[-1].axis, first + i).shifted(d.row, strip.first)
+            terms = [cells] if is_direct else self._widened(cells, strip, rows, start)
             with k.loop(0, rows) as j:
                 at = slot.along(d.levels[-1].axis, first + i + j)
                 self._write([term + j * d.pitch for term in terms], strip, at)
 
-    def _widened(self, cells: States, strip: Strip, rows: Int) -> list[States]:
+    def _widened(self, cells: States, strip: Strip, rows: Int, start: Slot) -> list[States]:
         """Rows whose combination, at the start of each window, is that window."""
         k, d, row = self.k, self.d, self.d.row
+        turn = tuning.TURN_VECTORS * d.lanes
         starts = (rows - 1) * d.pitch + (strip.stop - strip.first - 1) * row.stride * d.chunk
+
+        def foresee(first: Int) -> None:
+            if d.foresees:
+                results = cast(Output, self.output).pointers[0] + (start.offset + first)
+                for i in range(0, turn, tuning.CACHE_LINE // results.type.size):
+                    k.prefetch(results + i)
+
         if d.shifts:
-            slide(k, self.reducer, cells, self.spare[0], starts + d.chunk, row.most, d.shifts)
+            length = starts + d.chunk
+            for first in slide(k, self.reducer, cells, self.spare[0], length, row.most, d.shifts):
+                foresee(first)
             return self.spare[:1]
         passes = list(row_passes(row.most, self.reducer.idempotent))
         # Picking every few lanes is costly, so it is done once, not for each term.
@@ -156,8 +167,10 @@ class Rows:
                 if isinstance(length, int)
                 else (d.pixels_out - 1) * row.stride * d.chunk + beyond
             )
-            block, latest = min(least, tuning.TURN_VECTORS * d.lanes), self.spare[number % 2]
+            block, latest = min(least, turn), self.spare[number % 2]
             for i in overlapping(k, 0, length, block):
+                if number == 0:
+                    foresee(i)
                 for piece in cover(block, d.lanes):
                     states = [term.read(i + piece.start, len(piece)) for term in terms]
                     latest.store(i + piece.start, self.reducer.reduce(states))

@@ -63,6 +63,7 @@ class Tiles:
     pitch: Int  # states from one row of a tile to the next
     short_rows: bool  # a tile has whole rows, whose length is baked in
     across: bool  # vectors run along each window of a row, and are then folded across
+    foresees: bool  # a row of results is fetched while the passes along the row run
     unrolled: bool  # taps lie whole vectors apart, so neighbouring windows share registers
     shifts: tuple[int, ...]  # if there are any, sums slide along a row
     lanes: int
@@ -229,6 +230,7 @@ class Sizer:
         # Methods that keep no rows read many at once, which keeps a cache busy but not memory.
         waits = levels[0].kept_rows != 0 or shared.is_remote(problem, target)
         waits |= bool(self.pooled[0].shares) and self.pooled[0].most > tuning.MOST_STREAMS
+        is_dense = problem.finishes and not baked and row.stride == 1 and row.result == chunk
         return Tiles(
             problem.pooling(
                 bounds, waits and row.source == chunk and shared.is_far(problem, target)
@@ -244,6 +246,7 @@ class Sizer:
             pitch,
             baked,
             self.across,
+            is_dense and shared.is_remote(problem, target),
             self.unrolled,
             self.shifts,
             lanes,
