@@ -1,11 +1,11 @@
 """The `filters` suite: the sliding windows and block statistics of images and signals."""
 
-from benchmarks.filters import areas, drop_ins, medians, moments, rolling, stencils
+from benchmarks.filters import areas, boxes, drop_ins, medians, moments, rolling, stencils
 from poolwright.bench.harness import OURS, Run, Suite
 
 JOBS = {
     job.id: job
-    for module in (drop_ins, medians, moments, areas, rolling, stencils)
+    for module in (drop_ins, medians, moments, areas, boxes, rolling, stencils)
     for job in module.jobs()
 }
 PEERS = sorted({peer for job in JOBS.values() for peer in job.peers})
