@@ -59,11 +59,10 @@ def table(problem: Problem, target: Target) -> Sequence[Kernel]:
             from poolwright.kernels.reduce import taps_in_order
 
             return [taps_in_order]
-        case ReduceProblem(reduction=reduction, weights=weights), False:
-            from poolwright.kernels.reduce.cpu import kernels
+        case ReduceProblem() as pooling, False:
+            from poolwright.kernels.reduce.cpu import kernels_for
 
-            statistic, is_layer = reduction.statistic, reduction.layer is not None
-            return kernels(statistic.votes, statistic.ranks, bool(weights), is_layer)
+            return kernels_for(pooling)
         case ReduceProblem(), True:
             from poolwright.kernels.reduce.gpu import KERNELS
         case Layer(), _:

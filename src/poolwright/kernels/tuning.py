@@ -54,6 +54,9 @@ FEW_PIXELS = 2048  # with fewer, the channels must give threads their work,
 NARROW_CHUNK_BYTES = 128  # in chunks as narrow as this
 FEWEST_CHUNKS, MOST_CHUNKS = 6, 1024  # of a global window
 CHUNK_TAPS, MOST_STATES = 32, 1 << 15  # at least in one, and at most from all of them
+FEWEST_CUT_TAPS = 1 << 20  # in all the windows of a problem that is cut into pieces
+MOST_PIECES, MOST_PHASES = 4, 1500  # along one axis
+PIECE_CYCLES = 30_000  # what one more stage is worth, with the kernel that it may need
 
 # What is baked into a kernel. Other numbers wait until run time, so that shapes share code.
 NEAR = 4  # a step of up to so many cells or pixels, which shuffles can take

@@ -4,6 +4,7 @@ from poolwright.kernels.reduce.cpu import (
     channel_vectors,
     global_chunks,
     narrow_channels,
+    plain_pieces,
     running_lines,
     separable_tiles,
     small_planes,
@@ -11,7 +12,13 @@ from poolwright.kernels.reduce.cpu import (
     window_lanes,
     window_vectors,
 )
+from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.selector import Kernel
+
+
+def kernels_for(problem: ReduceProblem) -> list[Kernel]:
+    statistic, is_layer = problem.reduction.statistic, problem.reduction.layer is not None
+    return kernels(statistic.votes, statistic.ranks, bool(problem.weights), is_layer)
 
 
 def kernels(
@@ -45,7 +52,7 @@ def kernels(
         )
 
         table += sorted_tiles, column_histograms, ranked_tiles, window_search
-    table.append(window_lanes)
+    table += window_lanes, plain_pieces
     if layer:
         from poolwright.kernels.reduce.cpu import channel_filters
 
