@@ -62,24 +62,22 @@ def test_each_layer_is_pytorchs(name):
     assert_close(layer(*inputs), wanted(*inputs))
 
 
-def test_convert_swaps_logs_and_is_undone(model, caplog):
-    class Special(nn.MaxPool1d):
-        pass
-
+def test_convert_logs_shows_and_is_undone(model, caplog):
     x, calls = cells(2, 3, 14, 14), []
-    wanted, state = outcome(model, x), copy.deepcopy(model.state_dict())
+    wanted, state, text = outcome(model, x), copy.deepcopy(model.state_dict()), repr(model)
     kinds = [type(layer) for layer in model.modules()]
     with caplog.at_level(logging.INFO, "poolwright.torch"):
-        assert ours.convert(model) is model
+        assert ours.convert(ours.convert(model)) is model
     assert [text.partition(":")[0] for text in caplog.messages] == ["1", "2.0", "2.1", "3", "4"]
-    assert type(model[2][0]) is ours.AvgPool2d
-    assert type(ours.convert(Special(2))) is Special
+    assert [type(layer) for layer in model.modules()] == kinds
+    assert repr(model).count("kernels=poolwright") == 5
     assert_close(model.state_dict(), state)
     assert_close(outcome(pickle.loads(pickle.dumps(model)), x), wanted)
     model[1].register_forward_hook(lambda *_: calls.append(1))
-    assert [type(layer) for layer in ours.revert(model).modules()] == kinds
+    assert repr(ours.revert(model)) == text
     assert_close(outcome(model, x), wanted)
     assert calls == [1]
+    assert type(ours.revert(ours.MaxPool2d(2))) is nn.MaxPool2d
 
 
 def test_revert_leaves_a_model_alone_if_pytorch_lacks_one_of_its_layers():

@@ -172,7 +172,8 @@ def hide_from_dynamo(code: CodeType, *, with_callees: bool) -> None:
 def binding(name: str) -> Callable[..., Any]:
     """An ATen operator, by the quickest way to it."""
     homes = (_layer_bindings, torch, torch.ops.aten)
-    return next(getattr(home, name) for home in homes if hasattr(home, name))
+    found: Callable[..., Any] = next(getattr(home, name) for home in homes if hasattr(home, name))
+    return found
 
 
 class SpareKey:

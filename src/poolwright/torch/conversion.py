@@ -140,7 +140,8 @@ class _Converted:
 
     def replica(self) -> nn.Module:
         module = self._module()
-        return _adopt(getattr(type(module), MODULE_REPLICA)(module))
+        replica: nn.Module = getattr(type(module), MODULE_REPLICA)(module)
+        return _adopt(replica)
 
     def reduction(self, protocol: int) -> Any:
         """For `copy` and `pickle`: that of a plain twin, and a step that converts the copy."""

@@ -44,7 +44,7 @@ def calls_pooling(module: nn.Module) -> bool:
 
 
 def _named_by(function: FunctionType, own: list[Namespace]) -> Iterator[Any]:
-    """What its names may stand for: attributes, globals, and what those modules and classes hold."""
+    """What its names may stand for: attributes, globals, and what modules and classes hold."""
     names = _names(function.__code__)
     found = [*(function.__defaults__ or ()), *_closed_over(function)]
     found += [function.__globals__[name] for name in names if name in function.__globals__]
