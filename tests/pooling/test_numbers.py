@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import poolwright as pw
+from poolwright import reference
 from tests.support.arrays import DTYPES, FLAVOURS, FLOATS, INTEGERS, values
 from tests.support.compare import assert_same, check
 
@@ -227,3 +228,16 @@ def test_sixteen_bit_codes_are_requantised_within_their_bound(device, rng, name,
     x = rng.integers(0, 30000, (200, 500)).astype("int16")
     quants = {"quant": pw.Quant(0.2, 0), "out_quant": pw.Quant(0.11, -32768)}
     check(name, x, (1, 2), **quants, **options, device=device)
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype"),
+    [("float32", "uint8"), ("float32", "int16"), ("float32", "uint32"), ("float64", "int64")],
+)
+@pytest.mark.parametrize("rounding", ["half_away", "half_even", "trunc", "floor"])
+def test_floats_round_rightly_beside_every_kind_of_half(source, dtype, rounding):
+    halves = np.array([0, 0.5, 1.5, 254.5, 2**22 + 0.5, 2**23 + 1, 2**52 + 1, np.inf], source)
+    x = np.concatenate([np.nextafter(halves, np.array(side, source)) for side in (0, np.inf)])
+    x = np.concatenate([x, halves, -x, -halves, [np.nan]], dtype=source)
+    options = {"dtype": dtype, "rounding": rounding}
+    assert_same(pw.avg_pool(x, 1, **options), reference.avg_pool(x, 1, **options))

@@ -30,17 +30,32 @@ def rounded(
     """
     type = I32 if type.bits < 32 else type
     # The largest float that the integer type holds; its own limit may have too many digits.
-    spare = max(0, highest.bit_length() - (24 if x.type == F32 else 53))
+    digits = 24 if x.type == F32 else 53
+    spare = max(0, highest.bit_length() - digits)
     top = highest >> spare << spare
     shift = x.k.scalar(offset, x.type)
-    held = minimum(maximum(select(x.is_nan(), 0, x), lowest - shift), top - shift)
-    whole = held.to(type)
-    rest = held - whole.to(x.type)
-    if rounding == "floor":
-        whole = whole - (rest < 0).to(type)
-    elif rounding != "trunc":
-        away = abs(rest) >= 0.5
-        if rounding == "half_even":
-            away = (abs(rest) > 0.5) | away & (whole & 1).differs(0)
-        whole = select(away, select(rest < 0, whole - 1, whole + 1), whole)
-    return select(x > top, highest, whole) if spare else whole
+    from_zero = lowest == 0 and not isinstance(offset, Given) and offset == 0
+    held = maximum(x if from_zero else select(x.is_nan(), 0, x), lowest - shift)
+    held = minimum(held, top - shift)
+    if rounding == "half_away":  # a whole half would carry the float just below one upward
+        held = held + _signed(0.5 - 2.0 ** -(digits + 1), held, from_zero)
+    elif rounding == "half_even":  # from this size on, floats are whole
+        whole = _signed(2.0 ** (digits - 1), held, from_zero)
+        near = held + whole - whole
+        held = (
+            near
+            if highest.bit_length() < digits - 2
+            else select(abs(held) < abs(whole), near, held)
+        )
+    codes = held.to(type)
+    if rounding == "floor" and not from_zero:
+        codes = codes - (held < codes.to(x.type)).to(type)
+    return select(x > top, highest, codes) if spare else codes
+
+
+def _signed(size: float, x: Value, is_positive: bool) -> Value:
+    """`size` with the sign of `x`."""
+    number, bits = x.k.constant(size, x.type, x.lanes), x.type.signed
+    if is_positive:
+        return number
+    return (x.bitcast(bits) & bits.lowest | number.bitcast(bits)).bitcast(x.type)

@@ -208,6 +208,12 @@ class Pooling:
             for offset in range(0, cells, tuning.CACHE_LINE // source.type.size):
                 k.prefetch(source + (at.offset + ahead + offset))
 
+    def prefetch_results(self, k: CpuKernel, offset: Int, results: int) -> None:
+        """The same for some that will soon be written."""
+        (target,) = opened(k, outputs(self.operands)[:1]).values()
+        for i in range(0, results, tuning.CACHE_LINE // target.type.size):
+            k.prefetch(target + (offset + i))
+
     def sink(self, reducer: Reducer, arrays: Pointers) -> Sink:
         if "results" not in arrays:
             return PartialOutput(reducer, States(tuple(arrays.values())))

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import ceil_power, cover, gather, vector_of
@@ -26,7 +26,7 @@ from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu.separable_tiles.along import Pass, row_passes, run_up, slide
 from poolwright.kernels.reduce.cpu.separable_tiles.sizing import Tiles
 from poolwright.kernels.reduce.cpu.shared import narrowing, packed
-from poolwright.kernels.reduce.ends import Output, Sink
+from poolwright.kernels.reduce.ends import Sink
 from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.windows.borders import Span, blank, margins, within
 from poolwright.kernels.windows.folds import across_lanes, fold, sliding
@@ -139,9 +139,7 @@ class Rows:
 
         def foresee(first: Int) -> None:
             if d.foresees:
-                results = cast(Output, self.output).pointers[0] + (start.offset + first)
-                for i in range(0, turn, tuning.CACHE_LINE // results.type.size):
-                    k.prefetch(results + i)
+                d.pooling.prefetch_results(k, start.offset + first, turn)
 
         if d.shifts:
             length = starts + d.chunk

@@ -190,7 +190,7 @@ class Sizer:
         self.together = step_of(self.row, self.row.count, reducer)
         slides = is_regular and not self.unrolled
         self.shifts = slide_shifts(reducer, w.kernel, w.dilation * self.chunk) if slides else ()
-        writes = 1 if self.across else shared.narrowing(reducer)
+        writes = 1 + (self.row.most == 2) if self.across else shared.narrowing(reducer)
         self.writes = tuning.TURN_VECTORS if self.per_window == 1 else writes  # vectors in a turn
 
     def widest(self) -> int:
@@ -303,6 +303,8 @@ def band_of(axis: Axis[int], reducer: Reducer) -> int:
     if method == "sliding":  # a band starts by adding up a whole window
         few = 4 * w.kernel // w.stride
         return min(w.count, max(2 * tuning.TILE_BAND, few, min(3 * few, w.count // 8)))
+    if w.shares:  # a unit of work may have to fill in the tables of the row
+        return max(1, min(w.count // tuning.FEWEST_CHUNKS, 8 * tuning.TILE_BAND // axis.most))
     if method != "running":
         return min(
             w.count,

@@ -98,13 +98,10 @@ def _over(problem: ReduceProblem, outer: list[Axis[int]], target: Target) -> tup
     lanes = shared.register_lanes(reducer)
     pixels = min(tuning.BAKED_ROW, floor_power(max(1, min(row.in_memory.size, row.count))))
 
+    # Low windows wait for memory, which is quicker in long runs.
+    run_bytes = tuning.PAGE_BYTES * (2 if down.window.span <= tuning.FEW_TAPS else 1)
     for reach in tuning.STRIP_WINDOWS:
-        cells = (
-            tuning.PAGE_BYTES
-            * reach
-            / tuning.STRIP_WINDOWS[0]
-            / (channel.size * reducer.state_bytes)
-        )
+        cells = run_bytes * reach / tuning.STRIP_WINDOWS[0] / (channel.size * reducer.state_bytes)
         strips, width, length = _cut(row, max(cells, reach * row.window.span), pixels)
         # An odd number of cache lines, so that rows do not contend for the same sets.
         pitch = (-(-(length * channel.size + 2 * turn(reducer)) // 64) | 1) * 64

@@ -242,6 +242,9 @@ class _Strip:
                 # Here the wait for memory is hidden behind arithmetic.
                 ahead = first.step(row, _last_cell(row, window))
                 d.pooling.prefetch(k, ahead, len(pairs) * row.stride, d.ahead)
+                if d.pooling.prefetches:
+                    below = line.shifted(row, window).shifted(d.outer[-1], 1)
+                    d.pooling.prefetch_results(k, below.offset, len(pairs))
             for piece in cover(len(pairs), self.lanes):
                 steps, start = divmod(piece.start, d.step) if d.step else (0, piece.start)
                 spots[piece] = Spot(steps, range(start, start + len(piece)))
