@@ -166,3 +166,17 @@ def test_scikit_image_finds_the_same_peaks_and_top_hat(monkeypatch):
     for result, theirs in zip(pipeline(), expected, strict=True):
         np.testing.assert_array_equal(result, theirs, strict=True)
     assert {"gaussian_filter", "maximum_filter", "grey_erosion"} <= reached and len(theirs) > 20
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_flooding_until_nothing_changes(seed):
+    rng = np.random.default_rng(seed)
+    name, shape = ("binary_dilation", "binary_erosion")[seed % 2], (5, 30, 40)[seed % 3 :]
+    structure = rng.random(rng.integers(2, 5, len(shape))) < 0.5
+    origin = [rng.integers(-(n // 2), (n + 1) // 2) for n in structure.shape]
+    structure[tuple(n // 2 + shift for n, shift in zip(structure.shape, origin, strict=True))] = 1
+    x = np.asfortranarray((rng.random(shape) < 0.03) ^ bool(seed % 2))
+    mask = rng.random(shape) < 0.5 if seed < 9 else None
+    options = {"mask": mask, "origin": origin, "border_value": rng.integers(2), "iterations": -1}
+    expected = getattr(scipy, name)(x, structure, brute_force=True, **options)
+    np.testing.assert_array_equal(getattr(ndimage, name)(x, structure, **options), expected)

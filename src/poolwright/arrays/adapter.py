@@ -1,5 +1,6 @@
 """What poolwright needs from a kind of array. The base class serves NumPy and array-likes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -83,13 +84,19 @@ class ContainerAdapter(Adapter):
 def host_empty(spec: TensorSpec) -> "np.ndarray[Any, Any]":
     """Uninitialised memory that matches `spec`."""
     try:
-        if spec.size and spec.strides == spec.dense().strides:
-            return memory.empty(spec.shape, spec.dtype, spec.strides)
+        if make := _dense_maker(spec):
+            return make()
         low, high = spec.byte_bounds
         block = np.empty(high - low, np.uint8)
         return np.ndarray(spec.shape, spec.dtype, block, -low, spec.strides)
     except MemoryError:
         raise no_room(spec) from None
+
+
+@functools.lru_cache(maxsize=256)
+def _dense_maker(spec: TensorSpec) -> "Callable[[], np.ndarray[Any, Any]] | None":
+    is_dense = spec.size and spec.strides == spec.dense().strides
+    return memory.maker(spec.shape, spec.dtype, spec.strides) if is_dense else None
 
 
 def no_room(spec: TensorSpec) -> ValidationError:

@@ -203,6 +203,12 @@ def whole_part(x: Value, largest: int) -> Value:
     return x.to(I64)
 
 
+def nearest_whole(x: Value) -> tuple[Value, Value]:
+    """For a float64 below 2**51 in size: as a float and as an integer. A tie goes to even."""
+    raised = x + _UNIT_DIGIT
+    return raised - _UNIT_DIGIT, raised.bitcast(I64) - _UNIT_DIGIT_BITS
+
+
 def _converts_long_integers(target: Target) -> bool:
     return target.isa not in ("sse2", "avx2")
 

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -120,8 +121,30 @@ def _morphology(
             step = picked(function, Form(form.ndim, BOOL), own, taps != 0)
         else:
             step = filters.filled(function is min_pool, BOOL, form.ndim)
-        found.append(filters.repeated(_within_mask(step) if masked else step, iterations))
+        step = _within_mask(step) if masked else step
+        whole = filters.repeated(step, iterations)
+        # From a cell to those whose windows have it.
+        steps = [side.before for side in own.sides] - np.argwhere(np.reshape(taps, own.shape))
+        if iterations < 1 and form.ndim and not steps.any(1).all():
+            whole = _flooding(whole, step, steps, function is max_pool)
+        found.append(whole)
     return functools.reduce(Filter.then, found)
+
+
+def _flooding(whole: Filter, step: Filter, steps: Any, spreading: bool) -> Filter:
+    """A window that has its own cell changes that only once, so one flood does all later steps."""
+
+    def run(x: Any, *mask: Any) -> Any:
+        if not all(type(array) is np.ndarray for array in (x, *mask)):
+            return whole.run(x, *mask)
+        from poolwright.ops.flood import flooded
+
+        first = step.run(x, *mask)
+        free = functools.reduce(np.logical_and, mask, first != spreading)
+        first ^= flooded(np.logical_xor(first, x), free, steps)
+        return first
+
+    return replace(whole, run=run)
 
 
 def _within_mask(step: Filter) -> Filter:

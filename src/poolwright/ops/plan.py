@@ -16,7 +16,7 @@ from poolwright.core.lazy import cached_property
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import Device, Executable, cpu, find_device
 from poolwright.devices.host import Cpu
-from poolwright.ops import binding
+from poolwright.ops import binding, copies
 from poolwright.ops.checked import FLAG, Checked
 from poolwright.ops.constants import WithConstants
 from poolwright.ops.work import Window
@@ -321,7 +321,7 @@ def _stand_in(view: View, spec: TensorSpec, seen: TensorSpec) -> View:
 def _copy(sources: Sequence[Any], destinations: Sequence[Any]) -> None:
     for source, destination in zip(sources, destinations, strict=True):
         if source is not destination:
-            np.copyto(destination, source)
+            copies.copy(source, destination)
 
 
 def _one_or_all(items: Sequence[Any]) -> Any:

@@ -1,6 +1,8 @@
 """Exact sums and means of integers."""
 
 from poolwright.codegen.idioms import (
+    multiply_add,
+    nearest_whole,
     pair_sums,
     short_quotient,
     small_to_float,
@@ -8,12 +10,14 @@ from poolwright.codegen.idioms import (
     with_sign,
 )
 from poolwright.codegen.rounding import Rounding
-from poolwright.codegen.types import F32, F64, I32, I64, U16, U64, Type
+from poolwright.codegen.types import F32, F64, I32, I64, U16, U64, Type, storage
 from poolwright.codegen.values import Int, Value, is_number, maximum, select, size_bound
 from poolwright.core.dtypes import integer_range, is_float
 from poolwright.kernels.statistics.reducer import OVERFLOWED, Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_integer, encode_real, off_marker
 from poolwright.kernels.statistics.statistic import Reduction
+
+_FLOAT_DIVISOR = 1 << 17  # below this, float64 can do a long division in digits of 32 bits
 
 
 def _largest_cell(reduction: Reduction) -> int:
@@ -180,9 +184,34 @@ class TwoWordSum(IntegerSum):
         beyond = (high < lowest >> self.half) | (high > highest >> self.half)
         return beyond.to(I32) * OVERFLOWED
 
+    def _mean_in_floats(self, state: State, divisor: Int) -> Value:
+        """Every step is exact but the last division, and that cannot cross a half."""
+        k, rounding, base = state[0].k, self.reduction.rounding, 2.0**self.half
+        most = self.bounds.taps << self.half
+        high, low = (small_to_float(part, most, F64) for part in state)
+        n = small_to_float(k.value(divisor, I64, getattr(divisor, "lanes", 1)), most, F64)
+        upper, whole_upper = nearest_whole(high * (1 / n))
+        rest = multiply_add(multiply_add(-upper, n, high), k.constant(base, F64), low)
+        biased, down = rest, (1 - n) * 0.5
+        if rounding == "floor":
+            biased += down
+        elif rounding != "half_even":
+            bias = down if rounding == "trunc" else k.constant(0.25, F64)
+            is_negative = multiply_add(high, k.constant(base, F64), low) < 0
+            biased += select(is_negative, -bias, bias) if self.source.is_signed else bias
+        lower, whole_lower = nearest_whole(biased / n)
+        result = ((whole_upper << self.half) + whole_lower).to(self.source)
+        return off_marker(result, lower * n > rest, self.reduction)
+
     def finish(self, state: State, tally: Tally) -> State:
         reduction, half = self.reduction, self.half
         divisor = self._whole_divisor(state[0], tally)
+        is_plain = reduction.divisor is None and storage(reduction.result) == self.source
+        if is_plain and reduction.refuses_overflow:  # so there is nothing to saturate
+            return (((state[0] << half) + state[1]).to(self.source),)
+        is_short = self.bounds.taps < _FLOAT_DIVISOR and not self.target.is_gpu
+        if is_plain and is_short and reduction.divides:
+            return (self._mean_in_floats(state, divisor),)
         high, low = self._carried(*state)
         if is_float(reduction.result):
             type = self.float_type(precise=True)

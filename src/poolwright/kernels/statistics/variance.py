@@ -170,7 +170,7 @@ class PivotedSums(_Sums):
     reducer has the sums twice more, scaled down and up.
     """
 
-    inexact = True
+    inexact = linear = True
 
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         reduction = self.reduction
@@ -213,6 +213,10 @@ class PivotedSums(_Sums):
 
     def combine(self, a: State, b: State) -> State:
         return self.reduce([a, b])
+
+    def add_weighted(self, total: State, state: State, weight: Value) -> State:
+        pivot, *sums = state
+        return self.combine(total, (pivot, *(part * weight.to(self.type) for part in sums)))
 
     def reduce(self, states: Sequence[State]) -> State:
         """The sums of each state move once, to the pivot of them all."""

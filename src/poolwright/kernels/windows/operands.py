@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.gpu import GpuKernel
-from poolwright.codegen.lanes import gather
+from poolwright.codegen.lanes import any_lane, gather
 from poolwright.codegen.types import I32, U8, Type, storage
 from poolwright.codegen.values import Int, Pointer, Value, maximum
 from poolwright.core.dtypes import DType
@@ -80,9 +80,8 @@ def opened(k: CpuKernel | GpuKernel, operands: Iterable[Operand]) -> Pointers:
 
 def report(flag: Pointer, faults: Value) -> None:
     """Sets the flag if any lane has a fault. Threads may race, since any fault will do."""
-    worst = functools.reduce(maximum, map(faults.part, range(faults.lanes)))
-    with flag.k.when(worst.differs(0)):
-        flag.store(worst)
+    with flag.k.when(any_lane(faults.differs(0))):
+        flag.store(functools.reduce(maximum, map(faults.part, range(faults.lanes))))
 
 
 @dataclass(frozen=True)

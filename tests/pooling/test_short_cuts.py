@@ -1,0 +1,49 @@
+"""Calls that take a quicker way than the general one, at the limits of that way."""
+
+import numpy as np
+import pytest
+
+import poolwright as pw
+from tests.support.compare import check
+from tests.support.probes import favouring, forget_plans
+
+
+@pytest.mark.parametrize("rounding", ["half_away", "half_even", "trunc", "floor"])
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_means_of_long_integers_round_exactly(rng, dtype, rounding):
+    ends = np.iinfo(dtype)
+    bases = np.array([ends.min, ends.max - 9, ends.min // 2**31, 2**32 - 4, 2**53 + 1], dtype)
+    near = rng.choice(bases, 50).repeat(12) + rng.integers(0, 10, 600).astype(dtype)
+    small = rng.integers(max(ends.min, -3), 4, 300).astype(dtype)
+    x = np.concatenate([near, small, rng.integers(ends.min, ends.max, 300, dtype)])
+    check("avg_pool", x, 6, stride=1, padding=3, rounding=rounding, nodata=1)
+
+
+@pytest.mark.parametrize("taps", [2**17 - 1, 2**17 + 1])
+def test_a_long_mean_just_below_and_above_a_half(taps):
+    x = np.full((2, taps), 2**63 - 2)
+    x[0, : taps // 2] += 1
+    x[1, : taps // 2 + 1] += 1
+    assert pw.avg_pool(x, (1, taps)).ravel().tolist() == [2**63 - 2, 2**63 - 1]
+
+
+@pytest.mark.parametrize("shape", [(301, 333), (21, 50, 70), (3, 30_001)])
+def test_a_large_mask_in_the_other_order(rng, shape):
+    x, mask = rng.random(shape, "float32"), rng.random(shape) < 0.5
+    window = (2,) * len(shape)
+    expected = pw.sum_pool(np.ma.MaskedArray(x, mask), window)
+    backward = np.asfortranarray(mask[::-1])[::-1]
+    for cells, absent in ((x, backward), (np.asfortranarray(x), mask)):
+        got = pw.sum_pool(np.ma.MaskedArray(cells, absent), window)
+        np.testing.assert_array_equal(got.mask, expected.mask)
+        np.testing.assert_allclose(got.filled(0), expected.filled(0), 1e-6)
+
+
+@pytest.mark.parametrize("separable", [True, False])
+def test_a_weighted_deviation_by_columns_keeps_its_digits(device, rng, separable):
+    x, bell = 1e9 + rng.random((20, 70)), np.exp(-(np.linspace(-5, 5, 7) ** 2))
+    x[:9, :9] = 3
+    weights = (bell, bell[1:]) if separable else np.outer(bell, bell[1:])
+    forget_plans()
+    with favouring("stencil_columns"):
+        check("std_pool", x, weights=weights, stride=1, padding="same", device=device)
