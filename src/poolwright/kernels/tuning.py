@@ -108,6 +108,7 @@ UNIT_FILTERS = 128  # a unit of work takes enough small groups to have so many
 TILE_START = 0.4  # what loading a tile's weights is worth, in windows
 TILE_POINTERS = 10  # to the windows of a tile, each in a general register
 PRODUCT_TURNS = (4, 3, 5, 7)  # steps in a turn of its loop: the first that divides them
+WIDENING_TILES = 2  # more than so many share one widened copy of a panel of bytes
 PRODUCT_CHAINS = 8  # sums that keep the multipliers busy
 # In multiply-adds of whole vectors: to stage a vector of cells; to fetch one of weights, or to
 # pack it; and to start a unit of work.

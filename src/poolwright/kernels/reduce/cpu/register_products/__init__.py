@@ -45,7 +45,9 @@ def plan(layer: Layer, target: Target) -> Program:
         strides = *(axis.weight for axis in axes), layer.channels.weight
         packer = panels.Packer(t, numbers.weights, strides, filters.weight)
     length = t.length(t.slice)
-    panel = t.padded(t.width) * length if packer else 0
+    is_narrow = not packer and constants["weights"].itemsize < product.weights.size
+    widens = is_narrow and fewest > tuning.WIDENING_TILES * heights[-1][1]
+    panel = t.padded(t.width) * length if packer or widens else 0
     # The last slice may be ragged where the others are not.
     needs_rows = packer and (t.slice != t.sizes or packer.needs_rows(t.slice))
     scratch = (
@@ -75,6 +77,7 @@ def plan(layer: Layer, target: Target) -> Program:
         flat=boxes.flat_sides(axes, cut.parts),
         prefetches=numbers.outputs * t.depth * product.weights.size > tuning.tile_bytes(target),
         packer=packer,
+        widens=widens,
         scratch=tuple((type, Dynamic(size)) for type, size in scratch),
     )
     room = sum(int(array_bytes(*array)) for array in scratch)

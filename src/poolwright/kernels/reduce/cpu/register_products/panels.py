@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from poolwright.codegen.copies import Extent, copy, fill
 from poolwright.codegen.cpu import CpuKernel
-from poolwright.codegen.types import Type, storage
+from poolwright.codegen.types import I8, Type, storage
 from poolwright.codegen.units import offsets, pieces
 from poolwright.codegen.values import Int, Pointer, Value
 from poolwright.core.dtypes import DType
@@ -39,14 +39,25 @@ def centred(layer: Layer, type: Type) -> NDArray[Any]:
 
 
 def packed(layer: Layer, t: Tiling) -> NDArray[Any]:
-    """For each group, each panel in turn."""
+    """For each group, each panel in turn. Codes stay bytes if they can, whatever the product."""
     weights, filters = centred(layer, t.product.weights), layer.filters.size
+    if not t.product.weights.is_float and weights.min() >= I8.lowest and weights.max() <= I8.highest:
+        weights = weights.astype(np.int8, copy=False)
     groups, run = len(weights), layer.channels.kernel * (layer.axes[-1].kernel if t.joined else 1)
     spare = (0, 0), (0, t.padded(filters) - filters), (0, 0), (0, -run % t.step)
     steps = np.pad(weights.reshape(groups, filters, -1, run), spare)
     steps = steps.reshape(groups, t.padded(filters), -1, t.step)
     panels = np.split(steps, range(t.width, filters, t.width), axis=1)
     return np.concatenate([panel.swapaxes(1, 2).reshape(groups, -1) for panel in panels], axis=1)
+
+
+def widen(t: Tiling, sizes: Sequence[int], filters: int, stored: Pointer, panel: Pointer) -> None:
+    """Copies a slice of a panel of bytes, in the product's type."""
+    width = t.padded(filters)
+    run = Extent(t.run(sizes) * t.step * width, 1, 1)
+    for source, target in offsets(panel.k, t.runs(sizes), t.strides(t.sizes), t.strides(sizes)):
+        ends = stored + source * width, panel + target * width
+        copy(*ends, Extent(1, 0, 0), run, lambda codes: codes.to(panel.type))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from poolwright.codegen.units import offsets, pieces, units
 from poolwright.codegen.values import Int, Pointer, Value, concatenate, dot, minimum, select
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import boxes
-from poolwright.kernels.reduce.cpu.register_products.panels import Packer
+from poolwright.kernels.reduce.cpu.register_products.panels import Packer, widen
 from poolwright.kernels.reduce.cpu.register_products.shape import Tiling
 from poolwright.kernels.statistics.epilogue import Numbers, PerChannel
 from poolwright.kernels.windows.borders import Span
@@ -58,6 +58,7 @@ class Products:
     flat: int
     prefetches: bool
     packer: Packer | None
+    widens: bool  # constant bytes, into scratch and not at each load
     scratch: tuple[tuple[Type, Int], ...]
 
 
@@ -84,6 +85,7 @@ class _Panel(NamedTuple):
     strides: tuple[int, ...]  # of a filter's taps
     starts: list[Value]
     partial: Pointer  # the sums of earlier slices
+    stored: Pointer | None = None  # the weights among the constants
 
 
 class _Unit:
@@ -158,8 +160,11 @@ class _Unit:
         partial = self.sums + in_block
         if d.packer is None:
             before = (self.group * t.padded(d.filters) + first) * t.depth + begins * width
-            weights, strides = self.arrays["weights"] + before, t.strides(t.sizes)
-            return _Panel(first, filters, weights, strides, vectors, partial)
+            stored = self.arrays["weights"] + before
+            if not d.widens:
+                return _Panel(first, filters, stored, t.strides(t.sizes), vectors, partial, stored)
+            widen(t, sizes, filters, stored, self.panel)
+            return _Panel(first, filters, self.panel, t.strides(sizes), vectors, partial, stored)
         pitch = d.packer.filter_stride
         weights = self.arrays["weights"] + (channel * pitch + dot(firsts, d.packer.strides))
 
@@ -236,11 +241,13 @@ class _Unit:
         turns = [n for n in tuning.PRODUCT_TURNS if run % n == 0] or tuning.PRODUCT_TURNS
         turn = 2 if t.product.pack == 2 else turns[0] if run > tuning.FEW_TAPS else run
         in_box = [side.tap for side in self.d.sides]
-        for offset, packed in offsets(k, t.runs(sizes), in_box, panel.strides):
+        strides = in_box, panel.strides, t.strides(t.sizes)
+        for offset, packed, stored in offsets(k, t.runs(sizes), *strides):
             for first, steps in pieces(k, run, turn):
                 weights = panel.weights + (packed + first * t.step) * width
-                if self.d.prefetches and self.d.packer is None:  # tiles share out the next panel
-                    k.prefetch(weights + (t.depth + number % turn * t.step) * width)
+                if self.d.prefetches and panel.stored:  # tiles share out the next panel
+                    here = panel.stored + (stored + first * t.step) * width
+                    k.prefetch(here + (t.depth + number % turn * t.step) * width)
                 starts = [window + (offset + first * t.step) for window in windows]
                 for step, cells in enumerate(self._spread(starts, steps)):
                     self._step(sums, cells, weights + step * t.step * width)
@@ -270,7 +277,7 @@ class _Unit:
 
     def _step(self, sums: Sequence[Sequence[Variable]], cells: Any, weights: Pointer) -> None:
         lanes = self.t.lanes * self.t.product.pack
-        loaded = weights.load(lanes * len(sums[0]))
+        loaded = weights.load(lanes * len(sums[0])).to(self.t.product.weights)
         vectors = [loaded.part(i * lanes, lanes) for i in range(len(sums[0]))]
         for row, spread in zip(sums, cells, strict=True):
             for total, vector in zip(row, vectors, strict=True):
