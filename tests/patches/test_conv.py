@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import gc
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -245,6 +246,29 @@ def test_the_layout_for_vnni_with_its_instruction_spelt_out(number, dtype, monke
     )
     check_both_ways(x, (weights, bias), options)
     forget_plans()
+
+
+@pytest.mark.parametrize("side", [1, 9])
+def test_a_plan_holds_8_bit_weights_as_they_came_and_once_packed(side, rng):
+    weights = rng.integers(-128, 128, (250, 2, 2, 700), "int8")
+    x = rng.integers(-128, 128, (side + 1, side + 1, 700), "int8")
+    op = pw.Conv(weights, weight_quant=pw.Quant(1.0))
+    spec = pw.TensorSpec(x.shape, "int8", "HWC", pw.Quant(1.0))
+
+    def held():
+        gc.collect()
+        traces = tracemalloc.take_snapshot().traces
+        return sum(trace.size for trace in traces if trace.size >= weights.nbytes) / weights.nbytes
+
+    tracemalloc.start()
+    plan = op.configure(spec)
+    sums, copies = plan.run(x), held()
+    del plan
+    left = held()
+    tracemalloc.stop()
+    assert 2 <= copies < 2.2 and not left
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), (2, 2, 700))[:, :, 0]
+    assert (sums == np.tensordot(windows, weights.astype(float), [(2, 3, 4), (1, 2, 3)])).all()
 
 
 def test_a_plan_keeps_its_own_weights_and_serves_many_threads(rng):

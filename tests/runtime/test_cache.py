@@ -72,7 +72,7 @@ def test_kernels_are_kept_apart_by_key_and_cpu(folder):
         loader.load(kernel, host_target())
         loader.load(kernel, other_cpu)
         loader.load(dataclasses.replace(kernel, key="test counted too"), host_target())
-        loader._load.cache_clear()
+        loader._place.cache_clear()
     assert len(built) == 3
 
 

@@ -144,7 +144,7 @@ def test_an_executable_outlives_the_eviction_of_its_kernel():
     kernel = code(square, "test evicted")
     run = executable([Stage(kernel, (), 4, 1)], [x], [x]).entry(None)
     library = weakref.ref(loader.load(kernel, host_target()))
-    loader._load.cache_clear()
+    loader._place.cache_clear()
     assert (run(x) == 9).all()
     assert library() is not None
     del run

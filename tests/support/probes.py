@@ -114,7 +114,7 @@ def _run_stages(program, inputs, expected, side):
     ]
     buffers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
     for stage in program.stages:
-        parameters = guarded(stage.block(), side).ctypes.data_as(ctypes.c_void_p)
+        parameters = guarded(stage.block, side).ctypes.data_as(ctypes.c_void_p)
         cuts = {0, 1, stage.units // 3, stage.units - 1, stage.units}
         for last, first in itertools.pairwise(sorted(cuts, reverse=True)):
             scratch = _workspace(stage.scratch_bytes, side)

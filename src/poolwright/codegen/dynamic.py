@@ -34,7 +34,12 @@ class Table:
     """Constant data, which the emitter sees as a pointer. A CPU's kernel gets it at run time."""
 
     def __init__(self, array: "np.ndarray[Any, Any]") -> None:
-        self.type, self.data = storage(array.dtype), array.tobytes()
+        self.type, self.data = storage(array.dtype), np.frombuffer(array.tobytes(), np.uint8)
+
+    def move_to(self, place: "np.ndarray[Any, Any]") -> None:
+        """So that a layer's weights are not held twice."""
+        place[:] = self.data
+        self.data = place
 
     def __repr__(self) -> str:
         return f"[{self.type}]"

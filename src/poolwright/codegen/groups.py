@@ -45,7 +45,7 @@ def stage(
     No offset, coordinate or position passes `extent`; if they all fit, `k.index` has 32 bits.
     """
     numbers, tables, words, givens = unbound(description)
-    digests = [hashlib.sha256(table.data).hexdigest() for table in tables]
+    digests = [hashlib.sha256(table.data.data).hexdigest() for table in tables]
     choices = tuple(choice for choice in choices if choice <= target.group_threads)
     # Half the range leaves room for the threads past the end, and for rounding up.
     index = I32 if max([extent, *map(abs, numbers)]) < I32.highest // 2 else I64
@@ -54,7 +54,7 @@ def stage(
         def text() -> str:
             k = GpuKernel(target, index, len(numbers) + len(words), threads, aligned)
             k.givens = givens
-            emit(k, bind(description, k.parameter, lambda t: k.table(t.data, t.type)))
+            emit(k, bind(description, k.parameter, lambda t: k.table(t.data.tobytes(), t.type)))
             return k.text()
 
         form = (description, givens, digests, index, threads, aligned, target)

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from poolwright.codegen.dynamic import Table
+from poolwright.core.lazy import cached_property
+
 
 class Hazard(enum.Flag):
     """The floating-point exception flags that show a fast kernel's result may be wrong."""
@@ -48,15 +51,19 @@ class Stage:
     hazards: Hazard = Hazard.NONE
     exact: Code | None = None
     most_threads: int = 1 << 30  # which bounds the scratch of them all
-    data: bytes = field(default=b"", repr=False)
+    tables: tuple[Table, ...] = field(default=(), repr=False)  # the last parameters say where
 
+    @cached_property
     def block(self) -> "np.ndarray[Any, Any]":
-        """What a CPU's kernel is given: the parameters, and any data from the next 64 bytes on."""
-        numbers = np.array(self.parameters, np.int64).tobytes()
-        content = numbers + bytes(-len(numbers) % 64) + self.data
-        room = np.empty(len(content) + 64, np.uint8)
-        block = room[-room.ctypes.data % 64 :][: len(content)]
-        block[:] = np.frombuffer(content, np.uint8)
+        """What a CPU's kernel is given: the parameters, and then the tables."""
+        numbers = np.array(self.parameters, np.int64).view(np.uint8)
+        starts = self.parameters[len(self.parameters) - len(self.tables) :]
+        size = starts[-1] + len(self.tables[-1].data) if starts else len(numbers)
+        room = np.zeros(size + 128, np.uint8)
+        block = room[-room.ctypes.data % 64 :][: size + -size % 64]
+        block[: len(numbers)] = numbers
+        for start, table in zip(starts, self.tables, strict=True):
+            table.move_to(block[start : start + len(table.data)])
         return block
 
 

@@ -25,7 +25,7 @@ def stage(
     Given `hazards`, even none, `emit` also takes whether to build the fast kernel.
     """
     options = () if hazards is None else (bool(hazards),)
-    (numbers, constants, words, givens), data = unbound(description), b""
+    numbers, constants, words, givens = unbound(description)
     numbers += words
     name = f"{emit.__module__}.{emit.__qualname__}{(description, givens, target)!r}"
     count = len(numbers)
@@ -40,12 +40,12 @@ def stage(
 
         return Code(f"{name}{options}", text)
 
-    first = _padded(8 * (len(numbers) + len(constants)))
+    start = _padded(8 * (len(numbers) + len(constants)))
     for table in constants:
-        numbers.append(first + len(data))
-        data += table.data.ljust(_padded(len(table.data)), b"\0")
+        numbers.append(start)
+        start += _padded(len(table.data))
     return Stage(
-        data=data,
+        tables=tuple(constants),
         code=code(*options),
         parameters=tuple(numbers),
         units=units,

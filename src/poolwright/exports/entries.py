@@ -113,7 +113,7 @@ def _run(
             kernel = select(trusted, kernel, exact)
             hazards = select(trusted, status_bits(stage.hazards, k.target.is_x86), 0)
         record.kernel, record.exact, record.hazards = kernel, exact, hazards
-        record.parameters = k.address_of(symbol(stage.block().tobytes()))
+        record.parameters = k.address_of(symbol(stage.block.tobytes()))
         for name, number in division(stage).items():
             setattr(record, name, number)
         k.call(run_stage, job.address, lent)

@@ -101,7 +101,7 @@ class _LoadedStage:
     def __init__(self, stage: Stage, record: StageRecord, target: Target) -> None:
         self._exact, self._record, self._target = stage.exact, record, target
         self._libraries: list[Library] = []
-        self._parameters = stage.block()
+        self._parameters = stage.block
         code = stage.code
         if stage.exact is not None and stage.hazards != Hazard.NONE:
             if hazards.flags_are_kept():

@@ -14,12 +14,14 @@ LOADED_LIMIT = 512
 def load(code: Code, target: Target) -> llvm.Library:
     """The cache may drop the library at any time: hold it for as long as its code may run."""
     with LOCK:
-        return _load(code, target)
+        if not (place := _place(code.key, target)):
+            key = f"{llvm.binding().llvm_version_info} {target} {code.key}"
+            built = cached_bytes(key, lambda: llvm.object_code(code.text(), target, code.plain))
+            place.append(llvm.Library(built))
+        return place[0]
 
 
 @functools.lru_cache(maxsize=LOADED_LIMIT)
-def _load(code: Code, target: Target) -> llvm.Library:
-    key = f"{llvm.binding().llvm_version_info} {target} {code.key}"
-    return llvm.Library(
-        cached_bytes(key, lambda: llvm.object_code(code.text(), target, code.plain))
-    )
+def _place(key: str, target: Target) -> list[llvm.Library]:
+    """Not by the `Code` itself, which would keep its first plan's weights alive."""
+    return []

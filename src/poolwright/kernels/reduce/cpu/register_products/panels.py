@@ -41,7 +41,11 @@ def centred(layer: Layer, type: Type) -> NDArray[Any]:
 def packed(layer: Layer, t: Tiling) -> NDArray[Any]:
     """For each group, each panel in turn. Codes stay bytes if they can, whatever the product."""
     weights, filters = centred(layer, t.product.weights), layer.filters.size
-    if not t.product.weights.is_float and weights.min() >= I8.lowest and weights.max() <= I8.highest:
+    if (
+        not t.product.weights.is_float
+        and weights.min() >= I8.lowest
+        and weights.max() <= I8.highest
+    ):
         weights = weights.astype(np.int8, copy=False)
     groups, run = len(weights), layer.channels.kernel * (layer.axes[-1].kernel if t.joined else 1)
     spare = (0, 0), (0, t.padded(filters) - filters), (0, 0), (0, -run % t.step)
