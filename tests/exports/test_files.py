@@ -88,6 +88,13 @@ def test_bad_arguments_are_named():
     assert contents() == {"folder.h": False}
 
 
+def test_more_weights_than_code_can_reach_are_refused(monkeypatch):
+    monkeypatch.setattr("poolwright.exports.linking.MAX_OBJECT_DATA", 1000)
+    op, spec = pw.Conv(np.ones((64, 1, 4), "float32")), pw.TensorSpec((1, 4), "float32", "WC")
+    with pytest.raises(pw.ValidationError, match="make the weights inputs"):
+        pw.export({"f": op.configure(spec, target="x86-64")}, "net")
+
+
 def test_equal_plans_share_their_code_and_weights_and_exports_repeat(rng):
     weights = rng.random((64, 1, 64), "float32")
     spec = pw.TensorSpec((1, 1, 64), "float32", "NWC")

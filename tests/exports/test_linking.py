@@ -25,8 +25,9 @@ TOOLS = {
 }
 # Without libraries or start-up code, so that any import is an error.
 ELF = "-flavor gnu -shared --no-undefined -z text --fatal-warnings -o out"
+GUARDED = f"{ELF} -z {{guard}}-report=error"  # its branches are marked for the processor's guards
 MACH_O = "-flavor darwin -dylib -arch {arch} -platform_version {system} 14.0 14.0 -o out"
-LINKERS = dict.fromkeys(("linux", "android", "none"), ELF) | dict.fromkeys(("macos", "ios"), MACH_O)
+LINKERS = {"linux": GUARDED, "android": GUARDED, "none": ELF, "macos": MACH_O, "ios": MACH_O}
 LINKERS["windows"] = (
     "-flavor link /dll /noentry /nodefaultlib /export:f /export:f_parallel /out:out"
 )
@@ -67,7 +68,7 @@ def exported(plan, system, folder):
     """The object's path, and its assembly."""
     with mock.patch.object(llvm, "object_code", wraps=llvm.object_code) as compiled:
         code, _ = pw.export({"f": plan}, folder / "f", system=system)
-    with llvm.warnings_caught():
+    with llvm.frames_reported():
         return code, llvm.assembly(*compiled.call_args.args)
 
 
@@ -81,7 +82,8 @@ def test_each_system_links_it_alone_and_finds_nothing_to_write(system, target, a
     assert any("text" in name for name in sections)
     assert not [name for name in sections if re.search(r"^\.?t?(data|bss)|DATA", name)]
     platform = system + "-simulator" * (system == "ios" and arch == "x86_64")
-    command = LINKERS[system].format(arch=arch, system=platform).split()
+    guard = "cet" if arch == "x86_64" else "bti"
+    command = LINKERS[system].format(arch=arch, system=platform, guard=guard).split()
     require("lld")
     subprocess.run(["lld", *command, code.name], cwd=tmp_path, check=True)
 

@@ -1,8 +1,8 @@
 """Convolution against the reference: its kernels' edges, its promises, and what it refuses."""
 
+import gc
 import pickle
 import re
-import gc
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 

@@ -34,7 +34,7 @@ def export(
     target = linked_target(_common_target(plans), system)
     functions = [function_of(names.checked_name(name), plan) for name, plan in plans.items()]
     names.require_distinct((each, f.name) for f in functions for each in header.identifiers(f))
-    linked = link(functions, target, bare=system == "none")
+    linked = link(functions, target, system)
     text = header.header(functions, target, system, linked.stack_bytes)
     _write_all(paths, [linked.code, text.encode("ascii")])
     return paths

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from poolwright.codegen.program import Code
 from poolwright.codegen.target import Target
-from poolwright.core.errors import DeviceError
+from poolwright.core.errors import DeviceError, ValidationError
+from poolwright.core.limits import MAX_OBJECT_DATA
 from poolwright.exports import entries
 from poolwright.exports.function import Function
 from poolwright.runtime import llvm
@@ -24,9 +25,8 @@ class Linked(NamedTuple):
     stack_bytes: dict[str, int]  # for each function, if LLVM has told
 
 
-def link(functions: Sequence[Function], target: Target, bare: bool) -> Linked:
-    """Equal kernels and equal data are held once. A `bare` machine has no use for unwind tables,
-    and its interrupts may write just below the stack."""
+def link(functions: Sequence[Function], target: Target, system: str) -> Linked:
+    """Equal kernels and equal data are held once."""
     symbols: dict[Code | bytes, str] = {}
     needs: dict[str, set[str]] = {f.name: set() for f in functions}
 
@@ -37,6 +37,11 @@ def link(functions: Sequence[Function], target: Target, bare: bool) -> Linked:
 
     routines = [r for f in functions for r in entries.routines(f, functools.partial(symbol, f))]
     driver = module_text(target, routines, hosted=False)
+    if (size := sum(len(data) for data in symbols if isinstance(data, bytes))) > MAX_OBJECT_DATA:
+        raise ValidationError(
+            f"the plans hold {size} bytes, and the limit for one object is {MAX_OBJECT_DATA}; "
+            "make the weights inputs, as in Conv().configure((x_spec, weights_spec))"
+        )
     # Only the entries get names that C can spell, so no other can meet one of the caller's.
     shared = {name for _, name, _ in _DEFINITION.findall(driver) if "." not in name}
     public = {f"{f.name}.alone": f.name for f in functions}
@@ -48,13 +53,13 @@ def link(functions: Sequence[Function], target: Target, bare: bool) -> Linked:
         for code, name in symbols.items()
         if isinstance(code, Code)
     ]
+    attributes, flags = _conventions(target, system)
 
     def definition(found: re.Match[str]) -> str:
         linkage = "internal" if "." in found[2] else "dso_local"
-        attributes = f"{'noredzone' if bare else 'uwtable'} {llvm.REPORT_FRAME}"
-        return f"define {linkage} {found[1]} @{found[2]}{found[3]} {attributes}"
+        return f"define {linkage} {found[1]} @{found[2]}{found[3]} {attributes} {llvm.REPORT_FRAME}"
 
-    text = _merged([_DEFINITION.sub(definition, part) for part in parts])
+    text = _merged([_DEFINITION.sub(definition, part) for part in parts]) + flags
     text += "".join(_data(name, data) for data, name in symbols.items() if isinstance(data, bytes))
     with llvm.frames_reported() as frames:
         code = llvm.object_code(text, target)
@@ -71,6 +76,20 @@ def link(functions: Sequence[Function], target: Target, bare: bool) -> Linked:
         return _RED_ZONE + sum(size + _FRAME_EXTRAS for size in sizes)
 
     return Linked(code, {f.name: stack(f) for f in functions if frames})
+
+
+def _conventions(target: Target, system: str) -> tuple[str, str]:
+    """What the system expects of code: every function's attributes, and the module's flags."""
+    if system == "none":  # nothing unwinds, and an interrupt may write just below the stack
+        return "noredzone", ""
+    if system not in ("linux", "android"):
+        return "uwtable", ""
+    # One object without these marks would turn off the guards of a whole program's branches.
+    marks = ["cf-protection-branch", "cf-protection-return"]
+    marks = marks if target.is_x86 else ["branch-target-enforcement", "guarded-control-stack"]
+    flags = "".join(f'!{i} = !{{i32 8, !"{mark}", i32 1}}\n' for i, mark in enumerate(marks))
+    attributes = "" if target.is_x86 else "".join(f' "{mark}"' for mark in marks)
+    return f"uwtable{attributes}", f"!llvm.module.flags = !{{!0, !1}}\n{flags}"
 
 
 def _merged(modules: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 from poolwright.codegen.target import Target
 from poolwright.core.errors import DeviceError
@@ -49,30 +49,30 @@ def object_code(text: str, target: Target, plain: bool = False) -> bytes:
 
 
 @contextmanager
-def warnings_caught() -> Iterator[bytearray]:
-    """LLVM writes them straight to standard error. Gives all that went there, once it is over."""
-    import tempfile
-
-    caught = bytearray()
-    with LOCK, tempfile.TemporaryFile() as file:
+def warnings_to(file: IO[bytes]) -> Iterator[None]:
+    """LLVM writes them straight to standard error, so all of that goes to the file meanwhile."""
+    with LOCK:
         saved = os.dup(2)
         try:
             os.dup2(file.fileno(), 2)
-            yield caught
+            yield
         finally:
             os.dup2(saved, 2)
             os.close(saved)
-        file.seek(0)
-        caught += file.read()
 
 
 @contextmanager
 def frames_reported() -> Iterator[dict[str, int]]:
     """Gives the bytes of stack of each function with the attribute `REPORT_FRAME` that is compiled
     meanwhile, once it is over. LLVM tells that only in a warning."""
+    import tempfile
+
     frames: dict[str, int] = {}
-    with warnings_caught() as caught:
-        yield frames
+    with tempfile.TemporaryFile() as file:
+        with warnings_to(file):
+            yield frames
+        file.seek(0)
+        caught = file.read()
     frames.update((name.decode(), int(size)) for size, name in _FRAME.findall(caught))
     if others := _FRAME.sub(b"", caught):
         os.write(2, others)

@@ -97,9 +97,11 @@ def named_target(name: str, system: str | None = None) -> Target:
 
 def linked_target(target: Target, system: str) -> Target:
     """The same CPU, for an object that a linker of `system` takes."""
-    # Other systems that have a use for x18 reserve it by their triples.
-    reserves = system == "none" and not target.is_x86
-    features = target.features + ",+reserve-x18" * reserves
+    features = target.features
+    if not target.is_x86:
+        features += ",+reserve-x18" * (system == "none")  # the other triples say who owns it
+        # A Cortex-A53 may run this, and early ones misplace a multiply-add after a load.
+        features += ",+fix-cortex-a53-835769" * (not target.byte_products)
     return replace(target, triple=LINKED_TRIPLES[system][not target.is_x86], features=features)
 
 
@@ -152,7 +154,7 @@ def _probe(name: str) -> tuple[Isa, bool, bool] | None:
     LLVM cannot be asked for its names. It warns of one that it does not know, and then uses
     no vector registers (on x86, only in 32-bit mode).
     """
-    with llvm.warnings_caught():
+    with open(os.devnull, "wb") as nowhere, llvm.warnings_to(nowhere):
         arm = llvm.assembly(_PROBE, Target("neon", _TRIPLES["linux"][1], name))
         if ".16b" in arm:
             return "neon", re.search(r"fmul\s+v\d+\.8h", arm) is not None, "sdot" in arm
