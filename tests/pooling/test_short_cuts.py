@@ -47,3 +47,16 @@ def test_a_weighted_deviation_by_columns_keeps_its_digits(device, rng, separable
     forget_plans()
     with favouring("stencil_columns"):
         check("std_pool", x, weights=weights, stride=1, padding="same", device=device)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "p"), [("float32", 3), ("float32", 1.5), ("float32", 1.01), ("float64", 7.3)]
+)
+def test_an_lp_of_any_magnitude_is_the_same_beside_any_other_windows(rng, dtype, p):
+    ends = np.finfo(dtype)
+    sizes = 2.0 ** np.linspace(ends.minexp - ends.nmant, ends.maxexp - 3, 300)
+    x = (np.r_[0, np.inf, np.nan, sizes][:, None] * rng.uniform(0.5, 1, (303, 4))).astype(dtype)
+    together = check("lp_pool", x, (1, 4), p=p)
+    for row, expected in zip(x, together, strict=True):
+        alone = pw.lp_pool(np.tile(row, (len(x), 1)), (1, 4), p=p)
+        np.testing.assert_array_equal(alone[0], expected)

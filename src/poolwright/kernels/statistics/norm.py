@@ -10,7 +10,13 @@ from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.idioms import float_extreme
 from poolwright.codegen.program import Hazard
 from poolwright.codegen.target import Target
-from poolwright.codegen.transcendental import exp2, integer_power, log2_ratio
+from poolwright.codegen.transcendental import (
+    exp2,
+    integer_power,
+    log2_ratio,
+    moderate_power,
+    moderate_root,
+)
 from poolwright.codegen.types import F32, Type
 from poolwright.codegen.values import Given, Value, minimum, select
 from poolwright.core.arguments import as_number, flag, refusal
@@ -23,6 +29,8 @@ from poolwright.kernels.statistics.statistic import Composed, Reduction, Sloped,
 from poolwright.kernels.statistics.sums import FloatReducer, FloatSum
 
 _LARGEST_POWER = 2.0**60  # beyond this every root is 1 to the last bit
+# The class of a `p` below 1, above 16, or between. From there on, it is 2p for 1.5, 2.5 and 3.5.
+_SMALL, _LARGE, _MODERATE = range(3)
 
 
 def _checked_power(name: str, p: object) -> float:
@@ -43,7 +51,11 @@ class Norm(Statistic):
     takes = NormKeywords
 
     def reducer(self, reduction: Reduction, bounds: Bounds, target: Target) -> type[Reducer]:
-        return {1: MagnitudeSum, 2: SquareSum}.get(reduction.own["p"], PowerSum)
+        p = reduction.own["p"]
+        is_moderate = p.most >= _MODERATE if isinstance(p, Given) else 1 < p <= 16
+        has_flags = not (target.is_gpu or reduction.parted)
+        other = PlainPowerSum if is_moderate and has_flags else PowerSum
+        return {1: MagnitudeSum, 2: SquareSum}.get(p, other)
 
     def define(self, cells: Any, **keywords: Any) -> Any:
         return cells.lp(**keywords)
@@ -55,13 +67,14 @@ class Norm(Statistic):
         return Sloped(_slope, functools.partial(_slope_of_arrays, power), power)
 
     def deferred(self, reduction: Reduction, givens: Givens, sorts: bool) -> dict[str, Any]:
-        """A small whole `p` is so many products. Any other is known only to be below 1, or not."""
+        """A small whole `p` is so many products. Any other is known only by its class."""
         p = reduction.own["p"]
         if p > _LARGEST_POWER or p == int(p) <= 16:
             return {}
         givens.add("p - 1", p - 1)
         givens.add("1 / 3p", min(1 / (3 * p), 2.0**100))
-        return {"p": givens.add("p", p, most=int(p < 1))}
+        kind = _SMALL if p < 1 else _MODERATE if p < 16 else _LARGE
+        return {"p": givens.add("p", p, most=int(2 * p) if p in (1.5, 2.5, 3.5) else kind)}
 
     def result_type(self, source: DType) -> DType:
         return native(source) if is_float(source) else FLOAT32
@@ -133,14 +146,14 @@ class PowerSum(FloatReducer):
     def prepare(self) -> tuple[tuple[Type, int | float], ...]:
         self.choose_type()
         self.p: Given | float = self.reduction.own["p"]
-        if isinstance(self.p, Given) and self.p.most:  # the root multiplies any error by 1 / p
+        if isinstance(self.p, Given) and self.p.most == _SMALL:  # the root magnifies any error
             self.type = self.float_type(precise=True)
         self.is_maximum = not isinstance(self.p, Given) and self.p > _LARGEST_POWER
         return ((self.type, 0.0),) * (1 if self.is_maximum else 2)
 
     def widen(self, cells: Cells) -> State:
         x = abs(self.number(cells))
-        return (x, x.k.constant(1, self.type, x.lanes))[: len(self.identity)]
+        return (x,) if self.is_maximum else (x, x.k.constant(1, self.type, x.lanes))
 
     def combine(self, a: State, b: State) -> State:
         large = float_extreme(a[0], b[0], largest=True)
@@ -172,3 +185,52 @@ class PowerSum(FloatReducer):
             )
             result = select(divisor.equals(0), math.nan, result)
         return (encode_real(result, self.reduction),)
+
+
+class PlainPowerSum(PowerSum):
+    """The first part of the state is the sum of |x| ** p. The others, which only an exact reducer
+    has, stand in where that nears an end of the range."""
+
+    def prepare(self) -> tuple[tuple[Type, int | float], ...]:
+        scaled = super().prepare()
+        if self.fast:
+            self.hazards = Hazard.OVERFLOW | Hazard.UNDERFLOW
+        return (self.type, 0.0), *(() if self.fast else scaled)
+
+    def widen(self, cells: Cells) -> State:
+        x, one = super().widen(cells)
+        if not isinstance(self.p, Given):
+            term = integer_power(x, int(self.p))
+        elif self.p.most > _MODERATE:
+            term = integer_power(x, self.p.most // 2) * x.sqrt()
+        else:
+            term = select(x.equals(0), 0, moderate_power(x, x.k.value(self.p, self.type)))
+        return (term,) if self.fast else (term, x, one)
+
+    def combine(self, a: State, b: State) -> State:
+        return a[0] + b[0], *(() if self.fast else super().combine(a[1:], b[1:]))
+
+    def hand_over(self, state: State) -> State:
+        total, usable = state[0], self._is_usable(state[0])
+        largest, ratios = state[1:] or (total, total.k.constant(1, self.type, total.lanes))
+        return total, select(usable, self._root(total), largest), select(usable, 1, ratios)
+
+    def finish(self, state: State, tally: Tally) -> State:
+        usable, total = self._is_usable(state[0]), self.averaged(state[0], tally)
+        if self.fast:
+            return (encode_real(select(usable, self._root(total), total), self.reduction),)
+        plain = encode_real(self._root(total), self.reduction)
+        return (select(usable, plain, *super().finish(state[1:], tally)),)
+
+    def _is_usable(self, total: Value) -> Value:
+        """If not, these products raise a flag, unless it is 0, infinite or NaN. The second is
+        never exact, since its factor has every digit set."""
+        tiny, digit = (2.0**-126, 2.0**-24) if self.type == F32 else (2.0**-1022, 2.0**-53)
+        return (total * 16 < math.inf) & (total * (2.0**-64 * (1 - digit)) >= tiny)
+
+    def _root(self, total: Value) -> Value:
+        if isinstance(self.p, Given) or int(self.p).bit_count() > 1:
+            return moderate_root(total, total.k.value(self.p, self.type))
+        for _ in range(int(self.p).bit_length() - 1):
+            total = total.sqrt()
+        return total
