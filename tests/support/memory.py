@@ -1,15 +1,30 @@
 """Arrays next to pages that cannot be read, so that a stray access is a crash."""
 
 import ctypes
+import functools
 import mmap
+import os
 
 import numpy as np
+import pytest
 
 FILLER = 0xA5
 SIDES = ("start", "end")
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_PAGE_NOACCESS = 1
+
+
+@functools.cache
+def _system():
+    return ctypes.WinDLL("kernel32") if os.name == "nt" else ctypes.CDLL(None)
+
+
+def _forbid(address, size):
+    span = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if os.name == "nt":
+        assert _system().VirtualProtect(*span, _PAGE_NOACCESS, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert not _system().mprotect(*span, 0)
 
 
 def guarded_bytes(size, side):
@@ -19,8 +34,7 @@ def guarded_bytes(size, side):
     block = np.frombuffer(mmap.mmap(-1, room + 2 * page), "uint8")
     block[page:-page] = FILLER
     for offset in (0, page + room):
-        if _libc.mprotect(block.ctypes.data + offset, page, 0):
-            raise OSError(ctypes.get_errno(), "mprotect failed")
+        _forbid(block.ctypes.data + offset, page)
     start = page if side == "start" else page + room - size
     return block[start : start + size]
 
@@ -56,5 +70,7 @@ def guarded(x, side):
 
 def sparse_zeros(size):
     """`size` zero bytes that take no memory until they are written."""
+    if os.name == "nt":
+        pytest.skip("Windows sets memory aside for all that it maps")
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0)
     return np.frombuffer(mmap.mmap(-1, size, flags), "uint8")

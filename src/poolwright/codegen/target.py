@@ -91,5 +91,9 @@ class Target:
         return self.isa in ("ptx", "opencl")
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def is_x86(self) -> bool:
         return self.isa in ("sse2", "avx2", "avx512")

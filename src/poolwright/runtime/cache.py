@@ -26,13 +26,14 @@ _GENERATORS = ("core", "codegen", "kernels", "runtime")
 def _source_files() -> dict[str, int]:
     """The code generator's files, and when each last changed."""
     package, found = os.path.dirname(os.path.dirname(__file__)), {}
-    for generator in _GENERATORS:
-        for folder, subfolders, names in os.walk(os.path.join(package, generator)):
-            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-            for name in sorted(names):
-                if name.endswith(".py"):
-                    path = folder + os.sep + name
-                    found[path] = os.stat(path).st_ctime_ns
+    folders = [os.path.join(package, generator) for generator in _GENERATORS]
+    for folder in filter(os.path.isdir, folders):
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.endswith(".py"):
+                status = entry.stat()  # on Windows its ctime is when the name was first used
+                found[entry.path] = max(status.st_ctime_ns, status.st_mtime_ns)
+            elif entry.name != "__pycache__":
+                folders.append(entry.path)
     return found
 
 

@@ -12,9 +12,11 @@ MAX_BUFFERS = 20
 SPARE_BLOCKS = 8
 CACHE_LINES = 128  # bytes that keep two threads' data apart: processors fetch lines in pairs
 WORKSPACE_ALIGNMENT = 4096
+FRAME_BYTES = 16 << 10  # the most stack that a kernel takes: half of the least that a thread has
 
-# Only from 3.13 has CPython a public clock that needs no GIL.
-CLOCK = "PyTime_MonotonicRaw" if sys.version_info >= (3, 13) else "_PyTime_GetMonotonicClock"
+# Only from 3.13 has CPython a public clock that needs no GIL. Before that, too, its "monotonic"
+# clock moves in steps of 15 ms on Windows.
+CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
 
 PYTHON_FUNCTIONS = (
     CLOCK,

@@ -126,7 +126,7 @@ class NativeBuilder(Builder):
 
     def now(self) -> Value:
         """Nanoseconds on a steady clock."""
-        if CLOCK == "_PyTime_GetMonotonicClock":
+        if CLOCK == "_PyTime_GetPerfCounter":
             return self.api(CLOCK)
         time = Words(self.local(WORD))
         self.api(CLOCK, time.address)

@@ -59,7 +59,8 @@ def share(k: NativeBuilder, address: Value, lane: Value) -> None:
         with k.when(k.atomic_load(status, "monotonic").equals(_INVITED)):
             k.atomic_replace(status, _INVITED, _IDLE)
         with k.while_(lambda: k.call(_await_change, status, _WORKING).equals(_WORKING)):
-            k.api("PyThread_acquire_lock_timed", k.state.held_lock, _NAP_MICROSECONDS, 0)
+            if not k.target.is_windows:  # whose shortest nap is 15 ms
+                k.api("PyThread_acquire_lock_timed", k.state.held_lock, _NAP_MICROSECONDS, 0)
 
 
 def serve(k: NativeBuilder, address: Value) -> None:

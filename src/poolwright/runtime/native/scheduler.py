@@ -11,9 +11,10 @@ from poolwright.codegen.types import I64
 from poolwright.codegen.values import Int, Value, ceil_div, maximum, minimum, select
 from poolwright.runtime.native import float_mode
 from poolwright.runtime.native.blocks import give_block, take_block
-from poolwright.runtime.native.builder import NativeBuilder, View, Words, is_true
+from poolwright.runtime.native.builder import WORD, NativeBuilder, View, Words, is_true
 from poolwright.runtime.records import (
     CACHE_LINES,
+    FRAME_BYTES,
     WORKSPACE_ALIGNMENT,
     LaunchRecord,
     StageRecord,
@@ -23,6 +24,8 @@ from poolwright.runtime.records import (
 
 SLICE_NANOSECONDS = 80_000_000  # between looks for Ctrl-C
 _KEEP_GIL_COST = 32 << 10  # about a microsecond: too short to be worth handing the GIL over
+
+_PAGE = 4096
 
 _OUT_OF_TIME, _NEEDS_CAREFUL = 1, 2
 
@@ -169,6 +172,8 @@ def work(k: NativeBuilder, address: Value, lane: Value) -> None:
     job = View(Job, address)
     stage, own = View(StageRecord, job.stage), _cursor(job, lane)
     k.prefetch(job.buffers)
+    if k.target.is_windows:
+        _grow_stack(k)
     k.atomic_store(own.field("attended"), True, "monotonic")
     callers_mode = float_mode.read(k)
     float_mode.change(k, callers_mode, float_mode.standard(k))
@@ -188,6 +193,14 @@ def work(k: NativeBuilder, address: Value, lane: Value) -> None:
     with k.when(k.atomic_load(job.field("stop"), "monotonic").differs(0)):
         k.atomic_store(own.field("attended"), False, "monotonic")
     float_mode.change(k, float_mode.read(k), callers_mode)
+
+
+def _grow_stack(k: NativeBuilder) -> None:
+    """Windows adds a page to a stack when the one next to it is touched, and kills a thread that
+    skips one. A compiler's own probe would be a call that nothing links."""
+    top = k.local(WORD)
+    for depth in range(_PAGE, FRAME_BYTES + 2 * _PAGE, _PAGE):
+        k.atomic_load(top - depth, "acquire")
 
 
 def do_piece(k: NativeBuilder, job: View, scratch: Value, first: Value, last: Value) -> None:
