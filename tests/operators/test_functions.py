@@ -141,11 +141,14 @@ def test_a_dlpack_array_gives_its_own_kind(x):
     assert_same(pw.max_pool(Shared(x), 2).array, reference.max_pool(x, 2))
 
 
-@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="imports are read-only")
 def test_a_dlpack_array_can_be_out(x):
     out = Shared(np.zeros((4, 5), "float32"))
-    assert pw.max_pool(Shared(x), 2, out=out) is out
-    assert_same(out.array, reference.max_pool(x, 2))
+    if np.from_dlpack(out).flags.writeable:
+        assert pw.max_pool(Shared(x), 2, out=out) is out
+        assert_same(out.array, reference.max_pool(x, 2))
+    else:
+        with pytest.raises(pw.ValidationError, match="upgrade NumPy"):
+            pw.max_pool(Shared(x), 2, out=out)
 
 
 def test_a_dlpack_out_that_can_only_be_copied_is_refused(x):

@@ -7,12 +7,19 @@ import numpy as np
 from poolwright.arrays.adapter import Adapter, View
 from poolwright.core.errors import ValidationError
 
+_WRITING_NUMPY = "2.2.5"
+
 
 class DLPackAdapter(Adapter):
     def view(self, array: Any, name: str) -> View:
         return _shared(array, name)
 
     def writeable_view(self, array: Any) -> View:
+        if np.lib.NumpyVersion(np.__version__) < _WRITING_NUMPY:
+            raise ValidationError(
+                f"out is a {type(array).__name__}, which NumPy {np.__version__} can only read "
+                f"through DLPack; upgrade NumPy to {_WRITING_NUMPY} or later, or pass no out"
+            )
         return _shared(array, "out", copy=False)  # by default a library may hand over a copy
 
     def finish(self, result: Any, like: Any) -> Any:
