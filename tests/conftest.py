@@ -1,8 +1,10 @@
-"""Options and fixtures for the whole suite: devices, random numbers and an empty kernel cache."""
+"""Options and fixtures for the whole suite: devices, samples and an empty kernel cache."""
 
 import functools
-import hashlib
 import os
+import re
+import shlex
+import sys
 import tempfile
 
 import numpy as np
@@ -12,12 +14,11 @@ pytest.register_assert_rewrite("tests.support")
 
 import poolwright as pw  # noqa: E402
 from poolwright.runtime.targets import host_target  # noqa: E402
+from tests.support import probes, sampling  # noqa: E402
 
 KINDS = ("cpu", "opencl", "cuda")
 # Compiling for OpenCL on a CPU takes about ten times as long as our own compiling does.
 SAMPLE_ON_CPU_OPENCL = 0.05
-# An emulator is some twelve times slower.
-SAMPLE_EMULATED = 0.03
 # Whether each CPU model that qemu is asked for has arithmetic on halves, and `sdot`.
 EMULATED = {"cortex-a53": False, "neoverse-n1": True}
 
@@ -42,20 +43,34 @@ def pytest_addoption(parser):
     group.addoption(
         "--sample",
         type=float,
-        help="share of the `device` tests to run on OpenCL and CUDA, or of all under --emulated "
-        f"(default 1; {SAMPLE_ON_CPU_OPENCL} for OpenCL on a CPU; {SAMPLE_EMULATED} emulated)",
+        help="share to run of whatever is sampled, in the place of its usual one; 1 runs all",
     )
     group.addoption(
-        "--all-systems",
+        "--thin",
+        type=float,
+        default=1,
+        help="run only this share of each file's tests, apart from the `unsampled` ones",
+    )
+    group.addoption(
+        "--turn",
+        type=int,
+        default=os.environ.get(sampling.VARIABLE) or None,
+        help=f"which samples to run ({sampling.VARIABLE}; by default each commit has its own)",
+    )
+    group.addoption(
+        "--skip-missing",
         action="store_true",
-        help="cross-compile each kernel and type for every system, and not for one in turn",
+        help="skip the tests that import a library which is not installed",
     )
     group.addoption("--emulated", choices=EMULATED, help="the Arm CPU that an emulator models")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "device: takes the `device` fixture")
-    config.addinivalue_line("markers", "unsampled: runs on an emulated CPU, whatever the sample")
+    config.addinivalue_line(
+        "markers", "sampled(share): only this share of its cases runs each time"
+    )
+    config.addinivalue_line("markers", "unsampled: runs whatever --thin says")
     config.addinivalue_line("markers", "unemulated: would show nothing new on an emulated CPU")
     if model := config.option.emulated:
         target = host_target()
@@ -63,7 +78,9 @@ def pytest_configure(config):
             EMULATED[model]
         }:
             raise pytest.UsageError(f"this is no {model}, but {target}")
-    if not hasattr(config, "workerinput"):  # xdist's workers share their parent's cache
+    if not hasattr(config, "workerinput"):  # xdist's workers share their parent's cache and turn
+        turn = config.option.turn
+        os.environ[sampling.VARIABLE] = str(sampling.default_turn() if turn is None else turn)
         cache = tempfile.TemporaryDirectory(prefix="poolwright-", ignore_cleanup_errors=True)
         config.add_cleanup(cache.cleanup)
         os.environ["POOLWRIGHT_CACHE_DIR"] = cache.name
@@ -85,18 +102,13 @@ def chosen_devices(config):
 
 
 @functools.cache
-def share_to_run(config, kind):
-    if (kind != "cpu" or config.option.emulated) and config.option.sample is not None:
-        return config.option.sample
-    if config.option.emulated:
-        return SAMPLE_EMULATED
-    if kind == "opencl":
-        import pyopencl as cl
+def is_slow(kind):
+    if kind != "opencl" or not is_present(kind):
+        return False
+    import pyopencl as cl
 
-        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-        if all(device.type & cl.device_type.CPU for device in devices):
-            return SAMPLE_ON_CPU_OPENCL
-    return 1
+    devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    return all(device.type & cl.device_type.CPU for device in devices)
 
 
 def pytest_generate_tests(metafunc):
@@ -107,22 +119,47 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", params, indirect=True)
 
 
+def group_and_share(item):
+    """A marked test is sampled among the cases of its function, and any other in its file."""
+    options, params = item.config.option, getattr(getattr(item, "callspec", None), "params", {})
+    kind = next((params[name] for name in ("device", "gpu", "place") if name in params), "cpu")
+    group, share = item.path, 1
+    if item.get_closest_marker("device") and is_slow(kind):
+        share = SAMPLE_ON_CPU_OPENCL
+    elif (mark := item.get_closest_marker("sampled")) and (kind == "cpu" or is_slow(kind)):
+        share = mark.args[0]
+        group = item.function if options.thin == 1 else group
+    if not item.get_closest_marker("unsampled"):
+        share *= options.thin
+    return (group, kind), share if share == 1 or options.sample is None else options.sample
+
+
+@pytest.hookimpl(trylast=True)  # after -k, so that what it asks for is never all left out
 def pytest_collection_modifyitems(config, items):
-    """Keeps a fixed sample of a slow device's tests, with at least one from each file."""
-    kept, dropped, seen = [], [], set()
-    for item in items:
-        kind = item.callspec.params["device"] if item.get_closest_marker("device") else "cpu"
-        model = config.option.emulated or ""  # each model gets another sample
-        if model and item.get_closest_marker("unemulated"):
-            dropped.append(item)
-            continue
-        digest = hashlib.sha1((model + item.nodeid).encode()).digest()
-        drawn = digest[0] * 256 + digest[1] < share_to_run(config, kind) * 2**16
-        drawn = drawn or (model and item.get_closest_marker("unsampled"))
-        (kept if drawn or (item.path, kind) not in seen else dropped).append(item)
-        seen.add((item.path, kind))
-    config.hook.pytest_deselected(items=dropped)
-    items[:] = kept
+    model = config.option.emulated
+    able = [item for item in items if not (model and item.get_closest_marker("unemulated"))]
+    turn = sampling.turn() + (list(EMULATED).index(model) if model else 0)
+    kept = sampling.sample(able, group_and_share, turn)
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
+
+
+def skipped_if_missing(node, report):
+    if report.failed and node.config.option.skip_missing:
+        missing = re.search(r"No module named '(\w+)'$", report.longreprtext, re.MULTILINE)
+        if missing and missing[1] not in {"poolwright", "tests", *sys.stdlib_module_names}:
+            report.outcome, report.longrepr = "skipped", (str(node.path), 0, missing[0])
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return skipped_if_missing(collector, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return skipped_if_missing(item, (yield))
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -131,12 +168,23 @@ def pytest_terminal_summary(terminalreporter, config):
             return "skipped (not chosen)"
         if not is_present(kind):
             return "skipped (absent)"
-        share = share_to_run(config, kind)
-        return "tested" if share >= 1 else f"tested on a {share:.0%} sample (--sample 1 for all)"
+        share = (config.option.sample or SAMPLE_ON_CPU_OPENCL) if is_slow(kind) else 1
+        return "tested" if share >= 1 else f"tested on a {share:.0%} sample"
 
     reports = (report for reports in terminalreporter.stats.values() for report in reports)
     if any("device" in getattr(report, "keywords", ()) for report in reports):
         terminalreporter.write_line("devices: " + "; ".join(f"{k} {state(k)}" for k in KINDS))
+    if config.option.sample != 1:
+        terminalreporter.write_line(f"samples: --turn {sampling.turn()}; --sample 1 runs all")
+    for report in terminalreporter.stats.get("failed", [])[:5]:
+        again = f"pytest --turn {sampling.turn()} {shlex.quote(report.nodeid)}"
+        terminalreporter.write_line(f"to repeat: {again}")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _frames():
+    with probes.frames_bounded():
+        yield
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.support.probes import forget_plans, kernels_selected, misjudging
+from tests.support.probes import forget_plans, frames_bounded, kernels_selected, misjudging
 
 SECONDS_PER_CASE = 60
 
@@ -61,7 +61,7 @@ def _serve(pipe, device, prepare):
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
     if prepare:
         prepare()
-    with contextlib.suppress(EOFError, ConnectionError):  # the parent was killed
+    with frames_bounded(), contextlib.suppress(EOFError, ConnectionError):  # the parent was killed
         while True:
             pipe.send(_outcome(device, *pipe.recv()))
 

@@ -1,20 +1,17 @@
 """Devices for the tests of the GPU code itself, which run whole even where OpenCL is slow."""
 
-import math
-
 import pytest
 
-from tests.conftest import chosen_devices, share_to_run
+from tests.conftest import chosen_devices
 
 SEEDS = 60
 
 
 def pytest_generate_tests(metafunc):
-    """Tests with a `seed` get fewer where the suite only samples the devices."""
+    """Tests with a `seed` are sampled where the device is slow."""
     if "seed" in metafunc.fixturenames:
-        config = metafunc.config
-        shares = [share_to_run(config, kind) for kind in chosen_devices(config) if kind != "cpu"]
-        metafunc.parametrize("seed", range(math.ceil(SEEDS * min(shares, default=1 / SEEDS))))
+        seeds = [pytest.param(seed, marks=pytest.mark.device) for seed in range(SEEDS)]
+        metafunc.parametrize("seed", seeds)
 
 
 def present(request, kind):

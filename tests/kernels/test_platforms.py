@@ -1,12 +1,12 @@
 """Every registered CPU kernel in every type, compiled for each system and architecture."""
 
-import functools
 import re
 
 import numpy as np
 import pytest
 
 from poolwright.runtime import llvm
+from poolwright.runtime.records import FRAME_BYTES
 from poolwright.runtime.targets import named_target
 from tests.kernels.examples import (
     CONVOLVED,
@@ -19,7 +19,7 @@ from tests.support.arrays import DTYPES, FLOATS
 pytestmark = pytest.mark.unemulated
 
 SYSTEMS = ("linux", "macos", "windows")
-# The types take these in turn, and the systems too unless there is `--all-systems`.
+# The types take these in turn.
 CPUS = [
     ("x86-64", "cortex-a53"),
     ("x86-64-v3", "neoverse-n1"),
@@ -51,33 +51,47 @@ def has_vector_loop(assembly, target):
     return any(map(pattern.search, loops(assembly)))
 
 
-@functools.cache  # types of one size often share a kernel
-def check(code, cpu, systems, vectors):
-    text, linux = code.text(), named_target(cpu, "linux")  # the text is the same for every system
-    for system in systems:
-        imports = llvm.undefined_symbols(llvm.object_code(text, named_target(cpu, system)))
-        assert imports == [], f"on {cpu} under {system}"
-    if vectors:
-        assert has_vector_loop(llvm.assembly(text, linux), linux), f"on {cpu}"
+def check(program, target):
+    """As in every test, compiling fails for a stack frame beyond the limit."""
+    for stage in program.stages:
+        for code in filter(None, (stage.code, stage.exact)):
+            imports = llvm.undefined_symbols(llvm.object_code(code.text(), target))
+            assert imports == [], f"on {target}"
 
 
+@pytest.mark.sampled(0.05)
+@pytest.mark.parametrize("system", SYSTEMS)
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [(name, dtype) for name in KERNELS for dtype in TYPES.get(name, DTYPES)],
 )
-def test_a_kernel_imports_nothing_and_loops_over_vectors(request, name, dtype):
+def test_a_kernel_imports_nothing_and_loops_over_vectors(name, dtype, system):
     turn = DTYPES.index(dtype) + KERNELS.index(name)
-    systems = SYSTEMS if request.config.option.all_systems else (SYSTEMS[turn % len(SYSTEMS)],)
     for cpu in CPUS[turn % len(CPUS)]:
         target = named_target(cpu, "linux")
         if (program := example_program(name, dtype, target)) is None:
             few_lanes = target.vector_bytes <= 4 * np.dtype(dtype).itemsize
             assert name == "narrow_channels" and few_lanes, f"no example reaches it on {cpu}"
             continue
-        for number, stage in enumerate(program.stages):
-            check(stage.code, cpu, systems, vectors=number == 0 and name not in SCALAR)
-            if stage.exact:
-                check(stage.exact, cpu, systems, vectors=False)
+        check(program, named_target(cpu, system))  # the text is the same for every system
+        if system == "linux" and name not in SCALAR:
+            assembly = llvm.assembly(program.stages[0].code.text(), target)
+            assert has_vector_loop(assembly, target), f"on {cpu}"
+
+
+@pytest.mark.parametrize("cpu", CPUS[2])
+def test_a_frame_beyond_the_limit_is_noticed(cpu):
+    text = """
+    define void @kernel_main(i64 %i) nounwind "no-stack-arg-probe" {
+      %frame = alloca [BYTES x i8]
+      %at = getelementptr i8, ptr %frame, i64 %i
+      store volatile i8 0, ptr %at
+      ret void
+    }"""
+    target = named_target(cpu, "windows")
+    llvm.object_code(text.replace("BYTES", str(FRAME_BYTES - 256)), target)
+    with pytest.raises(AssertionError, match="bytes of stack"):
+        llvm.object_code(text.replace("BYTES", str(FRAME_BYTES + 256)), target)
 
 
 @pytest.mark.parametrize("cpu", CPUS[0] + CPUS[2])

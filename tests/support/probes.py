@@ -13,8 +13,10 @@ from poolwright.devices import cpu
 from poolwright.kernels import registry, selector
 from poolwright.runtime import hazards, launch, llvm, loader
 from poolwright.runtime.calls import calls
+from poolwright.runtime.lock import LOCK
 from poolwright.runtime.native import float_mode
 from poolwright.runtime.native.builder import module_text
+from poolwright.runtime.records import FRAME_BYTES
 from poolwright.runtime.targets import host_target
 from tests.support.compare import assert_same
 from tests.support.memory import Guarded, guarded, guarded_bytes
@@ -75,6 +77,22 @@ def misjudging(seed):
         return choose(problem, kernels, target)
 
     return mock.patch.object(selector, "choose", choosing)
+
+
+def frames_bounded():
+    """Meanwhile compiling fails for a function that takes more stack than a kernel may."""
+    object_code = llvm.object_code
+
+    def compiling(text, *arguments, **options):
+        if llvm.REPORT_FRAME in text:  # the caller is listening itself
+            return object_code(text, *arguments, **options)
+        reporting = text.replace(") nounwind", f") nounwind {llvm.REPORT_FRAME}")
+        with LOCK, llvm.frames_reported() as frames:
+            code = object_code(reporting, *arguments, **options)
+        assert max(frames.values(), default=0) <= FRAME_BYTES, f"{frames} bytes of stack"
+        return code
+
+    return mock.patch.object(llvm, "object_code", compiling)
 
 
 @contextlib.contextmanager
