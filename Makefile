@@ -2,49 +2,66 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-ARM := build/arm
 ARM_CPUS ?= cortex-a53 neoverse-n1
 # Options for the command behind a target, as in `make fuzz ARGS="--seconds 600"`.
 ARGS ?=
+# How many processes share the tests of a target; 0 for none but the first.
+JOBS ?= auto
 
 # The extras that a dependency group is installed with.
 EXTRAS_test := [opencl,cuda,onnx,dask,xarray,cli]
 
 KERNEL_TESTS := tests/kernels/test_edges.py tests/pooling tests/patches/test_schedules.py \
     tests/patches/test_conv.py
+PYTEST = -m pytest -n $(JOBS) --dist worksteal
+# For the Pythons in build/, which lack some libraries. Wine has no git to ask for the turn.
+ELSEWHERE = PYTHONPATH=$(CURDIR)/src \
+    POOLWRIGHT_TEST_TURN=$$($(BIN)/python -m tests.support.sampling) \
+    $(<D)/run -m pytest -p no:cacheprovider --skip-missing --devices cpu
 
 export ORT_DISABLE_TELEMETRY := 1
 # Tests and benchmarks start many processes, which should not each compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-scipy test-levels test-arm test-install fuzz lint bench
-.PRECIOUS: $(VENV)/.has-%
+.PHONY: test-oldest test-newest test-windows
+.PRECIOUS: $(VENV)/.has-% build/%/.ready
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py $(ARGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 # SciPy's own tests of filters and morphology, with our functions in the place of its own.
 test-scipy: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto -c /dev/null -p no:cacheprovider -p tests.ndimage.scipy_suite \
+	$(BIN)/python $(PYTEST) -c /dev/null -p no:cacheprovider -p tests.ndimage.scipy_suite \
 	    --pyargs scipy.ndimage.tests.test_filters scipy.ndimage.tests.test_morphology $(ARGS)
 
 # The kernels again, at each x86 level below this machine's.
 test-levels: $(VENV)/.has-test
 	levels=$$($(BIN)/python -m tests.support.levels) && for level in $$levels; do \
 	    echo "POOLWRIGHT_ISA=$$level"; \
-	    POOLWRIGHT_ISA=$$level $(BIN)/python -m pytest -n auto --dist worksteal --devices cpu \
+	    POOLWRIGHT_ISA=$$level $(BIN)/python $(PYTEST) --devices cpu \
 	        $(KERNEL_TESTS) -k "not acl_grids and not large_offsets" $(ARGS) || exit; \
 	done
 
-# Needs qemu-user and micromamba. `make -j2 test-arm` runs both CPU models at once.
+# The targets from here to test-windows need micromamba.
+test-newest: build/newest/.ready
+	$(ELSEWHERE) -n $(JOBS) --dist worksteal $(ARGS)
+
+test-oldest: build/oldest/.ready
+	$(ELSEWHERE) -n $(JOBS) --dist worksteal --thin 0.3 $(ARGS)
+
+# Needs qemu-user, which is some twelve times slower. `make -j2` runs both CPU models at once.
 test-arm: $(ARM_CPUS:%=test-on-%)
 
-test-on-%: $(ARM)/.ready
-	QEMU_CPU=$* PYTHONPATH=$(CURDIR)/src $(ARM)/bin/emulated -m pytest -p no:cacheprovider \
-	    --devices cpu --emulated $* $(KERNEL_TESTS) tests/runtime $(ARGS)
+test-on-%: build/arm/.ready
+	QEMU_CPU=$* $(ELSEWHERE) --emulated $* --thin 0.03 $(KERNEL_TESTS) tests/runtime $(ARGS)
+
+# Needs Wine.
+test-windows: build/windows/.ready
+	$(ELSEWHERE) tests/runtime $(ARGS)
 
 test-install: $(VENV)/.ready
 	.ci/check-install $(BIN)/python
@@ -69,13 +86,13 @@ bench: $(VENV)/.has-bench
 # Dependency groups need a newer pip than most systems have.
 $(VENV)/.ready:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet "pip>=25.1" "uv>=0.10"
 	touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(VENV)/.ready
 	$(BIN)/python -m pip install --quiet --editable ".$(EXTRAS_$*)" --group $*
 	touch $@
 
-$(ARM)/.ready: pyproject.toml .ci/setup-arm | $(VENV)/.ready
-	.ci/setup-arm $(BIN)/python $(ARM)
+build/%/.ready: pyproject.toml .ci/setup | $(VENV)/.ready
+	.ci/setup $(BIN) $*
 	touch $@
