@@ -60,3 +60,21 @@ def test_an_lp_of_any_magnitude_is_the_same_beside_any_other_windows(rng, dtype,
     for row, expected in zip(x, together, strict=True):
         alone = pw.lp_pool(np.tile(row, (len(x), 1)), (1, 4), p=p)
         np.testing.assert_array_equal(alone[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "window", "options"),
+    [
+        ((9000,), "uint8", 100, {}),
+        ((700_000,), "int8", "global", {}),
+        ((30, 300), "float16", (7, 70), {"padding": (2, 0), "return_indices": "window"}),
+        ((300, 30), "int16", (64, 4), {"padding": (0, 1), "pad_mode": "constant", "pad_value": 3}),
+    ],
+)
+def test_the_first_of_equal_narrow_extremes_in_a_long_block(rng, shape, dtype, window, options):
+    x = (rng.integers(0, 300, shape) // 97).astype(dtype, order="CF"[shape[0] == 300])
+    x[(-1,) * x.ndim] = np.nan if "float" in dtype else 9
+    forget_plans()
+    with favouring("global_chunks" if window == "global" else "window_vectors"):
+        for name in ("max_pool", "min_pool"):
+            check(name, x, window, **{"return_indices": True} | options)

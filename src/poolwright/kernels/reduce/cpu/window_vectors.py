@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.idioms import bit_count
 from poolwright.codegen.lanes import floor_power, vector_of
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import I64
+from poolwright.codegen.types import I64, U64, Type
 from poolwright.codegen.units import overlapping, segment, units
 from poolwright.codegen.values import Int, Value, maximum, minimum, select
 from poolwright.kernels import costs, tuning
@@ -18,11 +20,12 @@ from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.cpu.steps import steps_of
 from poolwright.kernels.reduce.ends import Input, Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.statistics.extremes import Extreme, IndexedExtreme
 from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.tuning import PRICES
 from poolwright.kernels.windows.axis import UNIT, Axis
-from poolwright.kernels.windows.folds import across_lanes, chains_are_long, fold, folded
-from poolwright.kernels.windows.operands import Workspace
+from poolwright.kernels.windows.folds import across_lanes, chains_are_long, each, fold, folded
+from poolwright.kernels.windows.operands import States, Workspace
 from poolwright.kernels.windows.places import Place, Slot, run, slot_of, steps
 from poolwright.kernels.windows.taps import Source, real_cells
 
@@ -41,6 +44,7 @@ class WindowVectors:
     lanes: int
     vectors: int  # in one turn of the loop along a window
     ahead: int  # from the cells that are read to those that are prefetched
+    searches: bool  # a second pass finds where the extreme lies
 
 
 def _turn(problem: ReduceProblem, reducer: Reducer) -> tuple[int, int, int]:
@@ -76,6 +80,13 @@ def _shape(problem: ReduceProblem, reducer: Reducer) -> tuple[int, int, int, int
     return group, lanes, vectors, across, min(floor_power(rest[across].count), most) if light else 1
 
 
+def _searches(problem: ReduceProblem, reducer: Reducer) -> bool:
+    """Positions take several times the registers of narrow cells."""
+    *_, row, channel = problem.with_channels
+    is_even = problem.reads_cells and channel.size == 1 and not (row.clipped or row.adaptive)
+    return is_even and isinstance(reducer, IndexedExtreme) and reducer.type.size <= 2
+
+
 def cost(problem: ReduceProblem, target: Target) -> float:
     s, (*outer, row, channel) = steps_of(problem, target), problem.with_channels
     group, lanes, vectors, number, batch = _shape(problem, s.reducer)
@@ -90,6 +101,9 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     if channel.size == 1:
         halvings = 1 + math.log2(lanes / batch) / batch
         folding = halvings * (2 * s.parts * PRICES.shuffle + s.combine) + s.read + s.write
+    if _searches(problem, s.reducer):
+        line = loads * (2 * PRICES.load + 6 * PRICES.operation) + PRICES.loop
+        folding = folding / s.parts + PRICES.loop
     each = rows * line + (rows > 1) * PRICES.loop + folding + s.finish / batch
     each += (across.clipped or across.adaptive) * PRICES.window
     each *= math.ceil(across.count / batch) * batch / across.count
@@ -127,6 +141,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         lanes,
         vectors,
         shared.lead(problem, 1),
+        _searches(problem, shared.sketch(problem, target)),
     )
     total = math.prod(axis.count for axis in rest) // count * (count // batch)
     text = f"vectors of {group * lanes} cells; {batch} windows folded across at a time"
@@ -139,6 +154,10 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
 def emit(k: CpuKernel, d: WindowVectors, fast: bool) -> None:
     reducer, source, output = d.pooling.open(k, fast, d.group)
     totals = Workspace(k.scratch).states(reducer, d.lanes * max(d.batch, d.vectors))
+    with_positions, positions = source, totals.parts[-1]
+    if d.searches:
+        reducer = Extreme(reducer.reduction, reducer.bounds, k.target, fast)
+        source, totals = replace(cast(Input, source), reducer=reducer), States(totals.parts[:1])
     across, channels = d.axes[d.across], int(d.channel.size)
     others = [*d.axes[: d.across], *d.axes[d.across + 1 :]]
 
@@ -164,9 +183,36 @@ def emit(k: CpuKernel, d: WindowVectors, fast: bool) -> None:
                 output.store(slot.along(across, first), steps(d.channel, channels)[1], state)
             else:
                 states = [totals.load(Place(i * d.lanes), run(d.lanes)) for i in range(d.batch)]
-                output.store(
-                    *_slots(k, slot, across, first, d.batch), across_lanes(reducer, states)
-                )
+                state = across_lanes(reducer, states)
+                if d.searches:
+                    totals.store(0, state)
+                    with k.loop(0, d.batch) as i:
+                        windows, (key,) = [*before, first + i, *after], totals.read(i, 1)
+                        (positions + i).store(
+                            _search(d, with_positions, windows, key, positions.type)
+                        )
+                    state += (positions.load(d.batch),)
+                output.store(*_slots(k, slot, across, first, d.batch), state)
+
+
+def _search(
+    d: WindowVectors, source: Source, windows: Sequence[Int], key: Value, type: Type
+) -> Value:
+    """The least position of a key in its window. Nothing branches on the cells."""
+    k, row = key.k, d.axes[-1]
+    (first, count), least = row.cells(windows[-1]), k.variable(k.constant(type.highest, type))
+    for at in each(k, real_cells(d.axes[:-1], windows[:-1]), Place()):
+        start, matches = k.variable(0), k.variable(k.constant(0, U64))
+        for back in overlapping(k, 0, count, d.lanes):
+            cell = k.value(first + (count - d.lanes) - back, I64)
+            equal = source.load(at.along(row, cell), run(d.lanes))[0].equals(key)
+            bits = equal.bitcast(Type("u", d.lanes)).to(U64)
+            start.set(select(bits.equals(0), start.get(), cell))
+            matches.set(select(bits.equals(0), matches.get(), bits))
+        cell = start.get() + bit_count("cttz", matches.get()).to(I64)
+        position = k.value(at.along(row, cell).position + d.pooling.origin, type)
+        least.set(minimum(least.get(), select(matches.get().equals(0), type.highest, position)))
+    return least.get()
 
 
 def _along_row(
