@@ -23,6 +23,7 @@ SUITES = {
     "patches": "benchmarks.patches",
     "conv": "benchmarks.convolutions",
     "torch": "benchmarks.pytorch",
+    "models": "benchmarks.models",
     "onnx": "benchmarks.onnx_backend",
 }
 DISTRIBUTIONS = ("scipy", "scikit-image", "xarray", "tinybrain", "bottleneck", "jax")

@@ -1,7 +1,7 @@
-"""The `torch` suite: `poolwright.torch` against `torch.nn`, as a model's author would call them.
+"""The `torch` suite: single layers of `torch.nn`, before and after `convert`.
 
-A case's name starts with what is timed: forward, training (forward and backward), random-forward,
-random-training, or model. On both sides glibc keeps freed memory, so no page faults are timed.
+A case's name starts with what is timed: forward, training (forward and backward), random-forward
+or random-training. On both sides glibc keeps freed memory, so no page faults are timed.
 """
 
 import random
@@ -50,30 +50,8 @@ class Job:
         return (2e-3, 2e-3) if self.case.dtype in ("float32", "float64") else (0.1, 0.1)
 
 
-def pooling_network(nn):
-    """A small network in the manner of GoogLeNet, PoolFormer and YOLO's pyramid."""
-
-    def stage(inputs, outputs, *pools):
-        return nn.Conv2d(inputs, outputs, 1), nn.ReLU(), *pools
-
-    return nn.Sequential(
-        nn.Conv2d(3, 32, 3, 2, 1),
-        nn.ReLU(),
-        nn.MaxPool2d(3, 2, 1),
-        *stage(32, 64, nn.AvgPool2d(3, 1, 1)),
-        *stage(64, 64, nn.MaxPool2d(3, 1, 1), nn.AvgPool2d(2)),
-        *stage(64, 128, nn.MaxPool2d(2)),
-        *stage(128, 128, *[nn.MaxPool2d(5, 1, 2) for _ in range(3)]),
-        nn.AdaptiveAvgPool2d(1),
-        nn.Flatten(),
-        nn.Linear(128, 10),
-    )
-
-
 def module_for(case, nn):
     rank = len(case.windows)
-    if case.op == "network":
-        return pooling_network(nn)
     if case.op == "im2col":
         return nn.Unfold(case.kernel, case.dilation, case.padding, case.stride)
     window = case.kernel, case.stride, case.padding
@@ -114,8 +92,6 @@ def runs(job, threads, converted):
     module, inputs = module_for(job.case, torch.nn).to(job.device), [tensor_for(job, torch)]
     if job.case.op == "unpool":
         inputs = torch.nn.MaxPool2d(job.case.kernel, return_indices=True)(*inputs)
-    if job.case.op == "network" and job.case.channels_last:
-        module.to(memory_format=torch.channels_last)
     if converted:
         poolwright.torch.convert(module)
 
@@ -126,18 +102,9 @@ def runs(job, threads, converted):
     def layer_step():
         return torch.autograd.grad(forward(), inputs[0], incoming)[0]
 
-    def model_step():
-        optimiser.zero_grad()
-        loss = forward().square().mean()
-        loss.backward()
-        optimiser.step()
-        return loss
-
     call = forward
     torch.set_grad_enabled(job.training)
-    if job.training and job.case.op == "network":
-        call, optimiser = model_step, torch.optim.SGD(module.parameters(), 1e-4)
-    elif job.training:
+    if job.training:
         call, incoming = layer_step, forward().clone()
         inputs[0].requires_grad_()
     if job.device == "cpu":
@@ -173,11 +140,6 @@ def pytorch_has(case, training):
     )
 
 
-def models(batch, dtype="float32", device="cpu"):
-    cases = layer(f"batch-{batch}", "network", (batch, 3, 224, 224), dtype, 1)
-    return [Job(case, training, "model-", device) for training in (False, True) for case in cases]
-
-
 def suite(options):
     rng = random.Random(options.seed)
     drawn = [draws.draw(rng, min(options.max_bytes, 16e6)) for _ in range(options.count)]
@@ -189,4 +151,4 @@ def suite(options):
         for case in cases
         if pytorch_has(case, training)
     ]
-    return Suite("torch", [*jobs, *models(1), *models(8)], CONTENDERS, KEEP_MEMORY)
+    return Suite("torch", jobs, CONTENDERS, KEEP_MEMORY)

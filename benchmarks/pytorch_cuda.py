@@ -1,6 +1,6 @@
 """The `torch` suite on an NVIDIA GPU: forward plus backward, against eager PyTorch."""
 
-from benchmarks.pytorch import CONTENDERS, Job, models
+from benchmarks.pytorch import CONTENDERS, Job
 from poolwright.bench.cases import layer
 from poolwright.bench.harness import Suite
 
@@ -20,5 +20,5 @@ CASES = [
 
 
 def suite():
-    jobs = [Job(case, True, device="cuda") for case in CASES] + models(128, device="cuda")
+    jobs = [Job(case, True, device="cuda") for case in CASES]
     return Suite("torch", jobs, CONTENDERS)

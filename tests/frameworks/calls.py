@@ -34,6 +34,14 @@ def channels_last(x):
     return x.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
+def outcome(function, x):
+    """The result, and the gradient of the input."""
+    x = x.detach().requires_grad_()
+    y = function(x)
+    y = y[0] if isinstance(y, tuple) else y
+    return y, *torch.autograd.grad(y.square().sum(), x)
+
+
 def draw(kind, seed):
     rng = random.Random(f"{kind} {seed}")
     rank = 2 if "fold" in kind else rng.choice([1, 2, 2, 3])

@@ -14,37 +14,33 @@ import poolwright as pw
 torch = pytest.importorskip("torch")
 
 import poolwright.torch as ours  # noqa: E402
-from tests.frameworks.calls import KINDS, cells, channels_last, draw  # noqa: E402
+from tests.frameworks.calls import KINDS, cells, channels_last, draw, outcome  # noqa: E402
 
 nn, theirs = torch.nn, torch.nn.functional
 assert_close = torch.testing.assert_close
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
-@pytest.fixture
-def model():
+def network(layers):
     torch.manual_seed(0)
     return nn.Sequential(
         nn.Conv2d(3, 4, 3),
-        nn.MaxPool2d(3, 2, 1),
-        nn.Sequential(nn.AvgPool2d(3, 1, 1), nn.LPPool2d(2, 2, 1)),
-        nn.AdaptiveAvgPool2d(3),
-        nn.Unfold(2),
+        layers.MaxPool2d(3, 2, 1),
+        nn.Sequential(layers.AvgPool2d(3, 1, 1), layers.LPPool2d(2, 2, 1)),
+        layers.AdaptiveAvgPool2d(3),
+        layers.Unfold(2),
     ).double()
+
+
+@pytest.fixture
+def model():
+    return network(nn)
 
 
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     yield
     torch.compiler.reset()
-
-
-def outcome(function, x):
-    """The result, and the gradient of the input."""
-    x = x.detach().requires_grad_()
-    y = function(x)
-    y = y[0] if isinstance(y, tuple) else y
-    return y, *torch.autograd.grad(y.square().sum(), x)
 
 
 @pytest.mark.parametrize("name", [name for name in ours.__all__ if hasattr(nn, name)])
@@ -59,7 +55,9 @@ def test_each_layer_is_pytorchs(name):
         inputs, arguments = [nn.Unfold(*arguments)(*inputs)], ((7, 7), *arguments)
     layer, wanted = getattr(ours, name)(*arguments), getattr(nn, name)(*arguments)
     assert isinstance(layer, type(wanted))
-    assert_close(layer(*inputs), wanted(*inputs))
+    expected = wanted(*inputs)
+    assert_close(layer(*inputs), expected)
+    assert_close(ours.convert(wanted)(*inputs), expected)
 
 
 def test_convert_logs_shows_and_is_undone(model, caplog):
@@ -90,7 +88,7 @@ def test_revert_leaves_a_model_alone_if_pytorch_lacks_one_of_its_layers():
 def test_a_model_compiles_with_inductor(place, model):
     x = channels_last(cells(2, 3, 14, 14)).to(place)
     wanted = outcome(model.to(place), x)
-    assert_close(outcome(torch.compile(ours.convert(model), fullgraph=True), x), wanted)
+    assert_close(outcome(torch.compile(network(ours).to(place), fullgraph=True), x), wanted)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -105,16 +103,17 @@ def test_each_function_compiles(place, kind):
 
 
 def test_dynamic_sizes_compile_once(model):
-    converted = ours.convert(copy.deepcopy(model))
-    compiled = torch.compile(converted, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(network(ours), fullgraph=True, dynamic=True, backend="aot_eager")
     with torch._dynamo.config.patch(error_on_recompile=True):
         for x in (cells(2, 3, 14, 18), cells(5, 3, 20, 24)):
             assert_close(outcome(compiled, x), outcome(model, x))
 
 
-def test_our_own_functions_run_in_a_compiled_one():
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_our_own_functions_run_in_a_compiled_one_without_warnings():
     def function(x):
-        return pw.max_pool(x.sin(), 2, layout="NCHW") + 1
+        level = pw.pyramid(x.sin(), levels=1, op="max", layout="NCHW")[-1]
+        return pw.max_pool(level, 1, layout="NCHW") + 1
 
     x, compiled = cells(2, 3, 6, 6), torch.compile(function, backend="aot_eager")
     assert_close(compiled(x), theirs.max_pool2d(x.sin(), 2) + 1)
@@ -135,7 +134,7 @@ def test_our_own_functions_run_in_a_compiled_one():
 def test_a_captured_model_runs_on_new_input(model, capture):
     x = cells(2, 3, 14, 14, seed=1)
     wanted = outcome(model, x)
-    assert_close(outcome(capture(ours.convert(model), cells(*x.shape)), x), wanted)
+    assert_close(outcome(capture(network(ours), cells(*x.shape)), x), wanted)
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -48,6 +48,10 @@ class Adapter:
         """A filled result from `empty`, as the kind of array that `like` is."""
         return result
 
+    def labelled(self, operator: Any, run: Callable[..., Any]) -> Callable[..., Any]:
+        """`run`, which the framework's profiler shows under the operator's `label`."""
+        return run
+
     def signature(self, array: Any) -> Signature | None:
         """All that `shortcut` relies on about an array, or None to take the full path."""
         return None

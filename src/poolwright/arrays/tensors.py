@@ -26,7 +26,7 @@ from poolwright.arrays.torch_internals import (
     profiled,
 )
 from poolwright.core.dtypes import DType, as_dtype
-from poolwright.core.errors import ValidationError
+from poolwright.core.errors import DeviceError, ValidationError
 from poolwright.core.spec import TensorSpec
 from poolwright.core.strides import byte_bounds
 from poolwright.devices import cpu, cuda
@@ -89,6 +89,14 @@ def is_watched(tensor: torch.Tensor) -> bool:
     return may_have_modes() or is_jit_tracing() or (_has_function_mode(tensor) and _is_traced())
 
 
+def is_bare(tensor: torch.Tensor) -> bool:
+    """Whether it has cells that a kernel may read, with nothing in PyTorch looking on."""
+    if type(tensor) is not torch.Tensor or is_transforming() or is_watched(tensor):
+        return False
+    is_near = tensor.is_cpu or tensor.is_cuda
+    return is_near and has_plain_memory(tensor) and bool(tensor.data_ptr())
+
+
 def _is_traced() -> bool:
     """Whether a graph is being recorded, in which a bare kernel's result would be a constant."""
     tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")  # it is slow to import
@@ -130,19 +138,6 @@ def host_allocator(spec: TensorSpec) -> Callable[[], torch.Tensor]:
         return empty_on_host((0,), (1,), dtype).set_(storage, 0, shape, strides)
 
     return allocate_large
-
-
-def named(name: str, launch: Callable[..., Any]) -> Callable[..., Any]:
-    """`launch`, which PyTorch's profiler then shows as `poolwright::name`."""
-    label = f"poolwright::{name}"
-
-    def launch_named(*tensors: torch.Tensor) -> Any:
-        if not is_profiling():
-            return launch(*tensors)
-        with profiled(label):
-            return launch(*tensors)
-
-    return launch_named
 
 
 def team() -> int:
@@ -187,6 +182,11 @@ class TorchAdapter(Adapter):
                 f"{name} is not a plain dense tensor on the CPU or a CUDA device; convert it, "
                 "or use poolwright.torch under torch.compile and torch.func"
             )
+        if array.is_cuda and torch.version.hip:  # to PyTorch, ROCm is a kind of CUDA
+            raise DeviceError(
+                f"{name} is on an AMD GPU (ROCm), and poolwright reads tensors only on the CPU "
+                f"and on NVIDIA GPUs; pass {name}.cpu(), or use PyTorch's own operator"
+            )
         dtype = as_dtype(array.dtype, f"{name}.dtype")
         require_storage(array, name)
         if array.is_cuda:
@@ -210,6 +210,17 @@ class TorchAdapter(Adapter):
         tensor = cuda_tensors.empty(like, form_of(spec)) if like.is_cuda else host_allocator(spec)()
         return tensor, self.view(tensor, "the result")
 
+    def labelled(self, operator: Any, run: Callable[..., Any]) -> Callable[..., Any]:
+        label = f"poolwright::{operator.label}"
+
+        def run_labelled(*arguments: Any) -> Any:
+            if not is_profiling():
+                return run(*arguments)
+            with profiled(label):
+                return run(*arguments)
+
+        return run_labelled
+
     def signature(self, array: torch.Tensor) -> Signature | None:
         if type(array) not in _PLAIN_TYPES or is_transforming() or is_watched(array):
             return None
@@ -225,8 +236,7 @@ class TorchAdapter(Adapter):
         self, executable: Any, outputs: Sequence[TensorSpec], like: torch.Tensor
     ) -> Callable[[Any], Any] | None:
         if isinstance(executable, cuda.Executable) and like.is_cuda:
-            forms = list(map(form_of, outputs))
-            return named(executable.program.name, cuda_tensors.shortcut(executable, forms, like))
+            return cuda_tensors.shortcut(executable, list(map(form_of, outputs)), like)
         if not isinstance(executable, cpu.Executable):
             return None
         launch, allocators = executable.launch_raw, list(map(host_allocator, outputs))
@@ -242,4 +252,4 @@ class TorchAdapter(Adapter):
             launch(team(), tensor.data_ptr(), *map(torch.Tensor.data_ptr, results))
             return results
 
-        return named(executable.program.name, run_for_one if len(outputs) == 1 else run)
+        return run_for_one if len(outputs) == 1 else run

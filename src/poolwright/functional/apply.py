@@ -69,19 +69,21 @@ def apply_to_cells(
         calls.keep(known := (plan, as_inferred), *call)
 
     plan, as_inferred = known
-    result = plan.execute(views, arrays[0], out)
+    result = adapter_for(arrays[0]).labelled(operator, plan.execute)(views, arrays[0], out)
     # The strides of an unusual `out=` must not pass on to the results of calls without it.
     if options is not None and as_inferred:
-        _keep_quick_way(plan, arrays[0], out, options)
+        _keep_quick_way(operator, plan, arrays[0], out, options)
     return result
 
 
-def _keep_quick_way(plan: Plan, x: Any, out: Any, options: tuple[Any, ...]) -> None:
+def _keep_quick_way(
+    operator: Operator, plan: Plan, x: Any, out: Any, options: tuple[Any, ...]
+) -> None:
     if type(x) is np.ndarray:
         if executable := plan.native_executable:
             calls.keep_launch(executable.described, x, *options)
     elif out is None and (signature := adapter_for(x).signature(x)) and (quick := plan.shortcut(x)):
-        calls.keep(quick, signature, *options)
+        calls.keep(adapter_for(x).labelled(operator, quick), signature, *options)
 
 
 def _spec(

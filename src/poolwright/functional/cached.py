@@ -1,10 +1,12 @@
 """Public functions whose repeated calls go through the call cache."""
 
 import itertools
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from poolwright.arrays import adapter_for
+from poolwright.arrays.dynamo import eagerly, is_compiling
 from poolwright.core.signatures import Binder, Function, Keyword, parameters, unpacked
 from poolwright.runtime.calls import calls
 
@@ -34,6 +36,8 @@ def write_cached(
     bind, array = Binder(declaration, keywords), parameters(declaration)[0]
 
     def function(x: Any = ..., /, *args: Any, out: Any = None, **given: Any) -> Any:
+        if "torch" in sys.modules and is_compiling():
+            return eagerly(function, *(args if x is ... else (x, *args)), out=out, **given)
         # Cell weights may be as large as `x`, so they make no part of a key.
         if keyed := given.get("cell_weights") is None:
             result = calls.call(x, out, name, args, given)

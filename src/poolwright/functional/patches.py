@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from poolwright.arrays.dynamo import uncompiled
 from poolwright.core.keywords import Arrays, Destination, Kernel, Quantised
 from poolwright.core.signatures import parted, with_defaults
 from poolwright.functional.apply import apply
@@ -63,6 +64,7 @@ def col2im(cols: Any, shape: Sequence[int], kernel: Kernel, **keywords: Unpack[B
     """
 
 
+@uncompiled
 @with_defaults
 def conv(
     x: Any, weights: Any, bias: Any = None, *, layout: str, **keywords: Unpack[Convolving]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from poolwright.arrays.dynamo import uncompiled
 from poolwright.core.arguments import choice, refusal
 from poolwright.core.geometry import resolve_windows
 from poolwright.core.keywords import AxisList, Sizes
@@ -18,6 +19,7 @@ from poolwright.ops.placing import layout_of
 from poolwright.runtime.calls import calls
 
 
+@uncompiled
 def pyramid(
     x: Any,
     factor: Sizes | Sequence[Sizes] = 2,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from poolwright.arrays.dynamo import uncompiled
 from poolwright.core.keywords import Destination, Laid
 from poolwright.core.signatures import parted, with_defaults
 from poolwright.functional.apply import apply
@@ -12,6 +13,7 @@ from poolwright.ops.unpool import Unpool, UnpoolKeywords
 class Unpooling(UnpoolKeywords, Laid, Destination): ...
 
 
+@uncompiled
 @with_defaults
 def max_unpool(
     values: Any, indices: Any, shape: Sequence[int], **keywords: Unpack[Unpooling]

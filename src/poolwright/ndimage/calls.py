@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from poolwright.arrays import Adapter, adapter_for, is_instance
+from poolwright.arrays.dynamo import eagerly, is_compiling
 from poolwright.core.arguments import as_sequence
 from poolwright.core.dtypes import BOOL, DType, as_dtype, native
 from poolwright.core.signatures import Binder, Function
@@ -30,6 +31,8 @@ def drop_in(declaration: Function) -> Function:
     bind, name = Binder(declaration, {}), f"ndimage.{declaration.__name__}"
 
     def function(*args: Any, **keywords: Any) -> Any:
+        if is_compiling():
+            return eagerly(function, *args, **keywords)
         arguments = bind(args, keywords)
         x, output, mask = arguments.pop("input"), arguments.pop("output"), arguments.get("mask")
         if type(x) is not np.ndarray:

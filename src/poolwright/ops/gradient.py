@@ -58,6 +58,10 @@ class PoolGradient(Operator):
 
     input_names = ("gradient", "saved", "result")
 
+    @property
+    def label(self) -> str:
+        return f"{self.pool.label}_backward"
+
     def describe(self, spec: TensorSpec, /, *saved: TensorSpec) -> Job:
         forward = self.pool.describe(self.source)
         result, problem = forward.outputs[0], forward.problem(forward.inputs, forward.outputs)

@@ -52,6 +52,11 @@ class Operator(abc.ABC):
         """All that its plans depend on, for a key of the call cache."""
         return type(self), *vars(self).values()
 
+    @property
+    def label(self) -> str:
+        """What a profile calls it."""
+        return type(self).__name__.strip("_").lower()
+
     def validate(
         self,
         spec: TensorSpec | Sequence[TensorSpec],

@@ -155,6 +155,10 @@ class Pool(KeywordOperator):
         return known[choice("op", self.op, known)]
 
     @property
+    def label(self) -> str:
+        return f"{self.op}_pool"
+
+    @property
     def by_area(self) -> bool:
         return str(self.op).startswith("area_")
 

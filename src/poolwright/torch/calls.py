@@ -9,16 +9,17 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from poolwright.arrays.tensors import is_watched, wants_derivatives
+from poolwright.arrays.tensors import is_bare, is_watched, wants_derivatives
 from poolwright.arrays.torch_internals import (
     below_autograd,
     dual_level,
     is_jit_tracing,
     is_transformed,
     is_transforming,
+    matcher,
     untransformed_apply,
 )
-from poolwright.autodiff.step import Composition, Recording, Refused, Request, Step
+from poolwright.autodiff.step import Composition, Linear, Recording, Refused, Request, Step
 from poolwright.core.arguments import refusal, snapshot
 from poolwright.core.errors import ValidationError
 from poolwright.torch.encoding import decode, encode
@@ -122,6 +123,8 @@ class _Valued(torch.autograd.Function):
 class _Below:
     """Runs a request once its derivatives are taken care of."""
 
+    transpose = None
+
     def __init__(self, step: Step, request: Request) -> None:
         self.step, self.request = step, request
 
@@ -131,13 +134,27 @@ class _Below:
         return tuple(_dispatch_below_autograd(list(tensors), text, numbers))
 
 
-def _save(ctx: Any, step: Step, inputs: Tensors, results: Tensors) -> None:
-    ctx.step = step
+def _save(ctx: Any, below: Launcher | _Below, inputs: Tensors, results: Tensors) -> None:
+    ctx.below = below
     ctx.set_materialize_grads(False)
-    if saved := step.derivatives.saved(inputs, results):
+    if saved := below.step.derivatives.saved(inputs, results):
         ctx.save_for_backward(*saved)
         if dual_level() >= 0:
             ctx.save_for_forward(*saved)
+
+
+def _backward(below: Launcher | _Below, *tensors: Tensor) -> Tensor:
+    """A linear step keeps the launch of its transpose, for the next gradient of the same form."""
+    derivatives = below.step.derivatives
+    is_plain = not (_is_compiling() or torch.is_grad_enabled() or dual_level() >= 0)
+    if type(derivatives) is not Linear or not is_plain:
+        return cast(Tensor, derivatives.backward(run, *tensors))
+    if (known := below.transpose) and known[0](*tensors) and all(map(Tensor.data_ptr, tensors)):
+        return known[1](*tensors)[0]
+    (result,) = run(derivatives.adjoint, *tensors)
+    if type(below) is Launcher and all(map(is_bare, tensors)):
+        below.transpose = matcher(*tensors), launcher(derivatives.adjoint, tensors).launch
+    return result
 
 
 class Poolwright(torch.autograd.Function):
@@ -146,19 +163,19 @@ class Poolwright(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, below: Launcher | _Below, *inputs: Tensor) -> Tensors:
         results = below.launch(*inputs)
-        _save(ctx, below.step, inputs, results)
+        _save(ctx, below, inputs, results)
         return results
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None, *_: Any) -> Any:
         if gradient is not None:
-            gradient = ctx.step.derivatives.backward(run, gradient, *ctx.saved_tensors)
-        return (None, gradient, None)[: len(ctx.needs_input_grad)]
+            gradient = _backward(ctx.below, gradient, *ctx.saved_tensors)
+        return None, gradient, None  # PyTorch drops a None too many
 
     @staticmethod
     def jvp(ctx: Any, _: None, tangent: Tensor, *_indices: Any) -> Any:
-        tangent = ctx.step.derivatives.tangent(run, tangent, *ctx.saved_tensors)
-        return (tangent, None)[: len(ctx.step.results)]
+        tangent = ctx.below.step.derivatives.tangent(run, tangent, *ctx.saved_tensors)
+        return (tangent, None)[: len(ctx.below.step.results)]
 
 
 _apply: Callable[..., Tensors] = untransformed_apply(Poolwright)
@@ -176,7 +193,7 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
-        _save(ctx, inputs[0].step, inputs[1:], output)
+        _save(ctx, inputs[0], inputs[1:], output)
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], below: _Below, *inputs: Tensor) -> Any:

@@ -26,6 +26,8 @@ def prefers_ours(request: Request, x: Tensor, shape: Sequence[int], tracked: boo
         return kind == "max_pool" if x.is_quantized else kind != "fold"
     if x.is_cuda and _adds_atomically(request, x, shape, tracked):
         return True
+    if x.is_cuda and tracked and _has_wrong_gradient(request, x):
+        return True
     if x.is_cuda and "unpool" in kind:  # ours waits for the GPU, to report a bad index
         return False
     if not tracked:
@@ -55,6 +57,14 @@ def _taps(request: Request, x: Tensor, shape: Sequence[int]) -> int:
 
 def _is_global_mean(request: Request, shape: Sequence[int]) -> bool:
     return request[0] == "adaptive_avg_pool" and math.prod(shape[-request[1] :]) == 1
+
+
+def _has_wrong_gradient(request: Request, x: Tensor) -> bool:
+    """Before 2.14, PyTorch's CUDA kernel for a channels-last mean overlooks the padding."""
+    if request[0] != "avg_pool" or request[1] == 3 or torch.__version__ >= "2.14":
+        return False
+    is_last = x.ndim == request[1] + 2 and x.stride(1) < x.stride(-1)
+    return is_last and any(as_sequence(request[6]) or [request[6]])
 
 
 def _adds_atomically(request: Request, x: Tensor, shape: Sequence[int], tracked: bool) -> bool:

@@ -1,6 +1,8 @@
 """From a request and real tensors to a kernel that is ready to run."""
 
 import functools
+import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -9,7 +11,7 @@ import torch
 from torch import Tensor
 
 from poolwright.arrays import cuda_tensors
-from poolwright.arrays.tensors import TorchAdapter, form_of, host_allocator, named, signature
+from poolwright.arrays.tensors import TorchAdapter, form_of, host_allocator, signature
 from poolwright.arrays.torch_internals import empty_quantised, is_zero_tensor
 from poolwright.autodiff.step import Form, Request, Step
 from poolwright.core.arguments import refusal, snapshot
@@ -19,8 +21,6 @@ from poolwright.core.quant import Quant
 from poolwright.core.spec import TensorSpec, dense_spec
 from poolwright.core.strides import dense_strides, memory_order, same_strides
 from poolwright.ops.checked import FLAG, Checked
-from poolwright.ops.gradient import PoolGradient
-from poolwright.ops.operator import Operator
 from poolwright.ops.plan import Plan
 from poolwright.ops.pool import Pool
 from poolwright.runtime.calls import calls
@@ -32,6 +32,7 @@ Launch: TypeAlias = Callable[..., Tensors]
 
 _CODES = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
 _CHANNELS_LAST = {(0, 2, 3, 1): torch.channels_last, (0, 2, 3, 4, 1): torch.channels_last_3d}
+_LEAST_TURNED = 32  # channels, and cells in each
 _NOT_DENSE = (
     "an input is sparse, nested, MKL-DNN or batched by the old vmap, or is no tensor; "
     "pass a dense tensor, and use torch.func for batches of gradients"
@@ -45,12 +46,14 @@ class Launcher:
         self.step = step
         self.launch: Launch = self._first_launch
         self.differentiable: Launch | None = None  # the same with them, once they were wanted
+        # What the latest backward pass was given, as a test, and the launch that it took.
+        self.transpose: tuple[Callable[..., bool], Launch] | None = None
 
     def prepare(self, tensors: Tensors) -> Launch:
         """Compiles the kernel, and gives `launch`."""
         if self.launch == self._first_launch:
             launch = (_quantised if tensors[0].is_quantized else _prepare)(self.step, tensors)
-            self.launch = named(_name_of(self.step.operator()), launch)
+            self.launch = TorchAdapter().labelled(self.step.operator(), launch)
         return self.launch
 
     def _first_launch(self, *tensors: Tensor) -> Tensors:
@@ -71,14 +74,6 @@ def launcher(request: Request, tensors: Sequence[Tensor], use: str | None = None
     return found
 
 
-def _name_of(operator: Operator) -> str:
-    if isinstance(operator, PoolGradient):
-        return f"{_name_of(operator.pool)}_backward"
-    if isinstance(operator, Pool):
-        return f"{operator.op}_pool"
-    return type(operator).__name__.strip("_").lower()
-
-
 def _prepare(step: Step, tensors: Tensors) -> Launch:
     x = tensors[0]
     for other in tensors[1:]:
@@ -96,10 +91,34 @@ def _prepare(step: Step, tensors: Tensors) -> Launch:
     if not all(_is_usable(tensor, wanted) for tensor in tensors):
         launch = _prepare(step, _usable(tensors, wanted))
         return lambda *given: launch(*_usable(given, wanted))
+    if len(tensors) == 1 and _is_better_turned_after(step, x):
+        return _turned_after(step, x)
     plan = _plan(step, tensors)
     if plan.executable is None:  # the results are empty
         return allocate_only
     return _on_host(plan) if x.is_cpu else _on_cuda(plan, x)
+
+
+def _is_better_turned_after(step: Step, x: Tensor) -> bool:
+    """Whether channels-last cells are pooled into a contiguous result, which no vector suits."""
+    (shape, _, order), *others = step.results
+    if others or not x.is_cpu or not isinstance(step.operator(), Pool) or not step.layout:
+        return False
+    if not re.fullmatch("N?C[DHW]{1,3}", step.layout) or list(order) != sorted(order):
+        return False
+    axis = step.layout.index("C")
+    is_roomy = min(shape[axis], math.prod(shape[axis + 1 :])) >= _LEAST_TURNED
+    return x.stride(axis) == 1 and is_roomy
+
+
+def _turned_after(step: Step, x: Tensor) -> Launch:
+    """Pools into channels-last, and then transposes, as the patches of single cells do."""
+    (form,), axis = step.results, str(step.layout).index("C")
+    last = form._replace(order=(*range(axis), *range(axis + 1, x.ndim), axis))
+    pool = _prepare(replace(step, results=(last,)), (x,))
+    like, single = (empty(last, x),), [1] * (x.ndim - axis - 1)
+    turn = _prepare(build(("unfold", single, 1, 0, 1), like), like)
+    return lambda x: (turn(*pool(x))[0].resize_(form.shape),)
 
 
 def _plan(step: Step, tensors: Tensors, quant: Quant | None = None) -> Plan:

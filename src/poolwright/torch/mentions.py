@@ -13,7 +13,7 @@ from typing import Any
 from torch import nn
 
 _FUNCTION = re.compile(r"(adaptive_)?(max|avg|lp)_(un)?pool([123]d(_with_indices)?)?|(un)?fold")
-_MOST_STEPS = 5  # from `forward`, through methods, helpers and decorators
+_MOST_STEPS = 8  # from `forward`, through methods, helpers and decorators
 
 Namespace = Mapping[str, Any]
 
@@ -47,11 +47,17 @@ def _named_by(function: FunctionType, own: list[Namespace]) -> Iterator[Any]:
     """What its names may stand for: attributes, globals, and what modules and classes hold."""
     names = _names(function.__code__)
     found = [*(function.__defaults__ or ()), *_closed_over(function)]
-    found += [function.__globals__[name] for name in names if name in function.__globals__]
+    if not _is_pytorchs(function.__globals__):
+        found += [function.__globals__[name] for name in names if name in function.__globals__]
     holders = [vars(thing) for thing in found if issubclass(type(thing), ModuleType | type)]
     yield from found
-    for space in own + [h for h in holders if not str(h.get("__name__")).startswith("torch.")]:
+    for space in own + [space for space in holders if not _is_pytorchs(space)]:
         yield from [space[name] for name in names if name in space]
+
+
+def _is_pytorchs(space: Namespace) -> bool:
+    """Its functions are known by their names, so there is no need to look into them."""
+    return str(space.get("__name__")).partition(".")[0] == "torch"
 
 
 def _closed_over(function: FunctionType) -> Iterator[Any]:

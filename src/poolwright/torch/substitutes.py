@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from poolwright.arrays.tensors import has_plain_memory, is_watched
-from poolwright.arrays.torch_internals import dual_level, is_transforming, matcher
+from poolwright.arrays.tensors import is_bare
+from poolwright.arrays.torch_internals import dual_level, matcher
 from poolwright.autodiff.step import Request
 from poolwright.core.errors import DeviceError, ValidationError
 from poolwright.runtime.calls import calls
@@ -23,6 +23,12 @@ from poolwright.torch.namespace import Tensors
 Call = tuple[Any, ...]
 
 _MOST_FORMS = 8  # of one shape
+# Those that autocast runs in float32.
+_AUTOCAST = {
+    "cpu": {f"{op}3d" for op in ("max_pool", "avg_pool", "lp_pool", "max_unpool")}
+    | {"adaptive_avg_pool3d", "adaptive_max_pool3d", "adaptive_max_pool3d_alone", "max_unpool2d"},
+    "cuda": {"lp_pool1d", "lp_pool2d", "lp_pool3d"},
+}
 _log = logging.getLogger("poolwright.torch")
 _is_deterministic = torch.are_deterministic_algorithms_enabled
 
@@ -89,7 +95,7 @@ def substitute(call: Call, *tensors: Tensor) -> Any:
             if matches(*tensors):
                 break
         else:
-            if not all(map(_is_plain, tensors)):
+            if not all(map(is_bare, tensors)):
                 return None
             launch = _choose(call, tensors)
             calls.keep([(matcher(*tensors), launch), *(known or ())][:_MOST_FORMS], key)
@@ -105,17 +111,9 @@ def substitute(call: Call, *tensors: Tensor) -> Any:
     return results if len(results) > 1 else results[0]
 
 
-def _is_plain(x: Tensor) -> bool:
-    if type(x) is not Tensor or is_transforming() or is_watched(x):
-        return False
-    return has_plain_memory(x) and (x.is_cpu or x.is_cuda) and bool(x.data_ptr())
-
-
 def _choose(call: Call, tensors: Tensors) -> Launch | None:
     name, x = call[0], tensors[0]
-    is_listed = "unpool" in name or name.endswith(("3d", "3d_alone"))
-    autocast_on = "cuda" if x.is_cuda and "lp" in name else "cpu" if is_listed else None
-    if autocast_on and (wide := widened(x, autocast_on)) is not x:
+    if name in _AUTOCAST[x.device.type] and (wide := widened(x, x.device.type)) is not x:
         launch = _choose(call, (wide, *tensors[1:]))
         return launch and (lambda x, *indices: launch(x.float(), *indices))
     request = (OPERATORS | _OF_LAYERS)[name](*call[1:])
@@ -125,7 +123,13 @@ def _choose(call: Call, tensors: Tensors) -> Launch | None:
         if not choice.prefers_ours(request, x, found.step.results[0].shape, tracked):
             return None
         return differentiable(found, request, tensors) if tracked else found.prepare(tensors)
-    except (ValidationError, DeviceError) as error:
-        level = logging.WARNING if isinstance(error, DeviceError) else logging.INFO
-        _log.log(level, "PyTorch runs %s itself: %s", name, error)
-        return None
+    except ValidationError as error:
+        _log.info("PyTorch runs %s itself: %s", name, error)
+    except DeviceError as error:
+        _warn_once(str(error))
+    return None
+
+
+@cache
+def _warn_once(trouble: str) -> None:
+    _log.warning("PyTorch's own kernels run on this device: %s", trouble)
