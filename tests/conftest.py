@@ -1,6 +1,7 @@
 """Options and fixtures for the whole suite: devices, samples and an empty kernel cache."""
 
 import functools
+import gc
 import os
 import re
 import shlex
@@ -142,6 +143,10 @@ def pytest_collection_modifyitems(config, items):
     kept = sampling.sample(able, group_and_share, turn)
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each full collection would walk through all that the tests have imported
 
 
 def skipped_if_missing(node, report):

@@ -13,6 +13,7 @@ from poolwright.bench.harness import OURS, race
 from poolwright.runtime.targets import host_target
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", ["random", "dask", "onnx", "torch"])
 def test_our_contender_runs_a_drawn_case(name):
     options = argparse.Namespace(seed=0, count=8, max_bytes=4096)

@@ -122,6 +122,7 @@ def test_zarr_from_xarray(command, zarr_format):
     assert (result.dims, result.attrs["units"]) == (x.dims, "mm")
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("line", "name", "window", "options"),
     [

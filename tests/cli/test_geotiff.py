@@ -128,6 +128,7 @@ def test_a_sensor_model_follows_the_cells(command, heights):
     np.testing.assert_allclose(np.multiply(after, (2, 4)), before)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("internal", [True, False])
 @pytest.mark.parametrize(
     ("bands", "dtype", "interleave"),

@@ -66,6 +66,7 @@ def test_what_a_format_cannot_hold_is_named(command, stack):
     )
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("codec", ["deflate:1", "zstd", "lzw", "none"])
 def test_a_pyramidal_ome_tiff(command, stack, codec, either_way):
     command(f"pyramid in.ome.tif out.ome.tif --chunks 16 --codec {codec}")

@@ -185,6 +185,7 @@ def test_factors_follow_the_pixel_size_unless_given(command, volume, options, sc
     assert_same(cells[-1], reference.avg_pool(volume, kernel, ceil_mode=True, rounding="half_even"))
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("codec", ["blosc:5", "blosc-lz4", "zstd", "gzip:6", "none"])
 @pytest.mark.parametrize("form", ["--ome-version 0.4", "--shards 2,8,12"])
 def test_versions_shards_and_codecs(command, volume, codec, form):
@@ -245,6 +246,7 @@ def test_white_paper_stays_white(command):
     assert [level.tolist() for level in opened("out.zarr")[1]] == [[[0, 255]], [[128]]]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     "profile",
     [
@@ -307,6 +309,7 @@ def test_a_maps_classes_stay_classes_and_its_tiles_are_copied(command, rng):
         assert_same(result.pages[1].colormap, table)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("output", ["out.zarr", "out.zarr --shards 32", "out.tif", "out.ome.tif"])
 @pytest.mark.parametrize("changed", [False, True])
 def test_resume_keeps_what_was_written(command, rng, streamed, monkeypatch, output, changed):

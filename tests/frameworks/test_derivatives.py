@@ -71,11 +71,13 @@ def check_against_differences(function, x):
     assert torch.autograd.gradgradcheck(function, x, check_fwd_over_rev=True, fast_mode=True)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", DROP_INS)
 def test_drop_ins_against_finite_differences(x, name):
     check_against_differences(partial(DROP_INS[name], ours), x)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", OWN)
 def test_our_own_functions_against_finite_differences(x, name):
     assert_close(OWN[name](x), OWN[name](x.detach()))
@@ -166,6 +168,7 @@ def test_the_last_cell_of_a_plane_gets_its_gradient_whatever_the_index_type(plac
     assert x.grad[0, 0, 0] == 0 and x.grad[0, 0, 1:].eq(1).all()
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("options", [{}, {"mean": True, "padding": 1, "dilation": 2}])
 @pytest.mark.parametrize("p", [0.5, 2, 4, 30])
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, to
 pytestmark = pytest.mark.filterwarnings("ignore:.*quantiz.*")
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(7))
 @pytest.mark.parametrize("kind", KINDS)
 def test_results_and_gradients_are_pytorchs(place, kind, seed):
@@ -117,6 +118,7 @@ def test_shared_memory_is_not_used_again():
     assert not ours.max_pool2d(x, 1).is_shared()
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("dtype", [torch.quint8, torch.qint8, torch.qint32])
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last])
 def test_quantised_tensors(dtype, arrange):
@@ -248,6 +250,7 @@ FORMATTED = {
 }
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("kind", FORMATTED)
 def test_results_have_pytorchs_strides_whatever_the_inputs_are(place, kind, rank):
@@ -265,6 +268,7 @@ def test_results_have_pytorchs_strides_whatever_the_inputs_are(place, kind, rank
             assert_close(actual, wanted)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last, lambda x: channels_last(x)[:, 1:]])
 def test_quantised_results_have_pytorchs_strides(rank, arrange):

@@ -68,6 +68,7 @@ def check(device, op, shape, kernel, dtype, last, side="end", **options):
     return plan.name
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(30))
 def test_random_problems(device, seed):
     rng = random.Random(seed)
@@ -88,6 +89,7 @@ def test_random_problems(device, seed):
     check(device, op, shape, kernel, dtype, last, side, **options)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("name", "op", "shape", "kernel", "stride", "dtype", "last"),
     [

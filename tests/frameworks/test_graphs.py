@@ -61,6 +61,7 @@ UNRECORDED = {
 }
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("tracer", TRACERS)
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_traced_call_follows_new_input(name, tracer):
@@ -103,6 +104,7 @@ SIZED = {
 }
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", SIZED)
 def test_an_exported_call_takes_any_size_in_its_range(name):
     x = channels_last(cells(2, 4, 64, 48)).requires_grad_()

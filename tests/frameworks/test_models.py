@@ -91,6 +91,7 @@ def test_a_model_compiles_with_inductor(place, model):
     assert_close(outcome(torch.compile(network(ours).to(place), fullgraph=True), x), wanted)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_function_compiles(place, kind):
     call = draw(kind, 0)
@@ -137,6 +138,7 @@ def test_a_captured_model_runs_on_new_input(model, capture):
     assert_close(outcome(capture(network(ours), cells(*x.shape)), x), wanted)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", KINDS)
 def test_autocast_and_meta_tensors_give_pytorchs_forms(place, kind, seed):

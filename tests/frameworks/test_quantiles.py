@@ -8,6 +8,7 @@ import torch
 import poolwright as pw
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     "options",
     [

@@ -51,6 +51,7 @@ def x(place):
     return cells(2, 5, 6).to(place).requires_grad_()
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", CALLS)
 def test_derivatives_against_finite_differences(x, name):
     assert_close(CALLS[name](x), CALLS[name](x.detach()))

@@ -21,6 +21,7 @@ def hunt(fault):
     return shlex.split(run.stdout.splitlines()[1])[3:]
 
 
+@pytest.mark.sampled(0.2)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_found_and_its_case_passes_without_it(fault):
     assert fuzz(*hunt(fault)).stdout.startswith("passed")

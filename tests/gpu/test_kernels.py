@@ -39,17 +39,20 @@ def stages_changed(change):
         yield
 
 
+@pytest.mark.sampled(0.1)
 @pytest.mark.parametrize("name", CALLS)
 def test_matches_the_oracle(gpu, name):
     CALLS[name].check(gpu)
 
 
+@pytest.mark.sampled(0.15)
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_the_variant_for_unaligned_arrays_and_the_smallest_groups(gpu, name):
     with stages_changed(lambda stage: stage.variant(min(stage.choices), False)):
         CALLS[name].check(gpu)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", ["mean planes", "global in parts", "mode global", "duplicates"])
 def test_work_beyond_the_limit_of_one_launch(gpu, name):
     with stages_changed(lambda stage: stage), mock.patch.object(accelerator, "MOST_GROUPS", 1):
@@ -111,6 +114,7 @@ def problems():
     return list(found)
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("architecture", ["sm_50", "sm_90"])
 def test_every_kernel_becomes_ptx_that_calls_nothing(problems, architecture, tmp_path):
     target, reached = ptx_target(architecture), set()
@@ -143,14 +147,16 @@ def test_a_device_without_float64_takes_float32_and_refuses_float64(opencl, rng)
             pw.avg_pool(x.astype("float64"), 2, device=opencl)
 
 
-def test_oclgrind_finds_no_race_or_stray_access_on_a_small_device(opencl, request, tmp_path):
+@pytest.mark.sampled(0.2)
+@pytest.mark.parametrize("part", range(5))
+def test_oclgrind_finds_no_race_or_stray_access_on_a_small_device(opencl, request, tmp_path, part):
     if not shutil.which("oclgrind") and opencl not in request.config.option.require_devices:
         pytest.skip("no oclgrind")
-    script = """
+    script = f"""
 from poolwright.devices import find_device
 from tests.gpu.kernels import CALLS
 assert "Oclgrind" in find_device("opencl").model
-for call in CALLS.values():
+for call in list(CALLS.values())[{part}::5]:
     call.check("opencl")
 """
     limits = ["--max-wgsize", "64", "--local-mem-size", "16384"]

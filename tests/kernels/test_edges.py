@@ -57,13 +57,6 @@ def thinned(case, kept):
     return case
 
 
-def sharing(compiles, cases):
-    """The cases that need only the first few distinct kernels, since compiling takes the time."""
-    codes = [program_of(case, host_target()).stages[0].code for case in cases]
-    affordable = list(dict.fromkeys(codes))[:compiles]
-    return [case for case, code in zip(cases, codes, strict=True) if code in affordable]
-
-
 @pytest.mark.unsampled
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_call_reaches_the_kernel_and_stays_inside_its_buffers(name):
@@ -71,10 +64,11 @@ def test_a_call_reaches_the_kernel_and_stays_inside_its_buffers(name):
         assert name in check(dataclasses.replace(reaching(name), side=side))
 
 
+@pytest.mark.sampled(0.08)
+@pytest.mark.parametrize("part", range(3))
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("name", KERNELS)
-def test_sizes_either_side_of_a_vector(name, dtype):
-    """Short lengths are baked in, so they are few. Long ones mostly share their code."""
+def test_sizes_either_side_of_a_vector(name, dtype, part):
     case = example(name, dtype, host_target()) or reaching(name)
     lanes = host_target().vector_bytes // (1 if dtype == "uint8" else 4)
     # The kernel may want a longer axis, or a shorter one, than a vector: take what it does fit.
@@ -86,9 +80,10 @@ def test_sizes_either_side_of_a_vector(name, dtype):
     base += -base % (4 * lanes)
     thin = thinned(resized(case, axis, base), axis)
     long = [resized(thin, axis, base + rest) for rest in rests[: 3 if base > MOST_CELLS else None]]
-    check_all(sharing(2, [c for c in short if name_of(c) == name]) + sharing(2, long))
+    check_all([c for c in short[part::3] if name_of(c) == name] + long[part::3])
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", KERNELS)
 def test_sizes_either_side_of_a_tile(name):
     """An edge is where one more cell along an axis brings another kernel, or more units of work."""
@@ -110,6 +105,7 @@ def test_sizes_either_side_of_a_tile(name):
     check_all(cases or [case])
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", ["avg_pool", "max_pool"])
 @pytest.mark.parametrize("padding", [[0, 0], [1, 2], [3, 3]])
 def test_bands_with_any_number_of_rows_clear_of_the_padding(name, padding):
@@ -121,6 +117,7 @@ def test_bands_with_any_number_of_rows_clear_of_the_padding(name, padding):
             assert check(dataclasses.replace(case, side=side)) == {"channel_vectors"}
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("taps", [2, 4, 5, 8, 9, 16, 17, 32, 33])
 def test_adaptive_windows_either_side_of_a_narrow_vector(taps, dtype):

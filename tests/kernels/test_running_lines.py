@@ -57,6 +57,7 @@ def test_a_moving_maximum_is_scipys(rng):
     assert_array_equal(moving("max", x, 20_001, nodata=np.nan), expected)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("name", "dtype", "options"),
     [

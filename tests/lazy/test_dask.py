@@ -79,16 +79,19 @@ def check_family(seed, members):
         check_chunked(case.name, x, chunks, window, **options)
 
 
+@pytest.mark.sampled(0.1)
 @pytest.mark.parametrize("seed", range(150))
 def test_any_call_and_chunks(seed, chunks_by_reference):
     check_family(seed, 2)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(1000, 1008))
 def test_any_call_and_chunks_on_kernels(seed):
     check_family(seed, 1)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(24))
 def test_windows_over_many_chunks(seed, chunks_by_reference):
     """Global, wide and adaptive windows, which a small chunk budget sends through the tree."""
@@ -210,6 +213,7 @@ def test_a_list_of_weights_is_one_array():
     assert pw.sum_pool(x, weights=([1, 2], [3, 4])).compute() == 21
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("mode", [None, "wrap"])
 @pytest.mark.parametrize("kernel", [3, 4, 25])
 def test_windows_at_stride_1_keep_the_chunks(kernel, mode, tmp_path, rng):

@@ -24,6 +24,7 @@ def around(field):
     return rolling.construct(lon="dx", lat="dy"), HOOK.rename(lon="dx", lat="dy")
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("mode", PAD_MODES)
 def test_a_mode_for_one_dimension(field, mode):
     padded = field.compute().pad(

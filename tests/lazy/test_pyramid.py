@@ -27,6 +27,7 @@ def check_lazy(x, chunks, room, factor, **options):
         assert level.blocks[(0,) * x.ndim].compute().shape == tuple(c[0] for c in level.chunks)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(30))
 def test_any_chunks(seed, chunks_by_reference):  # noqa: F811
     choose, rng = random.Random(seed), np.random.default_rng(seed)
@@ -50,6 +51,7 @@ def test_on_kernels(op, rng):
     check_lazy(rng.integers(0, 5, (96, 100), "uint16"), (32, 32), 1, 2, op=op, nodata=3)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("op", ["avg", "mode"])
 @pytest.mark.parametrize("labelled", [False, True])
 def test_each_chunk_is_read_once(op, labelled, chunks_by_reference):  # noqa: F811

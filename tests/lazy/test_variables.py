@@ -148,6 +148,7 @@ def raster(tmp_path):
     return opened
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("turn", [0, 30])
 @pytest.mark.parametrize(

@@ -57,6 +57,7 @@ def test_the_signature_is_scipys(name):
     ]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", ndimage.__all__)
 def test_in_slabs_into_another_type_and_in_place(name, monkeypatch):
     monkeypatch.setattr(calls, "_SLAB_BYTES", 500)
@@ -74,6 +75,7 @@ def test_in_slabs_into_another_type_and_in_place(name, monkeypatch):
         np.testing.assert_allclose(result, expected, 1e-12, 1e-12)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", ["gaussian_filter", "white_tophat", "binary_closing"])
 @pytest.mark.parametrize("kind", ["torch", "jax", "dask", "xarray"])
 def test_results_are_of_the_inputs_kind(name, kind, rng):

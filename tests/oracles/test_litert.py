@@ -15,6 +15,7 @@ WINDOWS = [
 ]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(("kernel", "stride", "padding"), WINDOWS)
 @pytest.mark.parametrize("op", ["max", "avg"])
 @pytest.mark.parametrize(

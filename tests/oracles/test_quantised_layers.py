@@ -50,6 +50,7 @@ def drawn(rng, layer, dtype, scales, per_channel):
     return x, weights, bias, pw.Quant(float(before), zero), options
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("scales", SCALES)
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize("layer", LAYERS)
@@ -77,6 +78,7 @@ def test_litert(rounding, layer, dtype, scales):
     assert_same(pw.reference.conv(x, weights, bias, **keywords), expected)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("scales", SCALES)
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize("layer", LAYERS)

@@ -35,6 +35,7 @@ def pool(library, device):
     return library.avg_pool
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 @pytest.mark.parametrize("runtime", ["litert", "xnnpack"])

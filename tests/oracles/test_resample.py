@@ -69,6 +69,7 @@ def test_a_photograph_is_opencvs(rng):
     assert_allclose(pw.resample(x, (47, 64), layout="HWC"), expected, rtol=1e-4)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("op", ["avg", "sum", "mode"])
 @pytest.mark.parametrize("size", [(13, 7), (50, 20), (2, 3), (1, 5)])
 def test_chunks_change_nothing(rng, op, size):
@@ -88,6 +89,7 @@ def test_labels_move_to_the_new_grid():
     assert_allclose(finer.sum(), 45)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("op", ["avg", "sum"])
 @pytest.mark.parametrize("size", [(3, 4), (9, 3), (7, 1)])
 def test_gradients(rng, op, size):

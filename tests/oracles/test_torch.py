@@ -26,6 +26,7 @@ def tied(rng, shape):
     return rng.integers(0, 4, shape).astype("float64")
 
 
+@pytest.mark.sampled(0.25)
 @ranks
 @windows
 @pytest.mark.parametrize(("dilation", "ceil_mode"), [(1, False), (2, True)])
@@ -38,6 +39,7 @@ def test_max_and_its_indices(library, rng, rank, kernel, stride, padding, dilati
     )
 
 
+@pytest.mark.sampled(0.25)
 @ranks
 @windows
 @pytest.mark.parametrize("count_include_pad", [False, True])

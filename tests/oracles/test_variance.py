@@ -115,6 +115,7 @@ def test_gradients_are_pytorchs(rng, name):
     assert pw.std_pool(noise.float(), 3).dtype == torch.float32
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("window", [(5, 5), (4, 8), (15, 15), (1, 63), (40, 50)])
 def test_float32_sums_keep_the_bound_in_sliding_windows(rng, window):
     """Bands of spikes on a flat field, of noise in the last digit, and at the ends of the range."""

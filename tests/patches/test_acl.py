@@ -27,6 +27,7 @@ VARIANTS = [
 GRID = list(itertools.product(SHAPES, KERNELS, STRIDES_AND_PADS))
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("number", range(len(GRID)))
 def test_grid(rng, device, number):
     """Every geometry, with the variants in turn; 7 is coprime to each side of the grid."""

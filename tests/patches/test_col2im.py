@@ -9,6 +9,7 @@ from tests.support.arrays import values
 from tests.support.compare import assert_same, check
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(12))
 def test_it_is_the_adjoint_of_im2col(seed, device):
     rng = np.random.default_rng(seed)

@@ -117,6 +117,7 @@ DEPTHWISE = [
 ]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
 @pytest.mark.parametrize(
     "number",
@@ -131,6 +132,7 @@ def test_layers(number, dtype):
     check_both_ways(*layer(rng, shape, layout, dtype, *filters, **placing), SIDES[number % 2])
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int8", "uint8"])
 @pytest.mark.parametrize("number", range(len(DEPTHWISE)))
 def test_depthwise_layers_run_on_any_device(number, dtype, device):
@@ -145,6 +147,7 @@ def test_a_dense_layer_is_refused_on_a_gpu(device):
             pw.conv(np.ones((2, 5), "f4"), np.ones((3, 2, 2), "f4"), layout="CW", device=device)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize(
     ("shape", "layout", "kernel", "placing"),
@@ -223,6 +226,7 @@ def test_each_cpu_gets_its_best_instruction(cpu, instruction):
     assert "maddubs" not in text
 
 
+@pytest.mark.sampled(0.2)
 @pytest.mark.unemulated
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize("number", range(5))

@@ -9,6 +9,7 @@ from tests.support.memory import SIDES
 from tests.support.probes import launches_repeated
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(50))
 @pytest.mark.parametrize("name", ["im2col", "col2im"])
 def test_patches(name, seed, device):
@@ -17,6 +18,7 @@ def test_patches(name, seed, device):
         check(name, x, *arguments, device=device, **options)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(40))
 def test_conv(seed):
     x, arguments, options = CALLS["conv"](np.random.default_rng(seed))

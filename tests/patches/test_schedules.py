@@ -44,6 +44,7 @@ FORMS = [
 ]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: "-".join(form[:3]))
 def test_rows_of_consecutive_lengths(rng, form):
     name, dtype, layout, channels, height, kernel, options, first = form
@@ -63,6 +64,7 @@ def test_rows_of_consecutive_lengths(rng, form):
     assert name in kernels.values()
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("layout", ["CHW", "HWC"])
 @pytest.mark.parametrize(("dtype", "skew"), [("uint8", 0), ("float32", 0), ("float32", 1)])
 def test_stores_that_bypass_the_cache_at_any_alignment(rng, monkeypatch, layout, dtype, skew):

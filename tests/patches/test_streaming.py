@@ -19,6 +19,7 @@ CASES = [
 ]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("count", [1, 2, 5, 10**6])
 @pytest.mark.parametrize(("layout", "shape", "options"), CASES)
 def test_parts_make_up_the_matrix(rng, device, layout, shape, options, count):

@@ -54,6 +54,7 @@ def test_fold(rng, device, kernel, window):
     assert_same(last, channels_last(expected))
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("rank", LAYOUTS)
 @pytest.mark.parametrize(
     ("kernel", "options"),

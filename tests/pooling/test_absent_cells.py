@@ -72,6 +72,7 @@ def test_nan_still_spreads_when_nodata_is_a_number(device):
     assert_same(y, np.float32([NAN, -1]))
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", OPERATIONS)
 @pytest.mark.parametrize(("dtype", "nodata"), [("float32", NAN), ("uint8", 0)])
 def test_a_mask_acts_as_nodata_does(device, rng, name, dtype, nodata):

@@ -44,6 +44,7 @@ def run(device, rng, layout, shape, op, kernel, stride, padding, dtype="float32"
     return check(name, x, kernel, **own, **options)
 
 
+@pytest.mark.sampled(0.25)
 @layouts
 @pytest.mark.parametrize(
     "point",
@@ -55,6 +56,7 @@ def test_floats(device, rng, layout, point):
     run(device, rng, layout, *point)
 
 
+@pytest.mark.sampled(0.25)
 @layouts
 @pytest.mark.parametrize("point", grid(["max", "avg"], [2, 3, (7, 3), 7], [UNIT, TALL]), ids=str)
 def test_quantised(device, rng, layout, point):

@@ -11,6 +11,7 @@ NAMES = ["max", "avg", "sum", "lp", "median", "std", "mode"]
 TYPES = ["float32", "float16", "int8", "float64", "int32", "uint8", "bfloat16"]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(("name", "dtype"), list(zip(NAMES * 2, TYPES + TYPES[::-1], strict=True)))
 def test_it_equals_a_clip_afterwards(rng, name, dtype, device):
     x = (values(rng, (5, 20, 40), "float32", "ties") * 3).astype("int8").astype(dtype)

@@ -17,6 +17,7 @@ CALLS = {
 }
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("storage", AWKWARD)
 @pytest.mark.parametrize("call", CALLS)
 def test_any_storage(device, rng, call, storage):

@@ -60,6 +60,7 @@ def test_a_part_writes_only_its_own_cells_or_their_right_values(layer):
         assert ((out == expected) | np.isnan(out)).all()
 
 
+@pytest.mark.sampled(0.25)
 def test_huge_values_do_not_change_the_bits_of_other_windows(layer):
     """An overflow makes a piece run again on another kernel, and pieces depend on the threads."""
     op, spec, x = layer

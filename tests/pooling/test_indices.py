@@ -30,6 +30,7 @@ def test_kinds(device, layout, kind, expected):
     assert indices[y == 1].tolist() == [expected]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("name", ["max_pool", "min_pool"])
 @pytest.mark.parametrize("kernel", [2, (3, 4), 17, "global"], ids=str)

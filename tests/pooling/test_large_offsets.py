@@ -29,6 +29,7 @@ def spread(x, axis):
     return copy
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(("layout", "axis"), [("CHW", 0), ("CHW", 1), ("HWC", 0), ("HWC", 1)])
 def test_input_cells_far_apart(rng, layout, axis, call):

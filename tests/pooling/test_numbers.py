@@ -15,6 +15,7 @@ from tests.support.compare import assert_same, check
 NAN, INF = math.nan, math.inf
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("op", ["max", "min", "avg", "sum", "lp", "mode"])
 def test_every_type(device, rng, op, dtype):
@@ -147,6 +148,7 @@ def test_long_float32_sums_stay_within_the_bound(device, shape, layout, kernel, 
     assert_allclose(pw.lp_pool(x, kernel, mean=True, **options), np.float32(0.1), rtol=1e-5)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (25, 1), ("global", None)])
 @pytest.mark.parametrize(

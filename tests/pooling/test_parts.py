@@ -16,6 +16,7 @@ def run(operator, *arrays):
     return result if isinstance(result, tuple) else (result,)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("op", "dtype", "options"),
     [

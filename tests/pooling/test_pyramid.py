@@ -35,6 +35,7 @@ def small_tiles(monkeypatch):
     forget_plans()
 
 
+@pytest.mark.sampled(0.2)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_pyramid(seed, small_tiles):
     choose, rng = random.Random(seed), np.random.default_rng(seed)
@@ -69,6 +70,7 @@ def test_one_pass_makes_the_levels(op, kernel, small_tiles, rng):
     assert_conforms(levels, "pyramid", x, op=op, levels=6)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.unemulated
 @pytest.mark.parametrize("cpu", ["x86-64", "x86-64-v4", "cortex-a53"])
 @pytest.mark.parametrize("op", ["avg", "mode"])

@@ -12,6 +12,7 @@ METHODS = ["linear", "lower", "higher", "nearest", "midpoint"]
 SAME = {"stride": 1, "padding": "same"}
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("window", "q"), [(4, 0.5), (11, 0.35), (101, 0.29)])
 def test_quantiles_are_those_of_numpy(device, rng, method, window, q):
@@ -23,6 +24,7 @@ def test_quantiles_are_those_of_numpy(device, rng, method, window, q):
         np.testing.assert_allclose(got, oracle(windows, q, axis=1, method=method), 1e-14, 1e-15)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("dtype", "size", "rank", "mode", "theirs"),
     [

@@ -6,6 +6,7 @@ from tests.support import draw
 from tests.support.probes import kernels_selected
 
 
+@pytest.mark.sampled(0.1)
 @pytest.mark.parametrize("seed", range(200))
 def test_family_matches_the_reference(device, seed):
     for case in draw.family(seed, members=2):

@@ -27,6 +27,7 @@ def separable(x, windows, identity, combine):
     return x
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(24))
 def test_tiles_meet_without_a_seam(seed):
     draw = random.Random(seed)

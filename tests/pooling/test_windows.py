@@ -29,6 +29,7 @@ def padded(x, pads, mode, value=7):
     return np.pad(x, pads, mode, **{"constant_values": value} if mode == "constant" else {})
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("name", "mode"),
     [
@@ -46,6 +47,7 @@ def test_a_mode_is_the_call_on_the_padded_array(name, mode, rng, device):
     close(actual, function(padded(x, pads, mode), 3, **window), rtol=1e-6)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("mode", PAD_MODES)
 def test_filters_equal_scipys(mode, rng, ndimage):
     x, weights = rng.standard_normal((13, 37)), rng.standard_normal(HOOK.shape) * HOOK

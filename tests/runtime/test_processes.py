@@ -56,6 +56,7 @@ FIRST_CALLS = {
 }
 
 
+@pytest.mark.sampled(0.25)
 @posix_only
 @pytest.mark.parametrize("name", FIRST_CALLS)
 def test_fork_while_another_threads_first_call_imports(name):
