@@ -24,6 +24,7 @@ SUITES = {
     "conv": "benchmarks.convolutions",
     "torch": "benchmarks.pytorch",
     "models": "benchmarks.models",
+    "jax": "benchmarks.xla",
     "onnx": "benchmarks.onnx_backend",
 }
 DISTRIBUTIONS = ("scipy", "scikit-image", "xarray", "tinybrain", "bottleneck", "jax")

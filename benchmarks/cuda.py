@@ -15,6 +15,7 @@ import numpy as np
 
 import poolwright as pw
 from benchmarks.filters.job import Job
+from benchmarks.xla import reduce_window
 from poolwright.bench.cases import Case
 from poolwright.bench.harness import OURS, Run
 from poolwright.bench.ours import operator_of, plain_call
@@ -48,6 +49,8 @@ def moved(make):
 
     def suite(options):
         found = make(options)
+        if found.name == "jax":  # it reads the device from the options
+            return found
         if found.name == "torch":
             from benchmarks import pytorch_cuda
 
@@ -220,26 +223,7 @@ def xla(case, threads):
 
     if case.op not in ("max", "avg") or not _is_layer(case):
         return
-    windows = dict(zip(case.pooled_axes, case.windows, strict=True))
-    each = [windows.get(axis) for axis in range(len(case.shape))]
-    placing = {
-        "window_dimensions": [w.kernel if w else 1 for w in each],
-        "window_strides": [w.stride if w else 1 for w in each],
-        "window_dilation": [w.dilation if w else 1 for w in each],
-        "padding": [(w.before, max(0, w.overhang)) if w else (0, 0) for w in each],
-    }
-
-    @jax.jit
-    def pool(x):
-        if case.op == "max":
-            return jax.lax.reduce_window(x, -jax.numpy.inf, jax.lax.max, **placing)
-        ones = jax.numpy.ones([w.size if w else 1 for w in each], "float32")
-        sums, counts = (
-            jax.lax.reduce_window(cells, 0.0, jax.lax.add, **placing)
-            for cells in (x.astype("float32"), ones)
-        )
-        return (sums / (case.taps if case.count_include_pad else counts)).astype(x.dtype)
-
+    pool = jax.jit(functools.partial(reduce_window, case))
     call = functools.partial(pool, jax.numpy.from_dlpack(_tensor(case)))
     yield _queued(call, wait=jax.block_until_ready)
 

@@ -31,3 +31,20 @@ def _torch_namespace() -> ModuleType:
     from poolwright.torch import namespace
 
     return namespace
+
+
+@TRACKERS.register("jax", "Array")
+def _jax() -> ModuleType:
+    from poolwright import jax
+
+    return jax
+
+
+def _jax_namespace() -> ModuleType:
+    from poolwright.jax import namespace
+
+    return namespace
+
+
+NAMESPACES.register("jax", "Array")(_jax_namespace)
+NAMESPACES.register("jax.core", "ShapedArray")(_jax_namespace)

@@ -52,7 +52,7 @@ class JaxAdapter(Adapter):
         if isinstance(array, jax.core.Tracer):
             raise ValidationError(
                 f"{name} is being traced by jax.jit, grad or vmap, so it has no cells to read; "
-                "call poolwright outside the transformation, or through jax.pure_callback"
+                "only the input of a function may be: keep plans and other arguments out of it"
             )
         return super().view(array, name)
 

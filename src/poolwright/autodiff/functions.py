@@ -15,7 +15,7 @@ from poolwright.autodiff.namespace import (
     namespace_of,
     widened,
 )
-from poolwright.autodiff.stencils import STENCILS, as_names
+from poolwright.autodiff.stencils import STENCILS, as_names, leaves_alone
 from poolwright.autodiff.step import Arrays, Options, Runner
 from poolwright.core.arguments import choice
 from poolwright.core.dtypes import as_dtype, native
@@ -53,8 +53,7 @@ def through_requests(
 
 
 def _pool(run: Runner, operator: Pool, x: Array, layout: str | None) -> Any:
-    defaults = {name: keyword.default for name, keyword in operator.operation[1].items()}
-    options = {"op": operator.op, "kernel": operator.kernel} | _given(operator, defaults)
+    options = changed_keywords(operator)
     for name in sorted({"out_quant", "activation"} & options.keys()):
         raise NoRequest(f"{name}=")
     for name in {"dtype", "index_dtype"} & options.keys():
@@ -85,11 +84,13 @@ def _pool_shaped(
     kind: str | None,
 ) -> Any:
     """Derivatives know footprints and weights. Axes become a layout, and a pad mode a copy."""
-    areas, checked = _areas(options.pop("cell_weights", None), x), copy.copy(operator)
+    areas, checked = cell_weights_of(options.pop("cell_weights", None), x), copy.copy(operator)
     vars(checked)["cell_weights"] = _spec(areas[0]) if areas else None
     call = checked.resolve(_spec(x, layout))
     axes = pooled_axes(call.layout, x.ndim)
-    plain = layout if operator.axes is None else lettered([a in axes for a in range(x.ndim)])
+    # An axis that is carried keeps its place in a sharded batch, and makes for shorter indices.
+    busy = [a for a in axes if call.weights or not leaves_alone(call.windows[a])] or axes
+    plain = layout if operator.axes is None else lettered([a in busy for a in range(x.ndim)])
     options = {key: value for key, value in options.items() if key not in _SHAPING}
     if "count_include_pad" in options and not call.reduction.count_include_pad:
         del options["count_include_pad"]
@@ -115,7 +116,7 @@ def _pool_shaped(
     return values, _pooled(run, indexed, layout, namespace_of(x).detach(x))[1]
 
 
-def _areas(cell_weights: Any, x: Array) -> Arrays:
+def cell_weights_of(cell_weights: Any, x: Array) -> Arrays:
     if cell_weights is None:
         return ()
     if (xp := namespace_of(x)) is not namespace_of(cell_weights):
@@ -141,7 +142,13 @@ def _unpool(
 ) -> Array:
     xp = namespace_of(values)
     indices, order = xp.asarray(indices, values), _order(values)
-    request = ("unpool", checked_shape("shape", operator.shape), layout, operator.index_kind, order)
+    request = (
+        "unpool",
+        _result_shape(operator, values, indices, layout=layout),
+        layout,
+        operator.index_kind,
+        order,
+    )
     # Of duplicates only the last reaches the result, so only it gets a gradient.
     numbers = xp.arange(1, math.prod(values.shape) + 1, values).reshape(values.shape)
     (placed,) = run((*request, True), numbers, indices)
@@ -174,7 +181,7 @@ def _im2col(run: Runner, operator: Im2Col, x: Array, layout: str | None) -> Arra
 def _col2im(run: Runner, operator: Col2Im, columns: Array, _: None) -> Array:
     if not is_floating(columns.dtype):
         raise NoRequest(f"columns of type {columns.dtype}")
-    shape = checked_shape("shape", operator.shape)
+    shape = _result_shape(operator, columns)
     layout = None if operator.layout is None else checked_layout(operator.layout, len(shape))
     options = _patch_options(operator, ("layout", "overlap"))
     request = ("col2im", options, layout, tuple(range(len(shape))), shape)
@@ -186,6 +193,16 @@ def _col2im(run: Runner, operator: Col2Im, columns: Array, _: None) -> Array:
     return xp.cast(run(request, wide)[0] / counts, columns.dtype)
 
 
+def _result_shape(
+    operator: Unpool | Col2Im, x: Array, *others: Array, layout: str | None = None
+) -> tuple[int, ...]:
+    """A step that stacks follows its input's first axis, so a wrong one is refused here."""
+    shape = checked_shape("shape", operator.shape)
+    if shape[:1] != tuple(x.shape[:1]):
+        operator.describe(_spec(x, layout), *map(_spec, others))
+    return shape
+
+
 _FUNCTIONS: dict[type, Callable[..., Any]] = {
     Pool: _pool,
     Unpool: _unpool,
@@ -195,10 +212,24 @@ _FUNCTIONS: dict[type, Callable[..., Any]] = {
 
 
 def _patch_options(operator: Im2Col | Col2Im, handled: Collection[str] = ()) -> Options:
-    given = _given(operator, type(operator).__init__.__kwdefaults__ or {})
+    given = _given(operator, _defaults(operator))
     if unknown := given.keys() - {*_PLAIN_PATCHES, *handled}:
         raise NoRequest(f"{min(unknown)}=")
     return ("kernel", operator.kernel), *[(k, v) for k, v in given.items() if k not in handled]
+
+
+def changed_keywords(operator: Operator) -> dict[str, Any]:
+    """The arguments that make such an operator again."""
+    if isinstance(operator, Pool):
+        defaults = {name: keyword.default for name, keyword in operator.operation[1].items()}
+        return {"op": operator.op, "kernel": operator.kernel} | _given(operator, defaults)
+    defaults = _defaults(operator)
+    positional = {name: value for name, value in vars(operator).items() if name not in defaults}
+    return positional | _given(operator, defaults)
+
+
+def _defaults(operator: Operator) -> dict[str, Any]:
+    return type(operator).__init__.__kwdefaults__ or {}
 
 
 def _given(operator: Operator, defaults: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,7 +38,9 @@ class Namespace(Protocol):
     def take(self, x: Array, indices: Array, axis: int) -> Array: ...
 
     def argsort(self, x: Array) -> Array:
-        """Stable, and of one axis."""
+        """Stable, and along the last axis."""
+
+    def take_along_rows(self, x: Array, indices: Array) -> Array: ...
 
     def added_at(self, values: Array, indices: Array, length: int) -> Array:
         """Sums along a last axis of this `length`. The indices broadcast to the values."""

@@ -12,9 +12,11 @@ from poolwright.autodiff.namespace import (
 from poolwright.autodiff.step import Form, Linear, Options, Step
 from poolwright.core.arguments import refusal
 from poolwright.core.dtypes import DType, as_dtype
+from poolwright.core.layout import CARRIED
 from poolwright.ops.patches.col2im import Col2Im
 from poolwright.ops.patches.geometry import Patches
 from poolwright.ops.patches.im2col import Im2Col
+from poolwright.ops.placing import layout_of
 
 
 def im2col(x: Array, options: Options, layout: str | None, order: Sequence[int]) -> Step:
@@ -24,7 +26,7 @@ def im2col(x: Array, options: Options, layout: str | None, order: Sequence[int])
     itself = ("im2col", options, layout, order)
     derivatives = Linear(itself, ("col2im", options, layout, order, tuple(x.shape)))
     result = Form(shape, x.dtype, range(len(shape)))
-    stacks = layout is not None and layout[0] == "N"
+    stacks = starts_with_batch(operator, layout, x.ndim)
     return Step(
         (result,), lambda: operator, layout, derivatives, needs_zero_point=True, stacks=stacks
     )
@@ -41,17 +43,27 @@ def col2im(
     if is_quantised(columns.dtype):
         raise refusal("input.dtype", columns.dtype, "fold adds plain numbers; dequantise first")
     dtype = columns.dtype if is_floating(columns.dtype) else namespace_of(columns).dtype_of("int64")
-    operator = _Fold(dtype, shape, **dict(options), layout=layout)
+    operator = Fold(dtype, shape, **dict(options), layout=layout)
+    if stacks := starts_with_batch(operator, layout, len(shape)):
+        shape = vars(operator)["shape"] = (columns.shape[0], *shape[1:])
     expected = _matrix_shape(shape, layout, operator)
     if tuple(columns.shape) != expected:
         rule = f"the patches of an image of shape {tuple(shape)} have shape {expected}"
         raise refusal("input.shape", tuple(columns.shape), rule)
     itself = ("col2im", options, layout, order, shape)
     derivatives = Linear(itself, ("im2col", options, layout, order))
-    return Step((Form(tuple(shape), dtype, order),), lambda: operator, None, derivatives)
+    return Step(
+        (Form(tuple(shape), dtype, order),), lambda: operator, None, derivatives, stacks=stacks
+    )
 
 
-class _Fold(Col2Im):
+def starts_with_batch(operator: Im2Col | Col2Im, layout: str | None, rank: int) -> bool:
+    """Whether the first axis of the image is that of the matrices too."""
+    named = layout_of(operator.axes, layout, rank)[0]
+    return named is not None and named[0].upper() in CARRIED.replace("C", "")
+
+
+class Fold(Col2Im):
     """With a result of the given type."""
 
     def __init__(self, dtype: Any, shape: Sequence[int], **arguments: Any) -> None:

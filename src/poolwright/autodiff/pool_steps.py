@@ -16,7 +16,7 @@ from poolwright.autodiff.namespace import (
 )
 from poolwright.autodiff.ranks import by_ranks
 from poolwright.autodiff.slopes import Slopes
-from poolwright.autodiff.stencils import STENCILS, Taps, Weighed, with_arrays
+from poolwright.autodiff.stencils import STENCILS, Taps, Weighed, leaves_alone, with_arrays
 from poolwright.autodiff.step import (
     Composition,
     Derivatives,
@@ -29,7 +29,7 @@ from poolwright.autodiff.step import (
     Runner,
     Step,
 )
-from poolwright.core.arguments import as_integer, as_sequence
+from poolwright.core.arguments import as_integer, as_sequence, is_default
 from poolwright.core.dtypes import as_dtype
 from poolwright.core.geometry import resolve_adaptive
 from poolwright.core.layout import CARRIED, pooled_axes
@@ -56,9 +56,10 @@ def pool(x: Array, *arguments: Any) -> Step:
     operator = (_WeighingPool if areas else TrainingPool)(**with_arrays(options))
     (statistic, keywords), xp = operator.operation, namespace_of(x)
     if "stride" in keywords:
-        windows, _, weights = placed(operator, x.shape, layout)
+        windows, named, weights = placed(operator, x.shape, layout)
     else:
         windows, weights = _adaptive_windows(xp, x.shape, layout, operator), ()
+        named = layout_of(operator.axes, layout, x.ndim)[0]
     shape, dtype = tuple([window.count for window in windows]), x.dtype
     if operator.dtype is not None:
         dtype = xp.dtype_of(as_dtype(operator.dtype).name)
@@ -84,7 +85,7 @@ def pool(x: Array, *arguments: Any) -> Step:
             bool(areas),
         ),
         needs_zero_point=not statistic.picks,
-        stacks=_stacks(layout, operator.return_indices) and not areas,
+        stacks=pooling_stacks(operator, named, windows[0]),
     )
 
 
@@ -114,7 +115,7 @@ def _derivatives(
     if not is_floating(result):
         return Refused(f"dtype={dtype_name(result)}")
     if isinstance(rule, statistics.Ranked):
-        return Composition(partial(by_ranks, given | rule._asdict(), layout, order))
+        return Composition(partial(by_ranks, given | rule._asdict(), layout, taps))
     is_picked = isinstance(rule, statistics.AtIndex)
     if unknown := given.keys() - own.keys() - _KNOWN - (_KNOWN_IF_PICKED if is_picked else set()):
         return Refused(f"{min(unknown)}=")
@@ -190,7 +191,7 @@ def _without_constant(options: Options) -> Options:
 def pool_gradient(gradient: Array, *arguments: Any) -> Step:
     *_, options, layout, order, shape, dtype = arguments
     operator, shape = TrainingPool(**dict(options)), tuple(shape)
-    if stacks := _stacks(layout):
+    if stacks := starts_carried(layout):
         shape = (gradient.shape[0], *shape[1:])
     itself = ("pool_gradient", options, layout, order, shape, dtype)
     rule = operator.operation[0].derivative(_own_values(operator))
@@ -219,9 +220,8 @@ def take(
     itself = ("take", layout, kind, order, adjoint)
     derivatives = Linear(itself, adjoint) if adjoint else _AnyTake(itself, (), tuple(x.shape))
     operator = Take(kind if layout else "tensor")  # without a layout, all kinds are the same
-    return Step(
-        (Form(tuple(indices.shape), x.dtype, order),), lambda: operator, layout, derivatives
-    )
+    result, stacks = Form(tuple(indices.shape), x.dtype, order), starts_carried(layout, kind)
+    return Step((result,), lambda: operator, layout, derivatives, stacks=stacks)
 
 
 def unpool(
@@ -234,10 +234,14 @@ def unpool(
     distinct: bool,
 ) -> Step:
     """Unless the indices are known to be `distinct`, each duplicate gets a gradient."""
+    if stacks := starts_carried(layout, kind):
+        shape = (values.shape[0], *shape[1:])
     itself = ("unpool", shape, layout, kind, order, distinct)
     derivatives = Linear(itself, ("take", layout, kind, order, itself if distinct else None))
     result = Form(tuple(shape), values.dtype, order)
-    return Step((result,), lambda: Unpool(shape, index_kind=kind), layout, derivatives)
+    return Step(
+        (result,), lambda: Unpool(shape, index_kind=kind), layout, derivatives, stacks=stacks
+    )
 
 
 @dataclass(frozen=True)
@@ -274,7 +278,15 @@ def _checkable(xp: Namespace, value: Any) -> Any:
     return 1 if xp.is_symbol(value) else value
 
 
-def _stacks(layout: str | None, kind: Any = None) -> bool:
+def pooling_stacks(operator: Pool, layout: str | None, first: AxisWindow) -> bool:
+    """The `layout` is that of `Placed`, and `first` has the windows of the first axis."""
+    if starts_carried(layout, operator.return_indices):
+        return True
+    slides = "stride" in operator.operation[1] and not is_default(operator.kernel, "global")
+    return slides and not operator.return_indices and leaves_alone(first)
+
+
+def starts_carried(layout: str | None, kind: Any = None) -> bool:
     """Whether the first axis is carried, and no index of this `kind` counts along it."""
     first = layout[0] if layout else "X"
     return first == "N" if kind == "image" else first in CARRIED and kind != "tensor"

@@ -42,6 +42,11 @@ def with_arrays(options: Options) -> dict[str, Any]:
     return {key: _from_names(value) if key in STENCILS else value for key, value in options}
 
 
+def leaves_alone(w: AxisWindow) -> bool:
+    """Whether each window is one cell, and each cell one window."""
+    return not w.adaptive and all(n == 1 for n in (w.kernel, w.stride, 1 + w.before + w.after))
+
+
 @dataclass(frozen=True)
 class Taps:
     """The windows along every axis of an input that lies in `order`, and `Placed.weights`."""
@@ -54,6 +59,7 @@ class Taps:
     def of(self, run: Runner, x: Array) -> Array:
         """A row for each window, and a column for each tap that takes part. Padding holds 0."""
         cells = run(("im2col", self._patches, None, self.order), x)[0]
+        cells = cells.reshape(-1, cells.shape[-1])
         return self.xp.take(cells, self._taking_part(x), 1) if self.weights else cells
 
     def spread(self, run: Runner, shares: Array) -> Array:
@@ -94,16 +100,27 @@ class Taps:
 
     def _added(self, run: Runner, shares: Array) -> Array:
         shape = [w.size for w in self.windows]
+        if self._batched:
+            rows = math.prod(w.count for w in self.windows[1:])
+            shares = shares.reshape(shape[0], rows, shares.shape[-1])
         return run(("col2im", self._patches, None, self.order, shape), shares)[0]
 
     @property
+    def _batched(self) -> bool:
+        """Whether patches keep the first axis apart, so that their steps stack."""
+        return len(self.windows) > 1 and leaves_alone(self.windows[0])
+
+    @property
     def _patches(self) -> Options:
-        ends = [w.overhang if self.xp.holds(w.overhang > 0) else 0 for w in self.windows]
+        axes = range(self._batched, len(self.windows))
+        windows = self.windows[axes.start :]
+        ends = [w.overhang if self.xp.holds(w.overhang > 0) else 0 for w in windows]
         return (
-            ("kernel", [w.kernel for w in self.windows]),
-            ("stride", [w.stride for w in self.windows]),
-            ("padding", [(w.before, end) for w, end in zip(self.windows, ends, strict=True)]),
-            ("dilation", [w.dilation for w in self.windows]),
+            ("axes", list(axes)),
+            ("kernel", [w.kernel for w in windows]),
+            ("stride", [w.stride for w in windows]),
+            ("padding", [(w.before, end) for w, end in zip(windows, ends, strict=True)]),
+            ("dilation", [w.dilation for w in windows]),
         )
 
 

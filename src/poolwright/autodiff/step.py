@@ -8,6 +8,7 @@ from poolwright.autodiff.namespace import (
     Array,
 )
 from poolwright.core.errors import ValidationError
+from poolwright.core.quant import Quant
 from poolwright.ops.operator import Operator
 
 # A name from `steps.BUILDERS` and its arguments: numbers, strings, None, and sequences of them.
@@ -100,7 +101,8 @@ class Step:
     """`operator` is called only once sizes are known. `layout` is that of the first input.
 
     A `dense` step reads inputs that lie as its result.
-    The request of a step that `stacks` also serves inputs that are longer on their first axis.
+    The request of a step that `stacks` serves inputs that all have any one length on their first
+    axis, along which nothing is mixed. Weights that have 1 there must be stretched to it.
     """
 
     results: tuple[Form, ...]
@@ -110,3 +112,4 @@ class Step:
     dense: bool = False
     needs_zero_point: bool = False
     stacks: bool = False
+    quant: Quant | None = None  # of the first input

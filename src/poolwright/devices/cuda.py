@@ -251,7 +251,11 @@ def _launcher(device: Cuda, stage: GpuStage) -> Launcher:
 @functools.cache
 def _entry(name: str) -> Any:
     """A function of the driver, whose arguments nothing checks or converts."""
-    return CFUNCTYPE(c_int)(int(_call("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, 0)))
+    return CFUNCTYPE(c_int)(address_of(name))
+
+
+def address_of(name: str) -> int:
+    return int(_call("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, 0))
 
 
 @functools.cache

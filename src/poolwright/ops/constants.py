@@ -23,14 +23,14 @@ class WithConstants:
         self, executable: Executable, constants: Sequence[NDArray[Any]], inputs: int = 1
     ) -> None:
         self._inputs = inputs
-        self._executable, self._constants = executable, constants
+        self.executable, self._constants = executable, constants
         self.workspace_bytes = executable.workspace_bytes
 
     @property
     def units(self) -> int:
-        return self._executable.units
+        return self.executable.units
 
     def run(self, *arrays: Any, **how: Any) -> Any:
-        return self._executable.run(
+        return self.executable.run(
             *arrays[: self._inputs], *self._constants, *arrays[self._inputs :], **how
         )

@@ -65,6 +65,12 @@ class Launch:
         )
         self.address = ctypes.addressof(self._record)
 
+    def load_exact_kernels(self) -> None:
+        """For a caller that has no Python to compile them when a hazard is first raised."""
+        for stage, record in zip(self._stages, self._stage_records, strict=True):
+            if record.hazards and not record.exact:
+                stage(0)
+
     def starter(self) -> Callable[..., None]:
         """`start(first, last, threads, *buffers)`, where a buffer is an address or an array."""
         return bridge.builtin("launch", (self.address, self)) if layouts_hold() else self._start

@@ -118,7 +118,7 @@ class State(Structure):
         *words("exception", "type_error", "out_name"),
         *words("work", "share", "give_block"),
         *words("share_in_team", "serve_in_team", "GOMP_parallel", "omp_get_thread_num"),
-        *words("start_workers", "handler", "flatteners", "flatten", "held_lock"),
+        *words("start_workers", "handler", "flatteners", "flatten", "held_lock", "xla_table"),
         ("padding", ctypes.c_char * CACHE_LINES),
         *words("threads", "thread_limit_key", "worker_count", "pool_busy", "last_job_time"),
         *words("spare_bytes", "next_spare"),

@@ -204,7 +204,7 @@ class _Transformed(torch.autograd.Function):
             tensor.expand(size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
             for tensor, axis in zip(inputs, axes[1:], strict=True)
         ]
-        if below.step.stacks:
+        if below.step.stacks and len({batch.shape[1] for batch in batches}) == 1:
             results = run(below.request, *[batch.flatten(0, 1) for batch in batches])
             return tuple(y.view(size, len(y) // size, *y.shape[1:]) for y in results), 0
         each = [run(below.request, *row) for row in zip(*batches, strict=True)]

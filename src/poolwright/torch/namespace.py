@@ -66,6 +66,10 @@ def argsort(x: Tensor) -> Tensor:
     return x.argsort(stable=True)
 
 
+def take_along_rows(x: Tensor, indices: Tensor) -> Tensor:
+    return x.gather(-1, indices)
+
+
 def added_at(values: Tensor, indices: Tensor, length: int) -> Tensor:
     zeros = values.new_zeros((*values.shape[:-1], length))
     return zeros.scatter_add(-1, indices.long().expand(values.shape), values)

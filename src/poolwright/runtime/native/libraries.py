@@ -2,6 +2,7 @@
 
 from poolwright.runtime.native import blocks, calls, entries, float_mode, pool, scheduler, team
 from poolwright.runtime.native.builder import Routine
+from poolwright.runtime.native.xla import handlers, table
 
 LIBRARIES: dict[str, tuple[Routine, ...]] = {
     "core": (
@@ -10,4 +11,5 @@ LIBRARIES: dict[str, tuple[Routine, ...]] = {
     ),
     "pool": (pool.share, pool.serve),
     "team": (team.share_in_team, team.serve_in_team),
+    "xla": (handlers.on_host, handlers.on_cuda, handlers.on_cuda_in_graphs, table.replace),
 }

@@ -31,9 +31,7 @@ def test_a_sum_is_never_cut_to_32_bits():
         pw.sum_pool(on_host(np.int32([2**30, 2**30])), 2)
 
 
-def test_tracers_and_out_are_refused():
+def test_out_is_refused():
     x = on_host(np.ones(4, "float32"))
-    with pytest.raises(pw.ValidationError, match="traced"):
-        jax.grad(lambda x: pw.max_pool(x, 2).sum())(x)
     with pytest.raises(pw.ValidationError, match="written in place"):
         pw.max_pool(x, 2, out=x[:2])
