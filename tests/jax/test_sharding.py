@@ -42,6 +42,7 @@ def batch():
     return x.astype("float32"), along, (ends[0] - ends[1]) / 2e-6
 
 
+@pytest.mark.sampled(0.67)
 @pytest.mark.parametrize("way", ["automatic", "explicit", "manual"])
 def test_a_batch_stays_on_its_devices(batch, way):
     cells, along, slope = batch

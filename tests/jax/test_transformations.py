@@ -26,7 +26,7 @@ def call(name, *arguments, **keywords):
     return lambda library, x: getattr(library, name)(x, *arguments, **keywords)
 
 
-# Of an array of shape (2, 5, 6): one for each kind of rule, and for each way of stacking.
+# Of an array of shape (2, 5, 6).
 CALLS = {
     "max": call("max_pool", 3, stride=2, padding=1, layout="HWC"),
     "mean": call("avg_pool", (1, 2, 3), stride=1, padding="same", pad_mode="reflect"),
@@ -36,8 +36,6 @@ CALLS = {
     "median": call("median_pool", 2, layout="CHW"),
     "patches": call("im2col", 2, padding=1, layout="CHW"),
     "unpool": lambda library, x: library.max_unpool(x[:, :2, :3], PLACES, (2, 3, 4), layout="CHW"),
-}
-MORE_CALLS = {
     "min": call("min_pool", (3, 2), axes=(2, 0)),
     "flax": call("max_pool", (1, 2, 2)),
     "hooked max": call("max_pool", footprint=HOOK, pad_mode="constant", pad_value=1, **SAME),
@@ -65,12 +63,11 @@ def apart(rng, *shape):
     return np.float32(sizes * rng.choice([-1, 1], shape))
 
 
-@pytest.mark.parametrize("name", CALLS | MORE_CALLS)
-def test_batches_of_values_and_derivatives(request, platform, rng, name):
+@pytest.mark.sampled(0.2)
+@pytest.mark.parametrize("name", CALLS)
+def test_batches_of_values_and_derivatives(platform, rng, name):
     """Without `jax_enable_x64`, against differences of the reference in float64."""
-    if name in MORE_CALLS and platform == "cpu" and request.config.option.sample != 1:
-        pytest.skip("each of these takes a second; --sample 1 runs them")
-    ours, theirs = (partial((CALLS | MORE_CALLS)[name], library) for library in (pw, reference))
+    ours, theirs = partial(CALLS[name], pw), partial(CALLS[name], reference)
     x, u, v = (apart(rng, 3, 2, 5, 6) for _ in range(3))
 
     def loss(function, x):
