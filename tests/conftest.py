@@ -123,7 +123,9 @@ def pytest_generate_tests(metafunc):
 def group_and_share(item):
     """A marked test is sampled among the cases of its function, and any other in its file."""
     options, params = item.config.option, getattr(getattr(item, "callspec", None), "params", {})
-    kind = next((params[name] for name in ("device", "gpu", "place") if name in params), "cpu")
+    kind = next(
+        (params[name] for name in ("device", "gpu", "place", "platform") if name in params), "cpu"
+    )
     group, share = item.path, 1
     if item.get_closest_marker("device") and is_slow(kind):
         share = SAMPLE_ON_CPU_OPENCL

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.extend.core
 import numpy as np
-from jax.extend.core import find_top_trace
 
 from poolwright.arrays.adapter import View
 from poolwright.arrays.dlpack import JaxAdapter
@@ -24,8 +24,7 @@ PLAIN, IN_GRAPHS = "poolwright", "poolwright_in_graphs"
 _executables: dict[str, cuda.Executable] = {}
 xla.LOADERS["loaded"] = lambda name, *_: xla.Loaded(_executables[name])
 
-with jax.core.eval_context():
-    _UNTRANSFORMED = find_top_trace(())
+_CAN_STAGE = jax.__version_info__ >= (0, 10, 2)
 
 
 @functools.cache
@@ -59,10 +58,10 @@ class XlaAdapter(JaxAdapter):
 
     def tracks(self, array: Any) -> bool:
         """Under a transformation any array is, since another operand may be traced."""
-        if isinstance(array, jax.core.Tracer):
-            return True
+        if not _CAN_STAGE or isinstance(array, jax.core.Tracer):
+            return bool(_CAN_STAGE)
         device, *others = array.sharding.device_set
-        is_staged = bool(others) or find_top_trace(()) is not _UNTRANSFORMED
+        is_staged = bool(others) or jax.extend.core.find_top_trace(()) is not _plain_trace()
         return is_staged and (device.platform == "cpu" or _is_nvidia(device))
 
     def view(self, array: Any, name: str) -> View:
@@ -115,6 +114,12 @@ class XlaStream:
                 np.copyto(array, result)
             else:
                 array.memory.array, array.memory.is_index = result, position > 0
+
+
+@functools.cache
+def _plain_trace() -> Any:
+    with jax.core.eval_context():
+        return jax.extend.core.find_top_trace(())
 
 
 def _gpu_of(array: Any) -> Any:
