@@ -22,7 +22,12 @@ NETWORKS = {
         (3, 299, 299),
     ),
     "densenet-121": ("torchvision.models", "densenet121", {}, (3, 224, 224)),
-    "yolo-v8n": ("ultralytics.nn.tasks", "DetectionModel", {"verbose": False}, (3, 320, 320)),
+    "yolo-v8n": (
+        "ultralytics.nn.tasks",
+        "DetectionModel",
+        {"cfg": "yolov8n.yaml", "verbose": False},
+        (3, 320, 320),
+    ),
     "poolformer-s12": ("timm.models", "poolformer_s12", {}, (3, 224, 224)),
     "unet-3d": ("monai.networks.nets", "BasicUNet", {"features": (16,) * 6}, (1, 48, 48, 48)),
 }
