@@ -49,8 +49,8 @@ def moved(make):
 
     def suite(options):
         found = make(options)
-        if found.name == "jax":  # it reads the device from the options
-            return found
+        if found.name == "jax":
+            return replace(found, cases=[*found.cases, *_grown_steps(found.cases)])
         if found.name == "torch":
             from benchmarks import pytorch_cuda
 
@@ -88,6 +88,12 @@ def _grown(case):
         return case
     axes = [0] if "N" in case.layout else case.pooled_axes
     return replace(case, shape=_scaled(case.shape, axes, TRAFFIC_BYTES / sum(case.traffic())))
+
+
+def _grown_steps(jobs):
+    for job in (job for job in jobs if job.case.op != "network"):
+        for dtype in ("float32", "bfloat16"):
+            yield replace(job, case=_grown(replace(job.case, dtype=dtype)), source="large-")
 
 
 def _grown_job(job):

@@ -19,7 +19,6 @@ from poolwright.bench.harness import OURS, Run, Suite
 from poolwright.bench.ours import call_of
 
 CONTENDERS = {OURS: f"{__name__}:ours", "jax": f"{__name__}:theirs"}
-GPU_BATCH = 32
 
 
 def reduce_window(case, x):
@@ -82,17 +81,21 @@ def runs(job, threads, pool):
         y, back = jax.vjp(function, x)
         return y, back(incoming)[0]
 
+    if job.device == "cpu":
+        x = case.input()
+    else:
+        x = jax.random.uniform(jax.random.key(case.seed), case.shape, case.dtype)
     if case.op == "network":
         function, weights = network(pool, case)
-        arrays, step = [weights, case.input()], jax.value_and_grad(function)
+        arrays, step = [weights, x], jax.value_and_grad(function)
     else:
-        arrays, step = [case.input()], with_gradient
-        arrays += [np.ones(case.pooled_shape, arrays[0].dtype)] * job.training
+        arrays, step = [x], with_gradient
+        arrays += [jax.numpy.ones(case.pooled_shape, x.dtype)] * job.training
     arrays = jax.device_put(arrays, jax.devices(job.device)[0])
     call = partial(jax.jit(step if job.training else function), *arrays)
 
     def sample(results):
-        return tuple(np.asarray(y)[:1] if y.ndim else y for y in jax.tree.leaves(results))
+        return tuple(y[:1] if y.ndim else y for y in jax.tree.leaves(results))
 
     if job.device == "cpu":
         yield Run(lambda: jax.block_until_ready(call()), sample)
@@ -112,12 +115,6 @@ def suite(options):
     ]
     models = [Case("batch-8", "network", (8, 128, 128, 3), "float32", "NHWC", 1)]
     if device != "cpu":
-        cases += [
-            replace(case, name=f"{case.name}-x{GPU_BATCH}", shape=shape, dtype=dtype)
-            for case in cases
-            if (shape := (GPU_BATCH, *case.shape[1:])) and case.shape[0] == 1
-            for dtype in ("float32", "bfloat16")
-        ]
         models.append(Case("batch-128", "network", (128, 224, 224, 3), "bfloat16", "NHWC", 1))
     jobs = [
         Job(case, training, source, device)

@@ -76,7 +76,7 @@ class Machine:
         c_int32.from_address(request + 24).value = 3
 
     def allocate(self, request):
-        self.log.append(("allocate", words(request, 6)[3]))
+        self.log.append(("allocate", *words(request, 6)[3:5]))
         words(request, 6)[5] = BLOCK
 
     def free(self, request):
@@ -129,7 +129,7 @@ def test_constants_a_flag_and_workspace(monkeypatch, flag):
     assert machine.call(stage=INITIALISE) == ["cuda:3", ("send", CONSTANT, [5, 6])]
     queued = launches(1, X, CONSTANT, Y, BLOCK, BLOCK + 256)
     told = ["too large"] * bool(flag)
-    wanted = [("allocate", 1256), *queued, "wait", "pop", *told, ("free", 1256, BLOCK)]
+    wanted = [("allocate", 1256, 16), *queued, "wait", "pop", *told, ("free", 1256, BLOCK)]
     assert (machine.call(), machine.failed) == (wanted, bool(flag))
     assert machine.call("on_cuda_in_graphs") == [records.TROUBLES["graph"]]
 

@@ -71,3 +71,15 @@ def test_windows_and_indices_that_span_devices(batch):
 def test_a_sum_that_only_the_host_can_check_goes_there():
     x = sharded(np.int32([[1, 2], [3, 4]]), "a")
     assert pw.sum_pool(x, 2, layout="NW").tolist() == [[3], [7]]
+
+
+def test_the_padding_of_uneven_shards_is_never_refused():
+    """A mean of integers raises where all weights are 0, as those of the padding are."""
+    x = sharded(np.ones((3, 2), "int8"))
+
+    def means(rows):
+        cut = NamedSharding(x.sharding.mesh, PartitionSpec(("a", "b")))
+        rows = jax.lax.with_sharding_constraint(rows, cut)
+        return pw.avg_pool(rows, 2, layout="NW", cell_weights=rows)
+
+    assert jax.jit(means)(x).tolist() == [[1]] * 3

@@ -52,7 +52,7 @@ class JaxAdapter(Adapter):
         if isinstance(array, jax.core.Tracer):
             raise ValidationError(
                 f"{name} is being traced by jax.jit, grad or vmap, so it has no cells to read; "
-                "only the input of a function may be, and from JAX 0.10.2 on"
+                "pass a NumPy array: only a function's input may be traced, from JAX 0.10.2 on"
             )
         return super().view(array, name)
 

@@ -93,9 +93,10 @@ class XlaAdapter(JaxAdapter):
 class XlaStream:
     """Takes the place of a `Stream`, and makes the foreign call."""
 
-    def run(self, executable: cuda.Executable, arrays: Sequence[Any]) -> None:
+    def run(self, executable: cuda.Executable, arrays: Sequence[Any], workspace: Any) -> None:
         inputs, outputs = arrays[: len(executable.inputs)], arrays[len(executable.inputs) :]
-        if any(isinstance(a, DeviceArray) and not isinstance(a.memory, Slot) for a in arrays):
+        given = (array for array in (*arrays, workspace) if isinstance(array, DeviceArray))
+        if not all(isinstance(array.memory, Slot) for array in given):
             raise ValidationError("JAX arrays cannot be mixed with those of another library")
         launched = [(s.code.key, s.parameters, s.units, s.threads) for s in executable.stages]
         name = xla.digest(repr((executable.device.name, executable.workspace_bytes, launched)))

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,8 +38,13 @@ def _lowered(
 ) -> Any:
     inputs, results = context.avals_in, context.avals_out
     text, target, attributes = xla.call_text(_KIND, request), targets.PLAIN, None
-    if _may_be_sharded(context.module_context.axis_context):
-        stacks, count = step_of(request, forms_of(inputs)).stacks, inputs[0].shape[0]
+    if (most := _most_shards(context.module_context.axis_context)) > 1:
+        step, count = step_of(request, forms_of(inputs)), inputs[0].shape[0]
+        stacks = step.stacks
+        if stacks and count % most:  # XLA may pad a shard, with cells that a kernel would refuse
+            stacks = (
+                not step.operator().describe(*specs_of(inputs, step.layout, step.quant)).refusals
+            )
         if stacks and any(array.shape[0] != count for array in inputs):
 
             def alike(*arrays: Any) -> Any:
@@ -56,11 +62,12 @@ def _lowered(
     return jax.ffi.ffi_lowering(target, extra_attributes=attributes)(context, *operands, call=text)
 
 
-def _may_be_sharded(axes: Any) -> bool:
-    """Whether XLA may yet cut the arrays, so that only the handler will know their shapes."""
+def _most_shards(axes: Any) -> int:
+    """Into how many XLA may yet cut the arrays. Then only the handler will know their shapes."""
     if isinstance(axes, mlir.SPMDAxisContext):
-        return set(axes.mesh.axis_names) != set(axes.manual_axes)
-    return isinstance(axes, mlir.ShardingContext) and axes.num_devices > 1
+        sizes = axes.mesh.shape.items()
+        return math.prod(size for name, size in sizes if name not in axes.manual_axes)
+    return axes.num_devices if isinstance(axes, mlir.ShardingContext) else 1
 
 
 def _sharding(inputs: Sequence[Any], results: Sequence[Any], shared: int) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from poolwright.runtime.xla_records import Binding, Driver, Frame, GridRecord
 
 _MOST_ARGUMENTS = 1024  # CUDA passes a kernel at most 4 KB
 _FLAG_ROOM = 256  # which leaves the workspace after it aligned
+_ALIGNMENT = 16  # XLA refuses to be asked for more
 
 
 def run_on_gpu(k: NativeBuilder, frame: Value, address: Value) -> Value:
@@ -16,7 +17,7 @@ def run_on_gpu(k: NativeBuilder, frame: Value, address: Value) -> Value:
     with k.when(_only_launches(binding)):
         k.return_(k.call(_launch, frame, address, 0))
     size = _FLAG_ROOM + binding.workspace_bytes
-    block = api.require(k, frame, "allocate", size, _FLAG_ROOM, 0)
+    block = api.require(k, frame, "allocate", size, _ALIGNMENT, 0)
     error = k.call(_launch, frame, address, block)
     ignored, _ = api.ask(k, frame, "free", View(Frame, frame).context, size, block)
     with k.when(ignored.differs(0)):
