@@ -57,7 +57,8 @@ test-oldest: build/oldest/.ready
 test-arm: $(ARM_CPUS:%=test-on-%)
 
 test-on-%: build/arm/.ready
-	QEMU_CPU=$* $(ELSEWHERE) --emulated $* --thin 0.03 $(KERNEL_TESTS) tests/runtime $(ARGS)
+	QEMU_CPU=$* $(ELSEWHERE) --emulated $* --thin 0.03 $(KERNEL_TESTS) tests/runtime \
+	    tests/exports $(ARGS)
 
 # Needs Wine.
 test-windows: build/windows/.ready

@@ -8,6 +8,7 @@ import threading
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import poolwright as pw
 from poolwright.runtime import llvm
@@ -35,6 +36,8 @@ def last_first(context, task, argument, count):
 
 class Loaded:
     def __init__(self, plans, folder):
+        if sys.platform == "win32":
+            pytest.skip("LLVM's loader does not read COFF")
         code, header = pw.export(plans, folder / "plans", system=SYSTEM)
         self.library, self.header = llvm.Library(code.read_bytes()), header.read_text()
 

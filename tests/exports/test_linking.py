@@ -1,8 +1,11 @@
 """Exported objects under real compilers and linkers. Each test needs its tools, or is skipped."""
 
+import ctypes
+import mmap
 import platform
 import re
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +16,8 @@ import pytest
 
 import poolwright as pw
 from poolwright.runtime import llvm
+from poolwright.runtime.targets import host_target
+from tests.support.memory import guarded_bytes
 
 pytestmark = pytest.mark.unemulated
 
@@ -72,6 +77,7 @@ def exported(plan, system, folder):
         return code, llvm.assembly(*compiled.call_args.args)
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("system", LINKERS)
 @pytest.mark.parametrize(("target", "arch"), [("x86-64", "x86_64"), ("cortex-a53", "arm64")])
 def test_each_system_links_it_alone_and_finds_nothing_to_write(system, target, arch, tmp_path):
@@ -86,6 +92,42 @@ def test_each_system_links_it_alone_and_finds_nothing_to_write(system, target, a
     command = LINKERS[system].format(arch=arch, system=platform, guard=guard).split()
     require("lld")
     subprocess.run(["lld", *command, code.name], cwd=tmp_path, check=True)
+
+
+WINDOWS_CALLER = """
+define win64cc void @backwards(ptr %context, ptr %task, ptr %argument, i64 %count) {
+  store i64 %count, ptr %context
+  call win64cc void %task(ptr %argument, i64 1)
+  call win64cc void %task(ptr %argument, i64 0)
+  ret void
+}
+define i32 @caller(ptr %f, ptr %x, ptr %y, ptr %workspace, ptr %context) {
+  %status = call win64cc i32 %f(ptr %x, ptr %y, ptr %workspace, i64 2, ptr @backwards, ptr %context)
+  ret i32 %status
+}
+"""
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="runs x86")
+def test_a_windows_library_runs_by_its_own_convention(tmp_path, rng):
+    """It has nothing to import or to relocate, so mapping the file loads it."""
+    require("lld")
+    x = rng.standard_normal((64, 1024), "float32")
+    x[40] = 3e38
+    plan = pw.Pool("avg", (1, 2)).configure(pw.TensorSpec(x.shape, x.dtype), target="x86-64")
+    pw.export({"f": plan}, tmp_path / "f", system="windows")
+    command = "lld -flavor link /dll /nodefaultlib /entry:f_parallel /filealign:4096 f.o"
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    file = (tmp_path / "f.dll").read_bytes()
+    image = mmap.mmap(-1, len(file), prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+    image.write(file)
+    (entry,) = struct.unpack_from("<40xI", file, file.index(b"PE\0\0"))
+    y, tasks = np.empty(plan.output.shape, x.dtype), np.zeros(1, "int64")
+    arrays = np.frombuffer(image, "uint8")[entry:], x, y, guarded_bytes(1 << 20, "end"), tasks
+    library = llvm.compile_and_load(WINDOWS_CALLER, host_target())
+    caller = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)(library.address("caller"))
+    assert (caller(*(array.ctypes.data for array in arrays)), tasks[0]) == (0, 2)
+    np.testing.assert_array_equal(y, x.reshape(64, 512, 2).mean(-1, "float64").astype("float32"))
 
 
 def test_x18_is_left_to_the_systems_that_own_it(tmp_path):

@@ -13,6 +13,7 @@ from poolwright.exports import entries
 from poolwright.exports.function import Function
 from poolwright.runtime import llvm
 from poolwright.runtime.native.builder import module_text
+from poolwright.runtime.native.scheduler import GROWN_STACK
 
 _DEFINITION = re.compile(r"^define (?:dso_local )?(\w+) @([\w.]+)(\(.*\) nounwind)", re.MULTILINE)
 _SYMBOL = re.compile(r"@([\w.]+)")
@@ -73,7 +74,9 @@ def link(functions: Sequence[Function], target: Target, system: str) -> Linked:
         levels = [[f.name, f.parallel_name], [f"{f.name}.run"], needs[f.name]]
         levels += [[names[name]] for name in shared]
         sizes = (max((frames.get(name, 0) for name in level), default=0) for level in levels)
-        return _RED_ZONE + sum(size + _FRAME_EXTRAS for size in sizes)
+        return (GROWN_STACK if target.is_windows else _RED_ZONE) + sum(
+            size + _FRAME_EXTRAS for size in sizes
+        )
 
     return Linked(code, {f.name: stack(f) for f in functions if frames})
 

@@ -26,6 +26,7 @@ SLICE_NANOSECONDS = 80_000_000  # between looks for Ctrl-C
 _KEEP_GIL_COST = 32 << 10  # about a microsecond: too short to be worth handing the GIL over
 
 _PAGE = 4096
+GROWN_STACK = FRAME_BYTES + _PAGE
 
 _OUT_OF_TIME, _NEEDS_CAREFUL = 1, 2
 
@@ -172,11 +173,8 @@ def work(k: NativeBuilder, address: Value, lane: Value) -> None:
     job = View(Job, address)
     stage, own = View(StageRecord, job.stage), _cursor(job, lane)
     k.prefetch(job.buffers)
-    if k.target.is_windows:
-        _grow_stack(k)
     k.atomic_store(own.field("attended"), True, "monotonic")
-    callers_mode = float_mode.read(k)
-    float_mode.change(k, callers_mode, float_mode.standard(k))
+    callers_mode = prepare_thread(k)
     with k.loop(lane, lane + job.lane_count) as turn:
         cursor = _cursor(job, select(turn < job.lane_count, turn, turn - job.lane_count))
         with k.while_(lambda: k.atomic_load(job.field("stop"), "monotonic").equals(0)):
@@ -195,11 +193,20 @@ def work(k: NativeBuilder, address: Value, lane: Value) -> None:
     float_mode.change(k, float_mode.read(k), callers_mode)
 
 
+def prepare_thread(k: NativeBuilder) -> Value:
+    """Makes this thread fit to run kernels, and gives the floating-point mode to go back to."""
+    if k.target.is_windows:
+        _grow_stack(k)
+    callers_mode = float_mode.read(k)
+    float_mode.change(k, callers_mode, float_mode.standard(k))
+    return callers_mode
+
+
 def _grow_stack(k: NativeBuilder) -> None:
     """Windows adds a page to a stack when the one next to it is touched, and kills a thread that
     skips one. A compiler's own probe would be a call that nothing links."""
     top = k.local(WORD)
-    for depth in range(_PAGE, FRAME_BYTES + 2 * _PAGE, _PAGE):
+    for depth in range(_PAGE, GROWN_STACK + _PAGE, _PAGE):
         k.atomic_load(top - depth, "acquire")
 
 

@@ -8,7 +8,7 @@ from poolwright.codegen.values import Value, minimum
 from poolwright.runtime import hazards
 from poolwright.runtime.native import float_mode
 from poolwright.runtime.native.builder import NativeBuilder, View, cells
-from poolwright.runtime.native.scheduler import Job, deal, do_piece, work
+from poolwright.runtime.native.scheduler import Job, deal, do_piece, prepare_thread, work
 from poolwright.runtime.records import StageRecord, words
 
 
@@ -29,8 +29,7 @@ def run_stage(k: NativeBuilder, address: Value, lent_address: Value) -> None:
         k.call(lent.parallel_for, lent.context, k.address_of(work), address, job.lane_count)
         k.return_(0)
     # A lone thread needs no cursor, and so no atomics and no room for one.
-    callers_mode = float_mode.read(k)
-    float_mode.change(k, callers_mode, float_mode.standard(k))
+    callers_mode = prepare_thread(k)
     with k.loop(0, stage.units, stage.piece) as start:
         first = k.value(start, k.index)
         do_piece(k, job, job.lanes, first, minimum(first + stage.piece, stage.units))
