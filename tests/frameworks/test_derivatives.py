@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import poolwright as pw
-from tests.support.probes import kernels_selected
+from tests.support.probes import forget_plans, kernels_selected
 
 torch = pytest.importorskip("torch")
 
@@ -187,3 +187,21 @@ def test_lp_derivatives_do_not_depend_on_the_scale(place, dtype, extreme, p, opt
     assert_close(
         derivatives((x * scales).requires_grad_()), derivatives(x.clone().requires_grad_()), **close
     )
+
+
+WIDE = {
+    "clipped mean": lambda x: pw.avg_pool(x, 40, stride=1, padding=(30,), layout="CW"),
+    "strided mean": lambda x: pw.avg_pool(x, 100, stride=3, ceil_mode=True, layout="CW"),
+    "strided sum": lambda x: pw.sum_pool(x, 70, stride=2, dilation=2, padding=150, layout="CW"),
+    "l2": lambda x: pw.lp_pool(x, 120, stride=1, padding="same", mean=True, layout="CW"),
+}
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_the_gradient_of_wide_windows_is_a_pooling(place, name):
+    x = cells(2, 250).to(place).requires_grad_()
+    forget_plans()
+    with kernels_selected() as kernels:
+        assert torch.autograd.gradcheck(WIDE[name], x, fast_mode=True)
+    assert not {"sweep", "runs", "phases", "row_pattern"} & set(kernels.values())
+    assert torch.autograd.gradgradcheck(WIDE[name], x, fast_mode=True)

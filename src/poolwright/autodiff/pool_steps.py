@@ -15,7 +15,7 @@ from poolwright.autodiff.namespace import (
     namespace_of,
 )
 from poolwright.autodiff.ranks import by_ranks
-from poolwright.autodiff.slopes import Slopes
+from poolwright.autodiff.slopes import Slopes, factors_fit
 from poolwright.autodiff.stencils import STENCILS, Taps, Weighed, leaves_alone, with_arrays
 from poolwright.autodiff.step import (
     Composition,
@@ -48,6 +48,8 @@ from poolwright.ops.weights import total_dtype
 _KNOWN = {"op", "kernel", "stride", "padding", "dilation", "ceil_mode", "empty", "dtype"}
 _KNOWN |= {"count_include_pad", "divisor", "rounding", *STENCILS}
 _KNOWN_IF_PICKED = {"nodata", "min_count", "return_indices", "index_dtype", "narrow"}
+# For one cell. More take longer than a pooling between some array arithmetic does.
+_MOST_SHARES, _MOST_SLOPES = 32, 100
 
 
 def pool(x: Array, *arguments: Any) -> Step:
@@ -133,6 +135,13 @@ def _derivatives(
         shared = {key: value for key, value in given.items() if key in taken or key == "kernel"}
         return tuple((shared | {"op": op, "empty": 0}).items())
 
+    # A gradient's kernel visits each window of a cell, or for a sum or mean each on each axis.
+    is_wide = not operator.count_include_pad and (
+        sum(taps.overlaps) > _MOST_SHARES
+        if isinstance(rule, statistics.Linear)
+        else math.prod(taps.overlaps) > _MOST_SLOPES
+    )
+
     def weighed(forward: Options) -> Weighed:
         total = alike("sum" if "stride" in keywords or operator.by_area else "avg")
 
@@ -143,18 +152,24 @@ def _derivatives(
         return Weighed(
             ("pool", forward, layout, order),
             ("pool", total, layout, order),
-            taps.spread_weighted if taps.weights else transposed,
+            taps.spread_weighted if taps.weights or is_wide else transposed,
             operator.divisor if statistic.divides(own) else 1,
             tuple(size if axis in pooled else 1 for axis, size in enumerate(shape)),
         )
 
     if isinstance(rule, statistics.Linear):
-        if taps.weights or has_areas:
+        # With one divisor and no stride, the kernel is a pooling already.
+        counts = statistic.divides(own) and not operator.divisor
+        is_wide = is_wide and any(
+            w.stride > 1 or (counts and w.before + w.after) for w in taps.windows
+        )
+        if taps.weights or has_areas or is_wide:
             return weighed(_without_constant(options))
         return Linear(("pool", _without_constant(options), layout, order), adjoint)
     if isinstance(rule, statistics.Sloped):
         linear = alike("avg" if statistic.divides(own) else "sum")
-        over_taps = weighed(linear) if taps.weights else None
+        is_wide &= factors_fit(rule, x.dtype, result)
+        over_taps = weighed(linear) if taps.weights or is_wide else None
         return Slopes(rule, adjoint, alike("sum"), linear, layout, taps, over_taps)
     if isinstance(rule, statistics.Composed):
         compose = rule.rule

@@ -1,6 +1,7 @@
 """The derivatives of a statistic that gives each cell's slope, as Lp does."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from poolwright.autodiff.namespace import (
     Array,
@@ -11,6 +12,11 @@ from poolwright.kernels.statistics.statistic import Sloped
 
 # float64 holds any float32 to one more than this power, as a second derivative needs.
 _MOST_WIDENED_POWER = 5
+
+
+def factors_fit(rule: Sloped, *dtypes: Any) -> bool:
+    most = 1 if any(dtype.itemsize == 8 for dtype in dtypes) else _MOST_WIDENED_POWER
+    return rule.power is not None and abs(rule.power) <= most
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Slopes(Derivatives):
     linear: Options  # that, or the mean if the statistic divides
     layout: str | None
     taps: Taps
-    weighed: Weighed | None  # the derivatives of `linear` over a footprint, which has no `adjoint`
+    weighed: Weighed | None  # the derivatives of `linear`, over a footprint or wide windows
 
     def saved(self, inputs: Arrays, results: Arrays) -> Arrays:
         return inputs + results
@@ -37,7 +43,7 @@ class Slopes(Derivatives):
         if not self.weighed and not xp.may_differentiate():
             return run(self.adjoint, gradient, *saved)[0]
         x, y = (xp.cast(array, "float64") for array in saved)
-        if self._factors_fit(*saved):
+        if factors_fit(self.rule, *(array.dtype for array in saved)):
             one = xp.full((), 1, x.dtype, x)
             spread = self._spread(run, gradient * self._slope(one, y), x) * self._slope(x, one)
         else:
@@ -47,17 +53,13 @@ class Slopes(Derivatives):
     def tangent(self, run: Runner, tangent: Array, *saved: Array) -> Array:
         xp = self.taps.xp
         x, y, tangent = (xp.cast(array, "float64") for array in (*saved, tangent))
-        if self._factors_fit(*saved):
+        if factors_fit(self.rule, *(array.dtype for array in saved)):
             one = xp.full((), 1, x.dtype, x)
             total = self._pooled(run, self.linear, tangent * self._slope(x, one))
             total = total * self._slope(one, y)
         else:
             total = (self._tap_slopes(run, x, y) * self.taps.of(run, tangent)).sum(1)
         return xp.cast(total.reshape(y.shape), saved[1].dtype)
-
-    def _factors_fit(self, x: Array, y: Array) -> bool:
-        most = 1 if 8 in (x.dtype.itemsize, y.dtype.itemsize) else _MOST_WIDENED_POWER
-        return self.rule.power is not None and abs(self.rule.power) <= most
 
     def _slope(self, cells: Array, results: Array) -> Array:
         return self.rule.of_arrays(self.taps.xp, cells, results)

@@ -56,6 +56,13 @@ class Taps:
     weights: tuple[NDArray[Any], ...]
     order: Sequence[int]
 
+    @property
+    def overlaps(self) -> list[float]:
+        """For each axis on which that is known to be several, the windows that hold a cell."""
+        sliding = (w for w in self.windows if type(w.kernel) is int and w.kernel > w.stride)
+        long = (w for w in sliding if self.xp.always_holds(w.count * w.stride >= w.kernel))
+        return [w.kernel / w.stride for w in long]
+
     def of(self, run: Runner, x: Array) -> Array:
         """A row for each window, and a column for each tap that takes part. Padding holds 0."""
         cells = run(("im2col", self._patches, None, self.order), x)[0]
@@ -69,20 +76,21 @@ class Taps:
         return self._added(run, shares)
 
     def spread_weighted(self, run: Runner, gradient: Array) -> Array:
-        """The transpose of the weighted sum."""
+        """The transpose of the sum, with any weights. It is such a sum itself."""
         xp, windows = self.xp, self.windows
         step = math.prod(w.stride for w in windows)
-        if 1 < step >= len(self._stencil) / min(step, _MOST_COPIES):
+        if self.weights and 1 < step >= len(self._stencil) / min(step, _MOST_COPIES):
             weights = xp.cast(xp.asarray(self._stencil, gradient), gradient.dtype)
             return self._added(run, gradient.reshape(-1, 1) * weights)
         if step > 1:
             gradient = xp.spaced(gradient, [w.stride for w in windows])
         pads = [(w.span - 1 - w.before, w.span - 1 - w.overhang) for w in windows]
-        flipped = as_names([np.flip(array) for array in self.weights])
-        name = STENCILS[self.weights[0].dtype != bool]
+        window: tuple[str, Any] = "kernel", [w.kernel for w in windows]
+        if flipped := as_names([np.flip(array) for array in self.weights]):
+            window = STENCILS[self.weights[0].dtype != bool], flipped if flipped[1:] else flipped[0]
         options = (
             ("op", "sum"),
-            (name, flipped if flipped[1:] else flipped[0]),
+            window,
             ("stride", 1),
             ("padding", [(max(0, before), max(0, after)) for before, after in pads]),
             ("dilation", [w.dilation for w in windows]),
