@@ -15,8 +15,7 @@ KERNEL_TESTS := tests/kernels/test_edges.py tests/pooling tests/patches/test_sch
     tests/patches/test_conv.py
 PYTEST = -m pytest -n $(JOBS) --dist worksteal
 # For the Pythons in build/, which lack some libraries. Wine has no git to ask for the turn.
-ELSEWHERE = PYTHONPATH=$(CURDIR)/src \
-    POOLWRIGHT_TEST_TURN=$$($(BIN)/python -m tests.support.sampling) \
+ELSEWHERE = POOLWRIGHT_TEST_TURN=$$($(BIN)/python -m tests.support.sampling) \
     $(<D)/run -m pytest -p no:cacheprovider --skip-missing --devices cpu
 
 export ORT_DISABLE_TELEMETRY := 1

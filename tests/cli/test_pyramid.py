@@ -1,5 +1,6 @@
 """Pyramids, judged by the reference, ome-zarr-models and rio-cogeo."""
 
+import importlib.util
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,7 @@ import pytest
 import rasterio
 import tifffile
 import zarr
-from ome_zarr_models import v04
-from ome_zarr_models.v05 import Image, ImageLabel
 from PIL import Image as Picture
-from rio_cogeo import cog_validate
 
 from poolwright import reference
 from poolwright.io.blocks import Cells
@@ -18,15 +16,21 @@ from poolwright.io.formats import tiff
 from tests.support.compare import assert_same
 
 
-def opened(path, model=Image):
+def validate(group, version="v05", model="Image"):
+    if importlib.util.find_spec("ome_zarr_models"):  # it runs neither in Wine nor on each Python
+        getattr(importlib.import_module(f"ome_zarr_models.{version}"), model).from_zarr(group)
+
+
+def opened(path, model="Image"):
     """The axes, and for each level its cells, scale and translation."""
     group = zarr.open_group(path, mode="r")
     assert group.attrs["ome"]["version"] == "0.5"
-    (multiscale,) = model.from_zarr(group).ome_attributes.multiscales
-    cells = [group[level.path][...] for level in multiscale.datasets]
-    scales = [level.coordinateTransformations[0].scale for level in multiscale.datasets]
-    shifts = [level.coordinateTransformations[1].translation for level in multiscale.datasets]
-    return multiscale.axes, cells, scales, shifts
+    validate(group, model=model)
+    (multiscale,) = group.attrs["ome"]["multiscales"]
+    cells = [group[level["path"]][...] for level in multiscale["datasets"]]
+    steps = [level["coordinateTransformations"] for level in multiscale["datasets"]]
+    scales, shifts = [step[0]["scale"] for step in steps], [step[1]["translation"] for step in steps]
+    return multiscale["axes"], cells, scales, shifts
 
 
 @pytest.fixture
@@ -41,7 +45,7 @@ def test_levels_scales_and_translations(command, volume, streamed):
     )
     command("pyramid in.ome.tif out.zarr --factor 1,2,2 --chunks 2,4,4")
     axes, cells, scales, shifts = opened("out.zarr")
-    assert [(a.name, a.type, a.unit) for a in axes] == [(n, "space", "micrometer") for n in "zyx"]
+    assert axes == [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
     assert_same(cells, [volume, *reference.pyramid(volume, (1, 2, 2))])
     assert scales == [[5, side, side] for side in (0.5, 1, 2, 4, 8)]
     assert shifts == [[0, shift, shift] for shift in (0, 0.25, 0.75, 1.75, 3.75)]
@@ -61,7 +65,7 @@ def test_labels_go_by_mode_on_the_images_axes(command, volume):
     np.save("in.npy", volume)
     tifffile.imwrite("cells.ome.tif", labels)
     command("pyramid in.npy out.zarr --layout CYX --labels cells.ome.tif --levels 2")
-    _, cells, *placement = opened("out.zarr/labels/cells", ImageLabel)
+    _, cells, *placement = opened("out.zarr/labels/cells", "ImageLabel")
     assert_same(
         [level[0] for level in cells], [labels, *reference.pyramid(labels, levels=2, op="mode")]
     )
@@ -75,7 +79,7 @@ def test_a_picture_has_its_channels_first(command, rng):
     Picture.fromarray(x).save("in.png")
     command("pyramid in.png out.zarr")
     axes, cells, _, _ = opened("out.zarr")
-    assert [(axis.name, axis.type) for axis in axes] == [
+    assert [(axis["name"], axis.get("type")) for axis in axes] == [
         ("c", "channel"),
         ("y", "space"),
         ("x", "space"),
@@ -194,8 +198,9 @@ def test_versions_shards_and_codecs(command, volume, codec, form):
     line = f"--layout ZYX --chunks 2,4,4 --levels 2 --labels cells.npy --codec {codec} {form}"
     command(f"pyramid in.npy out.zarr {line}")
     group = zarr.open_group("out.zarr", mode="r")
-    model = (v04.Image if "0.4" in form else Image).from_zarr(group)
-    assert model.labels.attributes is not None
+    validate(group, "v04" if "0.4" in form else "v05")
+    about = group["labels"].attrs
+    assert about.get("ome", about)["labels"] == ["cells"]
     assert_same([group[n][...] for n in "012"], [volume, *reference.pyramid(volume, levels=2)])
     mask = reference.pyramid((volume > 40000).astype("u1"), op="mode")[1]
     assert_same(group["labels/cells/2"][...], mask)
@@ -218,13 +223,13 @@ def test_the_inputs_labels_come_along(command, volume, version, either_way):
     attributes.put(about)
     command("pyramid first.zarr out.zarr --pixel-size 3")
     expected = [labels, *reference.pyramid(labels, op="mode")]
-    _, cells, scales, _ = opened("out.zarr/labels/cells", ImageLabel)
+    _, cells, scales, _ = opened("out.zarr/labels/cells", "ImageLabel")
     assert_same(cells, expected)
     assert scales == opened("out.zarr")[2]
     assert zarr.open_group("out.zarr/labels/cells").attrs["ome"]["image-label"]["colors"] == colours
     for source in ("first.zarr/labels/cells", "first.zarr/labels/cells/0"):
         command(f"pyramid {source} alone.zarr --force")
-        assert_same(opened("alone.zarr", ImageLabel)[1], expected)
+        assert_same(opened("alone.zarr", "ImageLabel")[1], expected)
     assert "labels" in command.notes("pool first.zarr small.zarr --kernel 2")
 
 
@@ -275,7 +280,7 @@ def test_a_cloud_optimised_geotiff(command, rng, profile, either_way, monkeypatc
         if is_masked:
             file.write_mask(x[0] > 2)
     command("pyramid in.tif out.tif --levels 2")
-    assert cog_validate("out.tif", strict=True) == (True, [], [])
+    assert pytest.importorskip("rio_cogeo").cog_validate("out.tif", strict=True) == (True, [], [])
     with rasterio.open("in.tif") as source, rasterio.open("out.tif") as result:
         assert (result.crs, result.transform, result.nodata) == (
             source.crs,

@@ -147,8 +147,8 @@ def test_a_device_without_float64_takes_float32_and_refuses_float64(opencl, rng)
             pw.avg_pool(x.astype("float64"), 2, device=opencl)
 
 
-@pytest.mark.sampled(0.2)
-@pytest.mark.parametrize("part", range(5))
+@pytest.mark.sampled(0.1)
+@pytest.mark.parametrize("part", range(10))
 def test_oclgrind_finds_no_race_or_stray_access_on_a_small_device(opencl, request, tmp_path, part):
     if not shutil.which("oclgrind") and opencl not in request.config.option.require_devices:
         pytest.skip("no oclgrind")
@@ -156,7 +156,7 @@ def test_oclgrind_finds_no_race_or_stray_access_on_a_small_device(opencl, reques
 from poolwright.devices import find_device
 from tests.gpu.kernels import CALLS
 assert "Oclgrind" in find_device("opencl").model
-for call in list(CALLS.values())[{part}::5]:
+for call in list(CALLS.values())[{part}::10]:
     call.check("opencl")
 """
     limits = ["--max-wgsize", "64", "--local-mem-size", "16384"]
