@@ -14,9 +14,10 @@ EXTRAS_test := [opencl,cuda,onnx,dask,xarray,cli]
 KERNEL_TESTS := tests/kernels/test_edges.py tests/pooling tests/patches/test_schedules.py \
     tests/patches/test_conv.py
 PYTEST = -m pytest -n $(JOBS) --dist worksteal
-# For the Pythons in build/, which lack some libraries. Wine has no git to ask for the turn.
-ELSEWHERE = POOLWRIGHT_TEST_TURN=$$($(BIN)/python -m tests.support.sampling) \
-    $(<D)/run -m pytest -p no:cacheprovider --skip-missing --devices cpu
+# $(call LATER,N) runs the samples of N turns later, so that the targets share out what is sampled.
+LATER = --devices cpu --turn $$(($$($(BIN)/python -m tests.support.sampling) + $(1)))
+# For the Pythons in build/, which lack some libraries.
+ELSEWHERE = -p no:cacheprovider --skip-missing
 
 export ORT_DISABLE_TELEMETRY := 1
 # Tests and benchmarks start many processes, which should not each compile the source.
@@ -41,27 +42,28 @@ test-scipy: $(VENV)/.has-test
 test-levels: $(VENV)/.has-test
 	levels=$$($(BIN)/python -m tests.support.levels) && for level in $$levels; do \
 	    echo "POOLWRIGHT_ISA=$$level"; \
-	    POOLWRIGHT_ISA=$$level $(BIN)/python $(PYTEST) --devices cpu \
+	    POOLWRIGHT_ISA=$$level $(BIN)/python $(PYTEST) $(call LATER,3) \
 	        $(KERNEL_TESTS) -k "not acl_grids and not large_offsets" $(ARGS) || exit; \
 	done
 
 # The targets from here to test-windows need micromamba.
 test-newest: build/newest/.ready
-	$(ELSEWHERE) -n $(JOBS) --dist worksteal $(ARGS)
+	$(<D)/run $(PYTEST) $(ELSEWHERE) $(call LATER,1) $(ARGS)
 
 test-oldest: build/oldest/.ready
-	$(ELSEWHERE) -n $(JOBS) --dist worksteal --thin 0.3 $(ARGS)
+	$(<D)/run $(PYTEST) $(ELSEWHERE) $(call LATER,2) --thin 0.3 $(ARGS)
 
 # Needs qemu-user, which is some twelve times slower. `make -j2` runs both CPU models at once.
 test-arm: $(ARM_CPUS:%=test-on-%)
 
 test-on-%: build/arm/.ready
-	QEMU_CPU=$* $(ELSEWHERE) --emulated $* --thin 0.03 $(KERNEL_TESTS) tests/runtime \
-	    tests/exports $(ARGS)
+	QEMU_CPU=$* $(<D)/run -m pytest $(ELSEWHERE) $(call LATER,0) --emulated $* \
+	    --thin 0.03 --sample 0.03 $(KERNEL_TESTS) tests/runtime tests/exports $(ARGS)
 
 # Needs Wine.
 test-windows: build/windows/.ready
-	$(ELSEWHERE) tests/runtime $(ARGS)
+	$(<D)/run -m pytest $(ELSEWHERE) $(call LATER,0) tests/runtime $(ARGS)
+	$(<D)/run -m pytest $(ELSEWHERE) $(call LATER,0) --thin 0.1 $(KERNEL_TESTS) tests/cli $(ARGS)
 
 test-install: $(VENV)/.ready
 	.ci/check-install $(BIN)/python

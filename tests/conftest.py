@@ -132,8 +132,8 @@ def group_and_share(item):
     elif (mark := item.get_closest_marker("sampled")) and (kind == "cpu" or is_slow(kind)):
         share = mark.args[0]
         group = item.function if options.thin == 1 else group
-    if not item.get_closest_marker("unsampled"):
-        share *= options.thin
+    if options.thin < 1:
+        share = 1 if item.get_closest_marker("unsampled") else share * options.thin
     return (group, kind), share if share == 1 or options.sample is None else options.sample
 
 
@@ -153,7 +153,8 @@ def pytest_collection_finish():
 
 def skipped_if_missing(node, report):
     if report.failed and node.config.option.skip_missing:
-        missing = re.search(r"No module named '(\w+)'$", report.longreprtext, re.MULTILINE)
+        told = f"{report.longreprtext}\n{report.capstdout}"
+        missing = re.search(r"No module named '(\w+)'\r?$", told, re.MULTILINE)
         if missing and missing[1] not in {"poolwright", "tests", *sys.stdlib_module_names}:
             report.outcome, report.longrepr = "skipped", (str(node.path), 0, missing[0])
     return report

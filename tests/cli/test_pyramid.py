@@ -29,7 +29,8 @@ def opened(path, model="Image"):
     (multiscale,) = group.attrs["ome"]["multiscales"]
     cells = [group[level["path"]][...] for level in multiscale["datasets"]]
     steps = [level["coordinateTransformations"] for level in multiscale["datasets"]]
-    scales, shifts = [step[0]["scale"] for step in steps], [step[1]["translation"] for step in steps]
+    scales = [scaling["scale"] for scaling, _ in steps]
+    shifts = [shifting["translation"] for _, shifting in steps]
     return multiscale["axes"], cells, scales, shifts
 
 

@@ -1,5 +1,6 @@
 """Bad files, bad options and bad luck each get one line, and cost the user nothing."""
 
+import contextlib
 import errno
 import os
 import pickle
@@ -17,10 +18,20 @@ import zarr
 from PIL import Image, PngImagePlugin
 
 from poolwright.io.blocks import Cells, Engine
+from tests.runtime.child import posix_only
 
 
 def snapshot():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def link(target, name, line):
+    """Skips a command that needs the link where there are none: in Wine, or for most on Windows."""
+    if name in line:
+        with contextlib.suppress(OSError):
+            os.symlink(target, name)
+        if os.name == "nt" and not os.path.islink(name):
+            pytest.skip("no symbolic links")
 
 
 @pytest.fixture
@@ -55,7 +66,7 @@ def test_an_existing_output_needs_force(command, plane, output):
     ],
 )
 def test_an_input_is_never_overwritten(command, plane, line):
-    os.symlink("in.npy", "soft.npy")
+    link("in.npy", "soft.npy", line)
     os.link("in.npy", "hard.npy")
     zarr.create_group("store.zarr").create_array("0", data=plane)
     before = snapshot()
@@ -88,7 +99,7 @@ def test_an_interrupted_run_leaves_the_old_output(
 
     def interrupt_midway(*arguments):
         if next(reads) == 2:
-            os.kill(os.getpid(), number)
+            signal.raise_signal(number)
         return read(*arguments)
 
     monkeypatch.setattr(Cells, "__getitem__", interrupt_midway)
@@ -162,7 +173,9 @@ def test_a_damaged_zarr_chunk(command, plane, either_way):
 
 @pytest.mark.parametrize("name", ["a.npy", "a.tif", "a.png", "a.jpg", "a.zarr", "a.docx"])
 def test_a_foreign_or_absent_file(command, name):
-    assert "No such file" in command.fails(f"pool {name} out.npy --kernel 2")
+    with pytest.raises(FileNotFoundError) as absence:
+        os.stat(name)
+    assert absence.value.strerror in command.fails(f"pool {name} out.npy --kernel 2")
     Path(name).write_text("<html>Not found</html>")
     assert name in command.fails(f"pool {name} out.npy --kernel 2")
 
@@ -222,7 +235,7 @@ def test_a_zarr_group_as_the_destination_folder_is_kept(command, plane):
 
 @pytest.mark.parametrize("indices", ["out.zarr/i.npy", "./out.zarr", "OUT.zarr", "link/out.zarr"])
 def test_two_results_never_share_a_place(command, plane, indices):
-    os.symlink(".", "link")
+    link(".", "link", indices)
     line = f"pool in.npy out.zarr --op max --kernel 2 --force --indices {indices}"
     assert "both" in command.fails(line)
 
@@ -235,6 +248,7 @@ def test_an_output_that_appears_meanwhile_is_kept(command, plane, monkeypatch, n
     assert Path(name).read_text() == "mine"
 
 
+@posix_only
 @pytest.mark.parametrize(("name", "mode"), [("out.npy", 0o600), ("out.zarr", 0o750)])
 def test_a_replaced_output_keeps_its_permissions(command, plane, name, mode):
     command(f"pool in.npy {name} --kernel 2")
@@ -243,6 +257,7 @@ def test_a_replaced_output_keeps_its_permissions(command, plane, name, mode):
     assert os.stat(name).st_mode & 0o777 == mode
 
 
+@posix_only
 def test_awkward_paths(command, plane):
     os.symlink("loop.npy", "loop.npy")
     assert "loop.npy" in command.fails("pool in.npy loop.npy --kernel 2 --force")

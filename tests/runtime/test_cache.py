@@ -64,6 +64,16 @@ def test_an_entry_of_other_source_code_is_not_used(entry, folder, monkeypatch):
     assert list(folder.iterdir()) == [entry], "nor is one written after the source has changed"
 
 
+def test_a_source_file_that_is_written_again_counts_as_changed(tmp_path, monkeypatch):
+    (source := tmp_path / "kernels" / "cpu" / "a.py").parent.mkdir(parents=True)
+    source.touch()
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "runtime" / "cache.py"))
+    before = cache._source_files()
+    os.utime(source, (2**32, 2**32))
+    after = cache._source_files()
+    assert list(before) == list(after) == [str(source)] and before != after
+
+
 def test_kernels_are_kept_apart_by_key_and_cpu(folder):
     built = []
     kernel = Code("test counted", lambda: built.append(1) or code(square).text())

@@ -162,7 +162,8 @@ def test_options_are_equal_only_in_type_and_value(keys):
 def test_an_option_that_changes_is_another_option(keys):
     calls, padding, weights = CallCache(), [[0, 1]], np.ones((40, 40))
     calls.keep("plan", (), padding, weights)
-    assert sys.getrefcount(padding) == sys.getrefcount(weights) == 2
+    unseen = []
+    assert sys.getrefcount(padding) == sys.getrefcount(weights) == sys.getrefcount(unseen)
     padding[0][1], weights[30, 30] = 2, 0
     assert calls.find((), padding, np.ones((40, 40))) is None
     assert calls.find((), [[0, 1]], weights) is None

@@ -137,7 +137,6 @@ def test_exit_with_work_in_flight():
     run_child(source, status=3)
 
 
-@posix_only
 def test_ctrl_c_ends_a_long_call_and_all_work_on_it():
     source = """
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -147,7 +146,7 @@ def test_ctrl_c_ends_a_long_call_and_all_work_on_it():
             def interrupt():
                 while not log[:, 0].any():
                     time.sleep(0.01)
-                os.kill(os.getpid(), signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
             threading.Thread(target=interrupt).start()
             try:
                 exe.run(log)
@@ -181,6 +180,35 @@ def test_a_signal_handler_may_call_and_fork_in_mid_run():
         print(right, os.wait()[1])
     """
     assert run_child(source) == "True 0"
+
+
+@pytest.mark.skipif(os.name != "nt", reason="other systems grow a stack by any step")
+def test_a_frame_of_several_pages_does_not_skip_the_guard_of_the_stack():
+    source = """
+        import ctypes
+        from poolwright.runtime.records import FRAME_BYTES
+
+        def deep(size):
+            def body(k, unit):
+                frame = k.printer.assign(f"alloca [{size} x i8]")
+                k.printer.statement(f"store volatile i8 0, ptr {frame}")
+                k.buffer(0, I64).store(unit.like(k.printer.assign(f"ptrtoint ptr {frame} to i64")))
+            return executable([Stage(code(body, f"test {size}"), (), 1, 1)], [], [depth])
+
+        depth = np.zeros(1, np.int64)
+        shallow, deepest = deep(1), deep(FRAME_BYTES - 256)
+        shallow.run(depth)
+        # Leaves the stack as a new thread has it on Windows. Wine maps it all beforehand.
+        guard = (int(depth[0]) & -4096) - 4096
+        system, word = ctypes.windll.kernel32, ctypes.c_size_t
+        decommit, commit, guarded = 0x4000, 0x1000, 0x104
+        assert system.VirtualFree(word(guard - 4 * FRAME_BYTES), word(4 * FRAME_BYTES), decommit)
+        assert system.VirtualAlloc(word(guard), word(4096), commit, guarded)
+        deepest.run(depth)
+        print(guard - depth[0] > 4096, flush=True)
+        os._exit(0)
+    """
+    assert run_child(source) == "True"
 
 
 @linux_only

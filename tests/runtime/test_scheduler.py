@@ -12,6 +12,7 @@ import poolwright as pw
 from poolwright.codegen.program import Code, Hazard, Stage
 from poolwright.codegen.types import I64
 from poolwright.runtime import hazards, launch
+from poolwright.runtime.records import STATE
 from poolwright.runtime.threads import thread_limit
 from tests.runtime.child import linux_only
 from tests.runtime.programs import (
@@ -57,6 +58,14 @@ def test_a_call_of_many_time_slices_does_every_unit_once():
 def test_heavy_work_is_shared_and_light_work_is_not():
     assert 2 <= most_threads_seen(*visitor(1000, SLOW)) <= 4
     assert most_threads_seen(*visitor(1000, SLOW, cost=launch.THREAD_COST)) == 1
+
+
+def test_the_clock_that_times_the_spinning_tells_short_calls_apart():
+    (exe, log), times = visitor(10), set()
+    for _ in range(200):
+        exe.run(log)
+        times.add(STATE.last_job_time)
+    assert len(times) == 200
 
 
 def test_a_call_can_be_held_to_one_thread():
