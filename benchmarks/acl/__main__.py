@@ -37,14 +37,15 @@ def compare(layers, cpu, tools):
     print(f"\n{cpu:28}{'layers':>8}{'mean share':>12}{'worst':>8}{'over target':>13}")
     for group, each in shares.items():
         over = sum(share > TARGETS[group[0]] for share in each)
-        print(f"{' '.join(group):28}{len(each):8}{geometric_mean(each):12.3f}{max(each):8.2f}{over:13}")
+        figures = f"{len(each):8}{geometric_mean(each):12.3f}{max(each):8.2f}{over:13}"
+        print(f"{' '.join(group):28}{figures}")
     return agree
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.acl", description=__doc__)
     parser.add_argument("tools", type=Path, help="the folder that benchmarks/acl/setup filled")
-    parser.add_argument("--cpu", nargs="+", default=["cortex-a53", "neoverse-n1"])
+    parser.add_argument("--cpu", nargs="+", default=["cortex-a53", "cortex-a72", "neoverse-n1"])
     parser.add_argument("--only", default="", help="a pattern for the layers' names")
     parser.add_argument("--every", type=int, default=1, help="take only every so many layers")
     options = parser.parse_args()

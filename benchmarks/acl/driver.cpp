@@ -1,4 +1,4 @@
-// Runs the layers that standard input lists, between marks for counter.c; see emulator.py.
+// driver CPU [LIBRARY]: runs the layers that standard input lists, between marks for counter.c.
 // Arrays are the files NAME.x, NAME.weights and NAME.bias, and the result goes to NAME.y.
 #include <limits>  // which ACL's headers forget
 
@@ -98,6 +98,9 @@ void run_ours(const string &name, void *library) {
 
 int main(int count, char **arguments) {
     NEScheduler::get().set_num_threads(1);
-    void *library = count > 1 ? dlopen(arguments[1], RTLD_NOW) : nullptr;
-    for (string name; cin >> name;) count > 1 ? run_ours(name, library) : run_acl(name);
+    // ACL has kernels of its own for this core, and the files that would name it are the host's.
+    if (CPUInfo &cpu = NEScheduler::get().cpu_info(); string(arguments[1]) == "cortex-a53")
+        for (unsigned i = 0; i < cpu.get_cpu_num(); i++) cpu.set_cpu_model(i, CPUModel::A53);
+    void *library = count > 2 ? dlopen(arguments[2], RTLD_NOW) : nullptr;
+    for (string name; cin >> name;) count > 2 ? run_ours(name, library) : run_acl(name);
 }

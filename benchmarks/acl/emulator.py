@@ -41,7 +41,7 @@ def _emulated(layers, lines, cpu, tools, folder, *arguments):
     command += ["-L", "/usr/aarch64-linux-gnu", "-E", "LD_BIND_NOW=1"]
     command += ["-E", f"LD_LIBRARY_PATH={tools}/usr/lib/aarch64-linux-gnu", tools / "driver"]
     text = "".join(f"layer{i} {line}\n" for i, line in enumerate(lines))
-    counts = subprocess.check_output([*command, *arguments], input=text, cwd=folder, text=True)
+    counts = subprocess.check_output([*command, cpu, *arguments], input=text, cwd=folder, text=True)
     return [
         Outcome(int(count), np.fromfile(folder / f"layer{i}.y", layer.case.dtype))
         for i, (layer, count) in enumerate(zip(layers, counts.split()[1::2], strict=True))

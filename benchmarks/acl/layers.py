@@ -68,6 +68,10 @@ def _convolution(name, channels, side, outputs, kernel, stride=1):
 # Emulated arithmetic is slow, so these are the smaller layers of each kind.
 LAYERS = [
     *_pooling_and_im2col(),
+    *(
+        Layer(case, "im2col", "im2col")
+        for case in layer("conv3x3-14px", "im2col", (1, 256, 14, 14), TYPES, 3, 1, 1)
+    ),
     *_convolution("mobilenet-stem", 3, 224, 32, 3, 2),
     *_convolution("mobilenet-widen", 32, 112, 64, 1),
     *_convolution("efficientnet-narrow", 144, 56, 24, 1),

@@ -95,6 +95,7 @@ def calls(dtype):
         yield from each(PATCHES[1:2], "conv", groups=0, **codes)
         yield from each(PATCHES[2:3], "conv", filters=20, **codes)
     yield from each(PATCHES, "im2col", pad_mode=[None, *PAD_MODES][turn % 6])
+    yield from each([("HWC", [9, 70, 3], 3, {"padding": 1})], "im2col", footprint="drawn")
     yield from each(PATCHES, "col2im")
     yield from each(LAYERS[:1], "max_unpool", return_indices=True)
     if dtype in FLOATS:

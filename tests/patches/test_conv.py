@@ -12,8 +12,10 @@ import pytest
 import poolwright as pw
 from poolwright import reference
 from poolwright.codegen.products import Product
+from poolwright.codegen.target import Target
 from poolwright.codegen.types import I8, I32, U8
 from poolwright.kernels.reduce.cpu.register_products import tiles
+from poolwright.runtime.targets import host_target
 from tests.patches.draw import filters_for
 from tests.support.arrays import values
 from tests.support.cases import threads
@@ -100,6 +102,9 @@ LAYERS = [
     ((6, 7, 16), "HWC", 12, (3, 2), 4, {"dilation": 2, "padding": 2}),
     ((40, 70), "CW", 1, (5,), 1, {"stride": 7}),
     ((3, 4, 5, 6), "DHWC", 8, (2, 2, 3), 1, {"padding": 1, "pad_mode": "wrap"}),
+    ((1, 1, 1, 2560), "NHWC", 11, (1, 1), 1, {}),
+    ((3, 2, 2, 128), "NHWC", 10, (2, 2), 2, {}),
+    ((2, 128, 3), "NCW", 9, (2,), 1, {}),
 ]
 DEPTHWISE = [
     ((1, 9, 17, 40), "NHWC", 40, (3, 3), 40, {"padding": 1}),
@@ -215,13 +220,15 @@ def test_sums_that_could_overflow_are_refused():
         ("alderlake", "vpdpbusd.*ymm"),
         ("znver4", "vpdpbusd.*zmm"),
         ("cortex-a53", r"smlal.*\["),
+        ("cortex-a72", "sadalp"),
         ("neoverse-n1", r"sdot.*\["),
     ],
 )
-def test_each_cpu_gets_its_best_instruction(cpu, instruction):
-    spec = pw.TensorSpec((9, 9, 32), "int8", "HWC", pw.Quant(1, 3))
-    quants = {"weight_quant": pw.Quant(0.01), "out_quant": pw.Quant(1)}
-    text = pw.Conv(np.ones((64, 3, 3, 32), "int8"), **quants).configure(spec, target=cpu).assembly()
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_each_cpu_gets_its_best_instruction(cpu, instruction, dtype):
+    spec = pw.TensorSpec((9, 9, 32), dtype, "HWC", pw.Quant(1, 3))
+    quants = {"weight_quant": pw.Quant(0.01, 99 * (dtype == "uint8")), "out_quant": pw.Quant(1)}
+    text = pw.Conv(np.ones((64, 3, 3, 32), dtype), **quants).configure(spec, target=cpu).assembly()
     assert re.search(instruction, text)
     assert "maddubs" not in text
 
@@ -245,9 +252,9 @@ def test_the_layout_for_vnni_with_its_instruction_spelt_out(number, dtype, monke
     x, (weights, bias), options = layer(
         np.random.default_rng(number), shape, layout, dtype, *filters, **placing
     )
-    options["weight_quant"] = pw.Quant(
-        options["weight_quant"].scale, 128 * (weights.dtype == "uint8")
-    )
+    middle, scale = 128 * (weights.dtype == "uint8"), options["weight_quant"].scale
+    zero_points = middle, middle - 128, middle + np.arange(len(weights)) % 9
+    options["weight_quant"] = pw.Quant(scale, zero_points[(number + len(dtype)) % 3])
     check_both_ways(x, (weights, bias), options)
     forget_plans()
 
@@ -273,6 +280,24 @@ def test_a_plan_holds_8_bit_weights_as_they_came_and_once_packed(side, rng):
     assert 2 <= copies < 2.2 and not left
     windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), (2, 2, 700))[:, :, 0]
     assert (sums == np.tensordot(windows, weights.astype(float), [(2, 3, 4), (1, 2, 3)])).all()
+
+
+@pytest.mark.unsampled
+@pytest.mark.parametrize(("dtype", "layout", "lowest"), [("int8", "HWC", 0), ("uint8", "CHW", 1)])
+def test_weights_at_either_end_with_a_zero_point(rng, dtype, layout, lowest, monkeypatch):
+    """On Arm these take dot products, or pairs of products unless a weight is the lowest code."""
+    monkeypatch.setattr(Target, "in_order", False)
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    shape = (5, 6, 32) if layout == "HWC" else (32, 5, 6)
+    x, (weights, bias), options = layer(rng, shape, layout, dtype, 11, (3, 3), padding=1)
+    x[...], weights[...] = (
+        rng.choice([least, least, high], array.shape)
+        for array, least in ((x, low), (weights, low + lowest))
+    )
+    options["weight_quant"] = pw.Quant(options["weight_quant"].scale, high - 60)
+    plan = check_both_ways(x, (weights, bias), options)
+    if not host_target().is_x86:
+        assert ("i8 products" in plan.explain()) == (host_target().byte_products or lowest > 0)
 
 
 def test_a_plan_keeps_its_own_weights_and_serves_many_threads(rng):

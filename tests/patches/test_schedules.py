@@ -24,6 +24,8 @@ from tests.support.probes import (
 )
 
 ROWS, COLUMNS = {"patches": "rows"}, {"patches": "columns"}
+STAR = np.add.outer([2, 1, 0, 1, 2], [2, 1, 0, 1, 2]) % 4 < 3
+WRAPPED = {"padding": 2, "pad_mode": "wrap"}
 # The kernel, type, layout, channels, height, window and keywords. Then the first width.
 FORMS = [
     ("im2col_lines", "uint8", "CHW", 2, 4, 3, {"padding": 1}, 30),
@@ -31,6 +33,9 @@ FORMS = [
     ("im2col_lines", "int16", "HWC", 3, 4, (1, 3), {"stride": (1, 3)}, 300),
     ("im2col_unrolled", "uint8", "HWC", 3, 4, 3, {}, 4),
     ("im2col_unrolled", "int16", "CHW", 20, 4, 3, {"padding": 1, **ROWS}, 4),
+    ("im2col_footprint", "uint8", "HWC", 3, 7, None, {"footprint": STAR, "padding": 2}, 3),
+    ("im2col_footprint", "int16", "HWC", 1, 9, None, {"footprint": STAR, "stride": 2}, 9),
+    ("im2col_footprint", "float32", "HWC", 9, 6, None, {"footprint": STAR, **WRAPPED}, 4),
     ("im2col_transposed", "float32", "HWC", 19, 4, 3, {"padding": 1, **COLUMNS}, 10),
     ("im2col_transposed", "uint8", "CHW", 2, 10, (2, 17), {"stride": (2, 5)}, 46),
     ("im2col_transposed", "float64", "HWC", 5, 4, 2, COLUMNS, 3),
@@ -62,6 +67,15 @@ def test_rows_of_consecutive_lengths(rng, form):
                 overlap = "mean" if dtype == "uint8" else "sum"
                 check("col2im", guarded(cols, side), shape, kernel, overlap=overlap, **options)
     assert name in kernels.values()
+
+
+@pytest.mark.unsampled
+@pytest.mark.parametrize(("dtype", "channels"), [("float32", 64), ("uint8", 343)])
+def test_long_runs_of_channels(rng, dtype, channels):
+    forget_plans()
+    with launches_repeated("end"):
+        x = guarded(values(rng, (4, 6, channels), dtype), "end")
+        check("im2col", x, 3, padding=1, layout="HWC")
 
 
 @pytest.mark.sampled(0.25)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from poolwright.codegen.builder import Builder
-from poolwright.codegen.lanes import ceil_power, floor_power, gather
+from poolwright.codegen.lanes import ceil_power, cover, floor_power, gather
 from poolwright.codegen.transposition import SHUFFLE_BYTES, transpose
 from poolwright.codegen.units import overlapping
 from poolwright.codegen.values import Int, Pointer, Value, is_number
@@ -59,6 +59,21 @@ def copy(
     if crosses and not columns.is_run:
         _transposed(source, target, rows, columns, convert, min(lanes, SHUFFLE_BYTES))
         return
+    is_short = isinstance(columns.cells, int) and columns.cells <= _VECTORS_PER_TURN * lanes
+    if is_short and columns.is_run and not k.target.is_x86:
+        # An Arm core may run in order, so a turn takes several rows, and loads come first.
+        pieces = cover(columns.length, _VECTORS_PER_TURN * lanes)
+        each = _VECTORS_PER_TURN // len(pieces) if rows.length >= 4 * _VECTORS_PER_TURN else 1
+        for row, some in _blocks(k, rows.cells, each):
+            start, end = source + row * rows.source, target + row * rows.target
+            moves = [
+                (end + i * rows.target + p.start, (start + i * rows.source + p.start).load(len(p)))
+                for i in range(some)
+                for p in pieces
+            ]
+            for place, cells in moves:
+                place.store(convert(cells))
+        return
     with k.loop(0, rows.cells) as row:
         start, end = source + row * rows.source, target + row * rows.target
         for column, width in spans(k, columns.cells, columns.length, lanes * columns.is_run or 1):
@@ -66,9 +81,9 @@ def copy(
             (end + column * columns.target).store(convert(cells))
 
 
-def fill(target: Pointer, cells: int, value: Value) -> None:
-    k = target.k
-    for start, width in spans(k, cells, cells, k.target.vector_bytes // target.type.size):
+def fill(target: Pointer, cells: Int, value: Value, usual: int = 0) -> None:
+    k, usual = target.k, cells if isinstance(cells, int) else usual
+    for start, width in spans(k, cells, usual, k.target.vector_bytes // target.type.size):
         (target + start).store(value.spread(width))
 
 
@@ -80,7 +95,10 @@ def spans(k: Builder, cells: Int, usual: int, lanes: int) -> Iterator[tuple[Int,
         return
     each = _VECTORS_PER_TURN if width > 1 and usual >= 2 * _VECTORS_PER_TURN * width else 1
     for start, block in _blocks(k, cells, each * width):
-        yield from ((start + i, min(width, block)) for i in range(0, block, width))
+        if k.target.is_x86:
+            yield from ((start + i, min(width, block)) for i in range(0, block, width))
+        else:  # only as one wide vector does LLVM move them in pairs, from one address
+            yield start, block
 
 
 def _blocks(k: Builder, cells: Int, block: int) -> Iterator[tuple[Int, int]]:

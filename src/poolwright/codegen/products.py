@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from poolwright.codegen.idioms import by_register, multiply_add
+from poolwright.codegen.idioms import by_register, multiply_add, pair_sums
 from poolwright.codegen.llvm import overload_suffix
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, I8, I16, I32, I64, U8, Type
@@ -13,18 +13,28 @@ _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.5
 
 @dataclass(frozen=True)
 class Product:
-    """Each lane of the `sums` takes the products of `pack` neighbouring cells and weights."""
+    """Each lane of the `sums` takes the products of `pack` neighbouring cells and weights.
+
+    Where it `mixes`, they may go to any lane, so all of a register's lanes must be one filter's.
+    """
 
     cells: Type
     weights: Type
     sums: Type
     pack: int = 1
+    mixes: bool = False
 
     @staticmethod
-    def of_codes(target: Target, weights_are_bytes: bool) -> "Product":
-        """Exact in 32 bits. AVX2's instruction for bytes saturates, so it takes 16-bit pairs."""
-        if target.byte_products and weights_are_bytes:
+    def of_codes(target: Target, pairs_suit: bool) -> "Product":
+        """Exact in 32 bits. AVX2's instruction for bytes saturates, so it takes 16-bit pairs.
+
+        Plain NEON can add two products of bytes in 16 bits, unless a weight is -128. That is
+        twice as fast where the additions overlap with the products, and else no gain.
+        """
+        if target.byte_products:
             return Product(U8 if target.is_x86 else I8, I8, I32, 4)
+        if pairs_suit and not target.is_x86 and not target.in_order:
+            return Product(I8, I8, I32, 4, mixes=True)
         return Product(I16, I16, I32, 2 if target.is_x86 else 1)
 
 
@@ -38,6 +48,9 @@ def accumulated(sums: Value, cells: Value, weights: Value) -> Value:
     if cells.type == I16:
         name = f"llvm.x86.{_PAIR_PRODUCTS[lanes]}"
         return _fenced(sums + k.intrinsic(name, I32, lanes, cells, weights))
+    if not k.target.is_x86 and not k.target.byte_products:
+        low, high = (cells.part(i, 8).to(I16) * weights.part(i, 8).to(I16) for i in (0, 8))
+        return _fenced(sums + pair_sums(low + high))
     if not k.target.is_x86:
         return k.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", I32, 4, sums, weights, cells)
     name = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}"

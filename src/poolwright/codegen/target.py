@@ -77,6 +77,10 @@ class Target:
         return _caches(self.cpu)
 
     @property
+    def in_order(self) -> bool:
+        return self.cpu.startswith(("cortex-a3", "cortex-a53", "cortex-a55"))
+
+    @property
     def shuffled_bytes(self) -> int:
         """The narrowest lanes that one instruction moves to anywhere in a register."""
         return {"neon": 1, "avx512": 2}.get(self.isa, 4)

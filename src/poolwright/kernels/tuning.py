@@ -109,6 +109,8 @@ TILE_START = 0.4  # what loading a tile's weights is worth, in windows
 TILE_POINTERS = 10  # to the windows of a tile, each in a general register
 PRODUCT_TURNS = (4, 3, 5, 7)  # steps in a turn of its loop: the first that divides them
 WIDENING_TILES = 2  # more than so many share one widened copy of a panel of bytes
+FOLDED_DEPTH = 64  # products in a sum, that pay for adding up the lanes of a register
+LONE_WINDOWS = 4  # of a whole layer, for which weights are best read as they lie
 PRODUCT_CHAINS = 8  # sums that keep the multipliers busy
 # In multiply-adds of whole vectors: to stage a vector of cells; to fetch one of weights, or to
 # pack it; and to start a unit of work.

@@ -296,7 +296,7 @@ def available_kernels(device: str = "cpu") -> dict[str, dict[str, str]]:
     """For each operation, the names that a plan on `device` may have, and what each kernel does.
 
     >>> sorted(available_kernels()["im2col"])
-    ['im2col_lines', 'im2col_transposed', 'im2col_unrolled']
+    ['im2col_footprint', 'im2col_lines', 'im2col_transposed', 'im2col_unrolled']
     """
     from poolwright.kernels import registry, selector
 

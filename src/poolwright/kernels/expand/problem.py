@@ -66,13 +66,18 @@ class ExpandProblem(Problem):
         return set() if self.footprint is None else {"footprint"}
 
     @cached_property
+    def entry_taps(self) -> "dict[int, np.ndarray[Any, Any]]":
+        """For each axis of the footprint, the tap of each entry."""
+        flat = np.flatnonzero(() if self.footprint is None else self.footprint)
+        return {i: flat // a.weight % a.kernel for i, a in enumerate(self.axes) if a.weight}
+
+    @cached_property
     def listed(self) -> Listed | None:
         if self.footprint is None:
             return None
-        flat = np.flatnonzero(self.footprint)
-        along = {i: flat // a.weight % a.kernel for i, a in enumerate(self.axes) if a.weight}
-        table = Table(np.stack([*along.values()], 1).astype("int32"))
-        return Listed(tuple(along), table, Dynamic(len(flat)), Dynamic(self.entry_step))
+        taps = np.stack([*self.entry_taps.values()], 1).astype("int32")
+        counts = Dynamic(len(taps)), Dynamic(self.entry_step)
+        return Listed(tuple(self.entry_taps), Table(taps), *counts)
 
     def arranged(self, target: Target) -> "ExpandProblem":
         """Borders move from the axes to `outside`, so that to a schedule they are padding."""

@@ -126,9 +126,13 @@ class PerChannel:
     def factor(self, row: int) -> Value:
         return self._load(self.arrays["factors"] + row * self.numbers.outputs, 1)
 
+    def zero_points(self) -> Int:
+        """Those of the weights."""
+        zero = self.numbers.weight_zero_point
+        return self.factor(self.numbers.epilogue.rows) if zero is None else zero
+
     def weights(self, loaded: Value, type: Type) -> Value:
-        numbers, zero = self.numbers, self.numbers.weight_zero_point
-        centre = self.factor(numbers.epilogue.rows) if zero is None else zero
+        numbers, centre = self.numbers, self.zero_points()
         weights = to_float(decoded(loaded, numbers.weights), numbers.weights, type)
         return weights - (centre if isinstance(centre, int) else centre.to(type))
 

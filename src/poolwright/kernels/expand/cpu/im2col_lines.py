@@ -10,8 +10,8 @@ from poolwright.codegen.target import Target
 from poolwright.codegen.units import stage
 from poolwright.kernels import costs, tuning
 from poolwright.kernels.expand.cpu import streaming
-from poolwright.kernels.expand.cpu.nest import Loop, Nest, Point, Tiled, nest_of, pieces, starts
-from poolwright.kernels.expand.cpu.writer import Box, Boxes, Writer
+from poolwright.kernels.expand.cpu.nest import Loop, Nest, Tiled, nest_of, pieces, starts
+from poolwright.kernels.expand.cpu.writer import Boxes, Writer
 from poolwright.kernels.expand.problem import ExpandProblem, Listed
 from poolwright.kernels.tuning import PRICES
 
@@ -45,6 +45,7 @@ def cost(problem: ExpandProblem, target: Target) -> float:
     ):
         vectors = length / min(widest, floor_power(length * rows))
     each = vectors * (PRICES.move + costs.gather(target, lanes, step, size))
+    each += (nest.matrix_step(line) != 1) * length * PRICES.move / 2  # stored cell by cell
     each += nest.axes[line.axis].clipped * PRICES.loop + PRICES.window / 2 / rows
     if abs(step) * size >= tuning.CACHE_LINE:  # each cell has a line of memory to itself
         each += (
@@ -92,18 +93,9 @@ def emit(k: CpuKernel, lines: Lines) -> None:
     for spans in pieces(k, writer.axes, lines.tiles):
         point, box = starts(spans), writer.box(spans)
         if lines.listed is not None:
-            _write_listed(writer, lines.listed, point, box)
+            writer.write_listed(lines.listed, point, box)
             continue
         with streaming.piece(writer, lines.streamed, point, box.rows.length * box.line.length):
             writer.write(point, box)
     if lines.streamed:
         k.drain()
-
-
-def _write_listed(writer: Writer, listed: Listed, point: Point, box: Box) -> None:
-    matrix = writer.matrix
-    with writer.k.loop(0, listed.count) as entry:
-        taps = {Loop(axis, True): tap for axis, tap in listed.taps(writer.k, entry).items()}
-        writer.matrix = matrix + entry * listed.step
-        writer.write({**point, **taps}, box)
-    writer.matrix = matrix

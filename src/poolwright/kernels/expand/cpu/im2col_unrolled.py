@@ -9,6 +9,7 @@ from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import ceil_power, cover
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
+from poolwright.codegen.units import pieces as in_turns
 from poolwright.codegen.units import stage
 from poolwright.codegen.values import Int, Pointer, Value, select
 from poolwright.kernels import costs, tuning
@@ -46,12 +47,12 @@ def misfit(problem: ExpandProblem, target: Target) -> str | None:
     run, taps = nest.loops[-1], _taps(nest)
     if not taps or len(taps) == len(nest.loops) or nest.matrix_step(run) != 1:
         return "patches are not rows of the matrix"
-    moves = (
-        nest.bytes([run]) / target.vector_bytes
-        if nest.image_step(run) == 1
-        else 2 * nest.turns(run)
-    )
-    if moves > tuning.LONGEST_RUN or nest.bytes(taps) > 16 * nest.unit_bytes:
+    vectors = nest.bytes([run]) / target.vector_bytes
+    moves = vectors if nest.image_step(run) == 1 else 2 * nest.turns(run)
+    # A loop takes a long run, but not on x86, which gains more by lines that align their stores.
+    loops = nest.image_step(run) == 1 and not target.is_x86
+    loops = loops and not (nest.axes[run.axis].count == 1 and nest.axes[run.axis].clipped)
+    if (moves > tuning.LONGEST_RUN and not loops) or nest.bytes(taps) > 16 * nest.unit_bytes:
         return "a run would be too much code, or a patch too much for one unit of work"
     return None
 
@@ -159,11 +160,14 @@ def _inner_windows(writer: Writer, d: Unrolled, point: Point, whole: Span) -> Sp
 
 
 def _move(writer: Writer, d: Unrolled, point: Point) -> None:
-    """A few loads come ahead of their stores, for cores that run in order."""
-    moves = _moves(writer, d, point)
-    while batch := list(itertools.islice(moves, tuning.TURN_VECTORS)):
-        for place, vector in batch:
-            place.store(vector)
+    lanes = writer.k.target.vector_bytes // writer.image.type.size
+    if len(d.real) > tuning.LONGEST_RUN * lanes:
+        source, target = writer.source(point), writer.matrix + writer.target(point)
+        for first, some in in_turns(writer.k, len(d.real), tuning.LONGEST_RUN // 2 * lanes):
+            for piece in cover(some, tuning.TURN_VECTORS * lanes):
+                (target + first + piece.start).store(writer.load(source + first, piece))
+        return
+    writer.store_in_order(_moves(writer, d, point))
 
 
 def _moves(writer: Writer, d: Unrolled, point: Point) -> Iterator[tuple[Pointer, Value]]:

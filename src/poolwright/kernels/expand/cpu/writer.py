@@ -1,5 +1,6 @@
 """Writing a box of the patch matrix, whatever its strides and wherever the borders fall."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,10 +9,11 @@ from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.lanes import floor_power, gather, scatter
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import U64
-from poolwright.codegen.values import Int, Truth, Value, dot, minimum, select
+from poolwright.codegen.values import Int, Pointer, Truth, Value, dot, minimum, select
 from poolwright.kernels import tuning
 from poolwright.kernels.expand.borders import Found, Outside
 from poolwright.kernels.expand.cpu.nest import Loop, Nest, Point, image_step, matrix_step
+from poolwright.kernels.expand.problem import Listed
 from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.borders import Span, margins, within
 from poolwright.kernels.windows.operands import Operand, opened
@@ -167,6 +169,21 @@ class Writer:
         if any(axis.clipped for i, axis in enumerate(self.axes) if i != b.line.axis):
             for side in margins(self.k, box.rows, rows):
                 self.pad(point, Box(box.layers, side, line if is_bordered else box.line))
+
+    def write_listed(self, listed: Listed, point: Point, box: Box) -> None:
+        """The box, for each tap of a footprint."""
+        matrix = self.matrix
+        with self.k.loop(0, listed.count) as entry:
+            taps = {Loop(axis, True): tap for axis, tap in listed.taps(self.k, entry).items()}
+            self.matrix = matrix + entry * listed.step
+            self.write({**point, **taps}, box)
+        self.matrix = matrix
+
+    def store_in_order(self, moves: Iterator[tuple[Pointer, Value]]) -> None:
+        """A few loads come ahead of their stores, for cores that run in order."""
+        while batch := list(itertools.islice(moves, tuning.TURN_VECTORS)):
+            for place, vector in batch:
+                place.store(vector)
 
     def pad(self, point: Point, box: Box) -> None:
         """For lines that lie outside the image. With borders, they reach past neither end."""

@@ -136,6 +136,10 @@ class Staging(NamedTuple):
                 cell, beyond = _found(side.axis, first + i * step, outside)
                 self.run(source + cell * side.axis.source, start + i * side.cell, level + 1, beyond)
 
+    @property
+    def _has_borders(self) -> bool:
+        return any(side.axis.border for side in self.sides)
+
     def _lines(self, level: int, box: Pointer) -> Iterator[tuple[Int, int, Int, Pointer]]:
         """Loops over evenly spaced cells: the first, the step, their number and their place."""
         side, windows, (tap, taps) = self.sides[level], self.windows[level], self.taps[level]
@@ -164,12 +168,33 @@ class Staging(NamedTuple):
         if axis.clipped or axis.border:
             edges = (before, axis.size - after)
             real = within(whole, *(ceil_div(maximum(edge - first, 0), step) for edge in edges))
-        if isinstance(beyond := outside[0] | outside[1], Value) or beyond < 0:
+        taps = int(self.taps[-1][1])
+        beyond: Int = outside[0] | outside[1]
+        usual = max(side.usual, min(taps, NEAR))
+
+        def copy_real() -> None:
+            start = source + (first + real.start * step - before) * axis.source
+            pixels = Extent(real.length, step * axis.source, side.cell, usual)
+            copy(start, box + real.start * side.cell, pixels, channels, self.convert)
+
+        left, right = -(-axis.before // step), -(-axis.overhang // step)
+        if max(left, right) <= (1 if side.by_tap else taps) and not self._has_borders:
+            # Each end is filled as far as padding can reach, and real cells go over that.
+            pitch, padding = int(side.cell), self.padding.absent
+            with k.when(beyond < 0):
+                fill(box, cells * pitch, padding, usual * pitch)
+            with k.when(beyond >= 0):
+                if left:
+                    with k.when(real.start > 0):
+                        fill(box, left * pitch, padding)
+                if right:
+                    with k.when(real.stop < cells):
+                        fill(box + (cells - right) * pitch, right * pitch, padding)
+                copy_real()
+            return
+        if isinstance(beyond, Value) or beyond < 0:
             real = real.only_if(k.value(beyond, k.index) >= 0)
-        start = source + (first + real.start * step - before) * axis.source
-        usual = max(side.usual, min(int(self.taps[-1][1]), NEAR))
-        pixels = Extent(real.length, step * axis.source, side.cell, usual)
-        copy(start, box + real.start * side.cell, pixels, channels, self.convert)
+        copy_real()
         if real is whole:
             return
         for margin in margins(k, whole, real):

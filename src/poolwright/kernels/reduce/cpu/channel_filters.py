@@ -134,7 +134,8 @@ def _block(
     if is_long or channels < min(lanes // 2, row.count):
         return 1
     fitting = tuning.box_bytes(target) // taps
-    most = max(1, min(tuning.FILTER_VECTORS * target.vector_bytes, fitting) // (lanes * cells.size))
+    widest = tuning.FILTER_VECTORS * target.vector_bytes if target.is_x86 else tuning.CACHE_LINE
+    most = max(1, min(widest, fitting) // (lanes * cells.size))
     if channels <= most * lanes:
         return channels
     return min(range(most * lanes, most // 2 * lanes, -lanes), key=lambda size: channels % size)
@@ -208,6 +209,8 @@ class _Box:
         self.kernels = [int(side.axis.kernel) for side in d.sides]
         self.tap_steps = dense_strides(self.kernels, channels)
         self.along = len(d.sides) - 1 - (d.block == 1)  # the axis on which windows share loads
+        # A float32 holds a sum of codes exactly, but not with any bias.
+        self.starts_from_bias = d.sums == d.numbers.sums
 
     def run(self) -> None:
         k, d, numbers, type = self.k, self.d, self.d.numbers, self.cells.type
@@ -290,6 +293,9 @@ class _Box:
         width, axis = d.lanes * d.vectors, side.axis
         lanes = 1 if d.block == 1 else width
         begin = (self.starts + channel).load(lanes) if d.numbers.zero_point else 0
+        if self.starts_from_bias:
+            bias = self._per_channel(self.first + channel, range(lanes)).bias(d.sums)
+            begin = begin + bias if d.numbers.zero_point else bias
         sums = [k.variable(k.value(begin, d.sums, width)) for _ in range(d.height)]
         others = [1 if i == self.along else kernel for i, kernel in enumerate(self.kernels)]
         for offset, packed in offsets(k, others, [each.tap for each in d.sides], self.tap_steps):
@@ -319,6 +325,10 @@ class _Box:
         while sums:
             count = floor_power(min(together, len(sums)))
             lanes = [0] if d.block == 1 else [*range(width)] * count
-            cells = self._per_channel(channel, lanes).finish(concatenate(sums[:count]))
+            own, joined = self._per_channel(channel, lanes), concatenate(sums[:count])
+            if self.starts_from_bias:
+                cells = d.numbers.epilogue.cells(joined, own.factor)
+            else:
+                cells = own.finish(joined)
             yield from (cells.part(i * width, width) for i in range(count))
             sums = sums[count:]

@@ -56,6 +56,7 @@ def plan(layer: Layer, target: Target) -> Program:
         (product.weights, panel if needs_rows else 0),
         (product.sums, windows * t.padded(cut.block) if length < t.depth else 0),
         (storage(numbers.epilogue.result), windows * t.width if unstages else 0),
+        (I32, windows if shape.weight_centre(numbers, product) != numbers.weight_zero_point else 0),
     )
     description = Products(
         tiling=t,
@@ -96,7 +97,7 @@ def _starts(layer: Layer, t: shape.Tiling) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         starts: NDArray[Any] = bias.astype(dtype)
     if zero := zero_cell(layer.numbers, t.product):
-        starts -= zero * panels.centred(layer, I32).sum(axis=2, dtype=dtype).ravel()
+        starts -= zero * panels.centred(layer, t, I32).sum(axis=2, dtype=dtype).ravel()
     return starts
 
 

@@ -20,7 +20,7 @@ from poolwright.codegen.units import offsets, pieces
 from poolwright.codegen.values import Int, Pointer, Value
 from poolwright.core.dtypes import DType
 from poolwright.kernels import tuning
-from poolwright.kernels.reduce.cpu.register_products.shape import Tiling
+from poolwright.kernels.reduce.cpu.register_products.shape import Tiling, weight_centre
 from poolwright.kernels.reduce.layer import Layer
 
 
@@ -28,19 +28,21 @@ def numpy_type(type: Type) -> DType:
     return np.dtype(f"{type.kind}{type.size}")
 
 
-def centred(layer: Layer, type: Type) -> NDArray[Any]:
-    """The constant weights without their zero points, as (groups, filters, taps and channels)."""
+def centred(layer: Layer, t: Tiling, type: Type) -> NDArray[Any]:
+    """The constant weights less their centres, as (groups, filters, taps and channels)."""
     weights: NDArray[Any] = layer.constants["weights"].reshape(layer.depth, -1).T
     weights = weights.reshape(layer.channels.count, layer.filters.size, -1)
     if not type.is_float:
-        weights = weights - layer.constants["factors"][-1].reshape(*weights.shape[:2], 1)
+        own = layer.constants["factors"][-1].reshape(*weights.shape[:2], 1)
+        centre = weight_centre(layer.numbers, t.product)
+        weights = weights - (own if centre is None else np.int32(centre))
     with np.errstate(over="ignore"):
         return weights.astype(numpy_type(type), copy=False)
 
 
 def packed(layer: Layer, t: Tiling) -> NDArray[Any]:
     """For each group, each panel in turn. Codes stay bytes if they can, whatever the product."""
-    weights, filters = centred(layer, t.product.weights), layer.filters.size
+    weights, filters = centred(layer, t, t.product.weights), layer.filters.size
     if (
         not t.product.weights.is_float
         and weights.min() >= I8.lowest

@@ -64,7 +64,7 @@ class Tiling:
 
 
 def tiling(layer: Layer, target: Target) -> Tiling:
-    product, row, channels = _product(layer.numbers, target), layer.axes[-1], layer.channels.kernel
+    product, row, channels = _product(layer, target), layer.axes[-1], layer.channels.kernel
     lanes, filters = target.vector_bytes // product.sums.size, layer.filters.size
     sizes = (*(axis.kernel for axis in layer.axes), channels)
     some = _slice(sizes, tuning.SLICE_BYTES // max(product.cells.size, 2), lanes * product.pack)
@@ -73,10 +73,14 @@ def tiling(layer: Layer, target: Target) -> Tiling:
     is_ragged = joined and channels < tuning.FEW_CHANNELS and some[-2] == row.kernel
     # A weight of 0 would not cancel a NaN, so only a run of integers may end in part of a step.
     run = -(-channels * (row.kernel if is_ragged else 1) // product.pack)
+    # So few windows cannot pay for transposing weights, and vectors run along each filter instead.
+    is_lone = math.prod(axis.count for axis in layer.axes) <= tuning.LONE_WINDOWS
+    is_lone = is_lone and run % lanes == 0 and layer.depth >= tuning.FOLDED_DEPTH * product.pack
     fold = math.gcd(floor_power(max(lanes // filters, 1)), run)
+    fold = lanes if product.mixes or is_lone else fold
     joined &= is_ragged or channels % (fold * product.pack) == 0
     vectors = -(-filters * fold // lanes)
-    most = 4 if target.registers > 16 else 3 if vectors % 6 == 3 else 2
+    most = 4 if target.registers > 16 or is_lone else 3 if vectors % 6 == 3 else 2
     width = min(filters, -(-vectors // -(-vectors // most)) * lanes // fold)
     return Tiling(product, lanes, fold, width, joined, sizes, some)
 
@@ -93,11 +97,23 @@ def _slice(sizes: Sequence[int], most: int, step: int) -> tuple[int, ...]:
     return tuple(some)
 
 
-def _product(numbers: Numbers, target: Target) -> Product:
+def _product(layer: Layer, target: Target) -> Product:
+    numbers, weights = layer.numbers, layer.constants.get("weights")
     if numbers.zero_point is None:
         return Product(numbers.sums, numbers.sums, numbers.sums)
-    middle = 0 if numbers.weights.kind == "i" else 128
-    return Product.of_codes(target, numbers.weight_zero_point == middle)
+    suit = layer.channels.kernel % target.vector_bytes == 0 and layer.depth >= tuning.FOLDED_DEPTH
+    suit = suit and weights is not None and weights.min() > storage(numbers.weights).lowest
+    return Product.of_codes(target, suit)
+
+
+def weight_centre(numbers: Numbers, product: Product) -> int | None:
+    """What is taken from the weights as they are packed, or None for each filter's zero point.
+
+    Bytes have room only for the middle code. The sum of a window's cells then makes up the rest.
+    """
+    if product.weights.bits > 8:
+        return numbers.weight_zero_point
+    return 0 if numbers.weights.kind == "i" else 128
 
 
 def tile_height(t: Tiling, filters: int, fewest: int, target: Target) -> int:
@@ -106,8 +122,8 @@ def tile_height(t: Tiling, filters: int, fewest: int, target: Target) -> int:
     if target.is_x86:
         spare = 3 if t.product.pack == 2 else 2 if target.isa == "sse2" else 1
         most = (target.registers - vectors - spare) // vectors
-    else:  # a register holds several steps' cells of each window
-        most = (target.registers - vectors - 1) // (vectors + 1)
+    else:  # a register holds several steps' cells of each window, and maybe one each product
+        most = (target.registers - vectors - 1) // (vectors * (1 + t.product.mixes) + 1)
     most = min(most, tuning.TILE_POINTERS, fewest)
     heights = range(most, -(-most * 4 // 5) - 1, -1)
     return min(heights, key=lambda height: -(-fewest // height) * (height + tuning.TILE_START))

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from poolwright.codegen.builder import Variable
 from poolwright.codegen.copies import Extent
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.products import Product, accumulated
-from poolwright.codegen.types import Type, storage
+from poolwright.codegen.types import I32, Type, storage
 from poolwright.codegen.units import offsets, pieces, units
 from poolwright.codegen.values import Int, Pointer, Value, concatenate, dot, minimum, select
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import boxes
 from poolwright.kernels.reduce.cpu.register_products.panels import Packer, widen
-from poolwright.kernels.reduce.cpu.register_products.shape import Tiling
+from poolwright.kernels.reduce.cpu.register_products.shape import Tiling, weight_centre
 from poolwright.kernels.statistics.epilogue import Numbers, PerChannel
 from poolwright.kernels.windows.borders import Span
 from poolwright.kernels.windows.operands import Operand, Workspace, opened
@@ -69,6 +69,13 @@ def zero_cell(numbers: Numbers, product: Product) -> int:
     return numbers.zero_point + int(product.cells.lowest - storage(numbers.source).lowest)
 
 
+def _folded(sums: Value, fold: int) -> Value:
+    """Adds up each so many neighbouring lanes."""
+    for _ in range(fold.bit_length() - 1):
+        sums = sums.shuffle(range(0, sums.lanes, 2)) + sums.shuffle(range(1, sums.lanes, 2))
+    return sums
+
+
 def emit(k: CpuKernel, d: Products) -> None:
     blocks, together = -(-d.filters // d.block), d.groups_together
     counts = [*(side.parts for side in d.sides), d.groups // together, blocks]
@@ -86,6 +93,7 @@ class _Panel(NamedTuple):
     starts: list[Value]
     partial: Pointer  # the sums of earlier slices
     stored: Pointer | None = None  # the weights among the constants
+    pitch: int = 0  # from a filter to the next, if they are not packed
 
 
 class _Unit:
@@ -95,11 +103,13 @@ class _Unit:
         self.k, self.d, self.t, self.windows, self.group = k, d, d.tiling, windows, group
         self.arrays = opened(k, d.operands) | dict(d.constants)
         room = Workspace(k.scratch)
-        self.box, self.panel, self.rows, self.sums, self.staged = (
+        self.box, self.panel, self.rows, self.sums, self.staged, self.masses = (
             room.array(*array) for array in d.scratch
         )
         self.count = math.prod(span.length for span in windows)
         self.sizes = self.t.sizes
+        self.centre = weight_centre(d.numbers, self.t.product)
+        self.is_centred = self.centre == d.numbers.weight_zero_point
         self.is_sliced = self.t.slice != self.sizes
         self.results = self.arrays["results"] + boxes.corner(d.sides, windows)
 
@@ -108,6 +118,8 @@ class _Unit:
         whole, stop = d.filters - d.filters % t.width, start + d.block
         for taps in self._slices():
             cells = self._cells(taps)
+            if not self.is_centred:
+                self._weigh(cells, taps)
             with k.loop(start, minimum(stop, whole), t.width) as first:
                 self._tiles(cells, taps, self._panel(first, t.width, taps, first - start))
             if whole < d.filters:
@@ -144,6 +156,24 @@ class _Unit:
         ).run(source, self.box)
         return self.box
 
+    def _weigh(self, cells: Pointer, taps: Slice) -> None:
+        """Sums each window's cells, less their zero point, for all the panels to use."""
+        k, d, t, sizes = self.k, self.d, self.t, tuple(size for _, size in taps)
+        product, run = t.product, math.prod(sizes[-1 - t.joined :])
+        lanes, zero = t.lanes * product.pack, zero_cell(d.numbers, product)
+        ones = k.constant(1, product.weights, lanes)
+        with k.loop(0, self.count) as window:
+            start, total = cells + d.cells.of(window), k.variable(k.constant(0, I32, t.lanes))
+            for (offset,) in offsets(k, t.runs(sizes), [side.tap for side in d.sides]):
+                for first, some in pieces(k, run, tuning.TURN_VECTORS * lanes):
+                    for i in range(0, some, lanes):
+                        loaded = (start + (offset + first) + i).load(min(lanes, some - i))
+                        if loaded.lanes < lanes:
+                            picks = [min(lane, loaded.lanes) for lane in range(lanes)]
+                            loaded = loaded.shuffle(picks, k.constant(0, cells.type, loaded.lanes))
+                        total.set(accumulated(total.get(), loaded, ones))
+            (self.masses + window).store(_folded(total.get(), t.lanes) - zero * math.prod(sizes))
+
     def _panel(self, first: Int, filters: int, taps: Slice, in_block: Int) -> _Panel:
         k, d, t = self.k, self.d, self.t
         channel, width = self.group * d.filters + first, t.padded(filters)
@@ -169,18 +199,26 @@ class _Unit:
         weights = self.arrays["weights"] + (channel * pitch + dot(firsts, d.packer.strides))
 
         def centred(own: Int, loaded: Value) -> Value:
-            return self._channels(first + own, 1).weights(loaded, self.panel.type)
+            numbers = replace(d.numbers, weight_zero_point=self.centre)
+            return replace(self._channels(first + own, 1), numbers=numbers).weights(
+                loaded, self.panel.type
+            )
 
-        if d.prefetches:
-            d.packer.fetch(k, weights, filters, sizes)
-        d.packer.pack(weights, centred, filters, sizes, self.rows, self.panel)
+        if t.fold == t.lanes and pitch and not d.packer.needs_rows(sizes):
+            panel = _Panel(first, filters, weights, d.packer.strides, vectors, partial, None, pitch)
+        else:
+            if d.prefetches:
+                d.packer.fetch(k, weights, filters, sizes)
+            d.packer.pack(weights, centred, filters, sizes, self.rows, self.panel)
+            panel = _Panel(first, filters, self.panel, t.strides(sizes), vectors, partial)
         if zero := zero_cell(d.numbers, t.product):
             zeros = k.constant(zero, t.product.cells, t.lanes * t.product.pack)
             sums = [k.variable(k.constant(0, v.type, t.lanes)) for v in vectors]
-            with k.loop(0, t.length(sizes) // t.step) as step:
-                self._step([sums], [zeros], self.panel + step * (width * t.step))
+            for (start,) in offsets(k, t.runs(sizes), panel.strides):
+                with k.loop(0, t.run(sizes)) as step:
+                    self._step([sums], [zeros], panel, start + step * t.step)
             vectors = [vector - added.get() for vector, added in zip(vectors, sums, strict=True)]
-        return _Panel(first, filters, self.panel, t.strides(sizes), vectors, partial)
+        return panel._replace(starts=vectors)
 
     def _channels(self, first: Int, count: int) -> PerChannel:
         channel = self.group * self.d.filters + first
@@ -207,19 +245,35 @@ class _Unit:
                     k.prefetch(results + d.results.of(window + i))
             starts = [cells + d.cells.of(window + i) for i in range(height)]
             sums = self._tile(starts, taps, panel, place // height)
+            if not self.is_centred:
+                rest = own.zero_points() - (self.centre or 0)
+                sums = [s - rest * (self.masses + window + i).load() for i, s in enumerate(sums)]
             if self.is_sliced:
                 sums = self._with_earlier(sums, taps, panel.partial + place * t.padded(d.block))
             with k.when(is_last):
-                for i, total in enumerate(sums):
-                    finished = d.numbers.epilogue.cells(total, own.factor)
+                for i, finished in enumerate(self._finished(sums, own)):
                     if d.results is None:
-                        (self.staged + (window + i) * panel.filters).store(finished)
+                        end = self.staged + (window + i) * panel.filters
                     else:
-                        (results + d.results.of(window + i)).store(finished)
+                        end = results + d.results.of(window + i)
+                    end.cast(finished.type).store(finished)
         if d.results is None:
             with k.when(is_last):
                 channels = Extent(panel.filters, 1, d.filter_stride)
                 boxes.unstage(self.staged, results, d.sides, self.windows, d.flat, channels)
+
+    def _finished(self, sums: list[Value], own: PerChannel) -> Iterator[Value]:
+        """Codes of few filters pack best several windows at a time."""
+        epilogue, width = self.d.numbers.epilogue, sums[0].lanes
+        together = self.t.fold if epilogue.rows and self.t.product.mixes else 1
+        for first in range(0, len(sums), together):
+            some = sums[first : first + together]
+            lanes = replace(own, lanes=[*own.lanes] * len(some))
+            cells = epilogue.cells(concatenate(some), lanes.factor)
+            if together > 1 and width == 4:  # NEON has no vector of four bytes
+                cells = cells.bitcast(I32)
+            each = cells.lanes // len(some)
+            yield from (cells.part(i * each, each) for i in range(len(some)))
 
     def _with_earlier(self, sums: list[Value], taps: Slice, partial: Pointer) -> list[Value]:
         k, t = self.k, self.t
@@ -239,25 +293,23 @@ class _Unit:
         sums = [[k.variable(start) for start in panel.starts] for _ in windows]
         run, width = t.run(sizes), t.padded(panel.filters)
         turns = [n for n in tuning.PRODUCT_TURNS if run % n == 0] or tuning.PRODUCT_TURNS
-        turn = 2 if t.product.pack == 2 else turns[0] if run > tuning.FEW_TAPS else run
+        # Out of a whole sum that is unrolled, LLVM would hoist the weights, and then spill them.
+        most = tuning.FEW_TAPS if k.target.is_x86 else tuning.FEW_TAPS - 2
+        turn = 2 if t.product.pack == 2 else turns[0] if run > most else run
+        turn = 1 if t.product.mixes else turn  # whose products need the spare registers
         in_box = [side.tap for side in self.d.sides]
         strides = in_box, panel.strides, t.strides(t.sizes)
         for offset, packed, stored in offsets(k, t.runs(sizes), *strides):
             for first, steps in pieces(k, run, turn):
-                weights = panel.weights + (packed + first * t.step) * width
+                tap = packed + first * t.step
                 if self.d.prefetches and panel.stored:  # tiles share out the next panel
                     here = panel.stored + (stored + first * t.step) * width
                     k.prefetch(here + (t.depth + number % turn * t.step) * width)
                 starts = [window + (offset + first * t.step) for window in windows]
                 for step, cells in enumerate(self._spread(starts, steps)):
-                    self._step(sums, cells, weights + step * t.step * width)
-        totals = [concatenate([variable.get() for variable in row]) for row in sums]
-        for _ in range(t.fold.bit_length() - 1):
-            totals = [
-                total.shuffle(range(0, total.lanes, 2)) + total.shuffle(range(1, total.lanes, 2))
-                for total in totals
-            ]
-        return [total.part(0, panel.filters) for total in totals]
+                    self._step(sums, cells, panel, tap, step)
+        totals = (concatenate([variable.get() for variable in row]) for row in sums)
+        return [_folded(total, t.fold).part(0, panel.filters) for total in totals]
 
     def _spread(self, starts: Sequence[Pointer], steps: int) -> Iterator[Iterator[Value]]:
         """For each step, the cells of each window in every lane. NEON multiplies by any lane of a
@@ -275,10 +327,23 @@ class _Unit:
                 picks = [step * items + lane % items for lane in range(lanes)]
                 yield (cells.shuffle(picks).bitcast(type) for cells in loaded)
 
-    def _step(self, sums: Sequence[Sequence[Variable]], cells: Any, weights: Pointer) -> None:
-        lanes = self.t.lanes * self.t.product.pack
-        loaded = weights.load(lanes * len(sums[0])).to(self.t.product.weights)
-        vectors = [loaded.part(i * lanes, lanes) for i in range(len(sums[0]))]
+    def _step(
+        self,
+        sums: Sequence[Sequence[Variable]],
+        cells: Any,
+        panel: _Panel,
+        tap: Int,
+        later: int = 0,
+    ) -> None:
+        """That which is so many steps `later` than the one at this tap of each filter."""
+        t, count = self.t, len(sums[0])
+        lanes, width = t.lanes * t.product.pack, 1 if panel.pitch else t.padded(panel.filters)
+        weights = panel.weights + tap * width + later * t.step * width
+        if panel.pitch:
+            vectors = [(weights + i * panel.pitch).load(lanes) for i in range(count)]
+        else:
+            loaded = weights.load(lanes * count).to(t.product.weights)
+            vectors = [loaded.part(i * lanes, lanes) for i in range(count)]
         for row, spread in zip(sums, cells, strict=True):
             for total, vector in zip(row, vectors, strict=True):
                 total.set(accumulated(total.get(), spread, vector))
