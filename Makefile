@@ -73,6 +73,17 @@ test-install: $(VENV)/.ready
 test-board: $(VENV)/.has-demo
 	$(MAKE) -C examples/board --always-make PYTHON=$(abspath $(BIN))/python BUILD=$(CURDIR)/build/board
 
+# Exported layers beside the Arm Compute Library, under qemu; see docs/acl.md.
+.PHONY: acl test-acl
+acl: $(VENV)/.has-demo build/acl/driver
+	$(BIN)/python -m benchmarks.acl build/acl $(ARGS)
+
+test-acl:
+	$(MAKE) acl ARGS="--only 'resnet-stem|densenet|-14px|-expand'"
+
+build/acl/driver: $(addprefix benchmarks/acl/,setup driver.cpp counter.c)
+	benchmarks/acl/setup $(@D)
+
 fuzz: $(VENV)/.has-test
 	$(BIN)/python -m tests.fuzz $(ARGS)
 

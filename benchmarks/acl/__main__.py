@@ -47,15 +47,11 @@ def main():
     parser.add_argument("tools", type=Path, help="the folder that benchmarks/acl/setup filled")
     parser.add_argument("--cpu", nargs="+", default=["cortex-a53", "cortex-a72", "neoverse-n1"])
     parser.add_argument("--only", default="", help="a pattern for the layers' names")
-    parser.add_argument("--every", type=int, default=1, help="take only every so many layers")
     options = parser.parse_args()
     layers = [layer for layer in LAYERS if re.search(options.only, layer.case.id)]
     if not layers:
         parser.error(f"no layer matches {options.only!r}")
-    verdicts = [
-        compare(layers[number % options.every :: options.every], cpu, options.tools.resolve())
-        for number, cpu in enumerate(options.cpu)
-    ]
+    verdicts = [compare(layers, cpu, options.tools.resolve()) for cpu in options.cpu]
     return 0 if all(verdicts) else 1
 
 

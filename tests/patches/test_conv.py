@@ -290,8 +290,8 @@ def test_weights_at_either_end_with_a_zero_point(rng, dtype, layout, lowest, mon
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     shape = (5, 6, 32) if layout == "HWC" else (32, 5, 6)
     x, (weights, bias), options = layer(rng, shape, layout, dtype, 11, (3, 3), padding=1)
-    x[...], weights[...] = (
-        rng.choice([least, least, high], array.shape)
+    x, weights = (
+        rng.choice([least, least, high], array.shape).astype(dtype)
         for array, least in ((x, low), (weights, low + lowest))
     )
     options["weight_quant"] = pw.Quant(options["weight_quant"].scale, high - 60)

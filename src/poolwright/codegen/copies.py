@@ -59,7 +59,7 @@ def copy(
     if crosses and not columns.is_run:
         _transposed(source, target, rows, columns, convert, min(lanes, SHUFFLE_BYTES))
         return
-    is_short = isinstance(columns.cells, int) and columns.cells <= _VECTORS_PER_TURN * lanes
+    is_short = isinstance(columns.cells, int) and 0 < columns.cells <= _VECTORS_PER_TURN * lanes
     if is_short and columns.is_run and not k.target.is_x86:
         # An Arm core may run in order, so a turn takes several rows, and loads come first.
         pieces = cover(columns.length, _VECTORS_PER_TURN * lanes)
