@@ -78,3 +78,28 @@ def test_the_first_of_equal_narrow_extremes_in_a_long_block(rng, shape, dtype, w
     with favouring("global_chunks" if window == "global" else "window_vectors"):
         for name in ("max_pool", "min_pool"):
             check(name, x, window, **{"return_indices": True} | options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "window", "options"),
+    [
+        ((30, 700, 1), "float32", {"weights": (5, 9)}, {}),
+        ((9, 300, 3), "uint8", {"footprint": (7, 5)}, {"stride": (1, 2), "ceil_mode": True}),
+        ((12, 14, 130), "float32", {"weights": (5, 3)}, {"dilation": (1, 2)}),
+        ((8, 40, 13), "int16", {"footprint": (3, 7)}, {"pad_mode": ("wrap", None)}),
+    ],
+)
+def test_a_mean_over_a_stencil_at_the_edges_of_any_channels(rng, shape, dtype, window, options):
+    x, ((name, sides),) = (100 * rng.random(shape)).astype(dtype), window.items()
+    options = {"stride": 1, "padding": 2, name: rng.integers(1, 4, sides)} | options
+    options[name][1, 0] = 0
+    forget_plans()
+    with favouring("stencil_columns"):
+        check("avg_pool", x, layout="HWC", **options)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_an_enlarged_photo_keeps_each_cell_to_its_own_pixels(rng, dtype):
+    x = (255 * rng.random((7, 90, 3))).astype(dtype)
+    x[3, 30] = np.inf if dtype == "float32" else 255
+    check("resample", x, (9, 210), layout="HWC")

@@ -133,7 +133,9 @@ STRIP_WINDOWS = 6, 3, 1.5, 0.5  # across and down a strip: the most that its wor
 RUNS_DOWN, RUNS_ALONG = (3, 4, 5, 7), (2, 3, 4, 5)  # of terms whose loads neighbouring sums share,
 RUN_SHARE = 0.75  # if they leave no more of the loads than this
 LOOKED_BACK = 16  # columns, for one that is part of the next
-PIXEL_CHANNELS = 8  # that go with the row; more are a row of their own
+PIXEL_CHANNELS = 8  # that go with the row; more are a row of their own,
+STRIP_CHANNELS = 64  # unless a CPU can take them in equal parts of up to so many
+EDGE_PRODUCTS = 1 << 23  # that may be spent on the weights of the windows at the edges
 
 # Quantiles.
 NETWORK_TAPS = 1100  # of a window that comparison networks sort

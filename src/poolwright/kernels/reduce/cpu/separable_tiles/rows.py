@@ -287,7 +287,10 @@ class Rows:
         together = max(1, d.lanes // len(pieces[0])) if len(pieces) == 1 else 1
         picks: list[dict[tuple[int, int], tuple[Value, int]]] = [{} for _ in self.reducer.identity]
         for pixels in cover(d.pixels_out, min(together, 8)):
-            states = self._side_by_side(cells, [first + pixel for pixel in pixels], pieces)
+            if d.pairs_pixels:
+                states = [self._paired(cells, first + pixels.start, len(pixels), len(pieces[0]))]
+            else:
+                states = self._side_by_side(cells, [first + pixel for pixel in pixels], pieces)
             for piece, state in zip(pieces, states, strict=True):
                 for found, part in zip(picks, state, strict=True):
                     lanes = enumerate(itertools.product(pixels, piece))
@@ -295,6 +298,18 @@ class Rows:
         return [
             [found[p, c] for p in range(d.pixels_out) for c in range(d.chunk)] for found in picks
         ]
+
+    def _paired(self, cells: States, first: Int, windows: int, lanes: int) -> State:
+        """So many lanes for each window. A pixel of which it has no share may hold anything."""
+        reducer, taps = self.reducer, []
+        starts = [cells + (self.starts + (first + i)).load() for i in range(windows)]
+        both = (self.shares + 2 * first).load(2 * windows)
+        for tap in range(2):
+            pixels = [start.read(tap * self.d.chunk, lanes) for start in starts]
+            shares = both.shuffle([2 * (lane // lanes) + tap for lane in range(windows * lanes)])
+            state = reducer.repeated(tuple(map(concatenate, zip(*pixels, strict=True))), shares)
+            taps.append(reducer.only(shares > 0, state) if tap and reducer.inexact else state)
+        return reducer.combine(*taps)
 
     def _side_by_side(
         self, cells: States, windows: Sequence[Int], pieces: Sequence[range]

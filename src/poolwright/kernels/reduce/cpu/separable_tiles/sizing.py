@@ -109,9 +109,14 @@ class Tiles:
         return bool(self.row.shares) and self.across and self.row.most in (2, self.lanes // 2)
 
     @property
+    def pairs_pixels(self) -> bool:
+        """Whether each window of the row is parts of two small pixels, as in enlarging a photo."""
+        return bool(self.row.shares) and not self.across and self.row.most == 2
+
+    @property
     def shares(self) -> Int:
         """The room for those of a window of the row, which whole vectors may read."""
-        if self.packs_windows:
+        if self.packs_windows or self.pairs_pixels:
             return self.row.most
         return (self.row.kernel + 1 + self.lanes) // 4 * 4 if self.row.shares else 0
 
@@ -222,6 +227,8 @@ class Sizer:
             # Then a known number of vectors holds any window.
             most = min(ceil_power(row.most), math.ceil(row.most / lanes) * lanes)
             row_axis = replace(row_axis, most=min(row_axis.most, most))
+        elif row.shares and row.most == 2 and chunk <= min(tuning.COLOURS, lanes):
+            row_axis = replace(row_axis, most=2)
         additions = sum(map(_chain, levels)) + self._row_chain(row_axis)
         bounds = problem.bounds([*(v.axis for v in levels), row_axis], additions > LONGEST_CHAIN)
         if not problem.whole:

@@ -16,17 +16,18 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32
 from poolwright.codegen.units import stage
+from poolwright.core.window import AxisWindow
 from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce import stencils
 from poolwright.kernels.reduce.cpu import shared
-from poolwright.kernels.reduce.cpu.stencil_columns import terms
+from poolwright.kernels.reduce.cpu.stencil_columns import edges, terms
 from poolwright.kernels.reduce.cpu.stencil_columns.strips import Planes, Strips, emit, turn
 from poolwright.kernels.reduce.cpu.steps import steps_of
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics import make_reducer
 from poolwright.kernels.statistics.reducer import Reducer
 from poolwright.kernels.tuning import PRICES
-from poolwright.kernels.windows.axis import UNIT, Axis, tap_class
+from poolwright.kernels.windows.axis import STRIDES, UNIT, Axis, tap_class
 from poolwright.kernels.windows.folds import chain
 from poolwright.kernels.windows.problem import once
 
@@ -41,7 +42,7 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
 
 
 def cost(problem: ReduceProblem, target: Target) -> float:
-    (d, loads), (_, row, channel) = _describe(problem, target), stencils.parted(problem)
+    (d, loads), (_, row, channel) = _describe(problem, target), _parted(problem)
     s, reducer = steps_of(problem, target), _reducers(d, target, True)[-1]
     # The steps are those of states that count their cells.
     share, length = reducer.state_bytes / s.reducer.state_bytes, row.count * channel.size
@@ -61,6 +62,19 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     return Program((only,), explanation=f"{int(d.columns)} columns; {loads:.0f} loads for a result")
 
 
+def _parted(problem: ReduceProblem) -> tuple[list[Axis[int]], Axis[int], Axis[int]]:
+    """Channels that were a row of their own would cost a plane for each tap of another axis."""
+    *outer, row, channel = problem.with_channels
+    sizes = range(min(channel.size, tuning.STRIP_CHANNELS), tuning.PIXEL_CHANNELS, -1)
+    chunk = next((size for size in sizes if channel.size % size == 0), 0)
+    is_low = math.prod(axis.most for axis in outer) <= (1 if chunk == channel.size else tuning.NEAR)
+    if is_low or not chunk or abs(channel.source) != 1:
+        return stencils.parted(problem)
+    steps = {name: getattr(channel, name) * chunk for name in STRIDES}
+    chunks = [channel.but(AxisWindow(n, n), **steps) for n in [channel.size // chunk] if n > 1]
+    return [*chunks, *outer], row, channel.but(AxisWindow(chunk, chunk))
+
+
 def _reducers(d: Strips, target: Target, fast: bool) -> list[Reducer]:
     bounds = filter(None, (d.pooling.bounds, d.light))
     return [make_reducer(d.pooling.reduction, each, target, fast) for each in bounds]
@@ -75,7 +89,7 @@ def _scratch(d: Strips, target: Target) -> int:
 @once
 def _describe(problem: ReduceProblem, target: Target) -> tuple[Strips, float]:
     """With the vectors of states that are loaded for one of results."""
-    outer, _, _ = stencils.parted(problem)
+    outer, _, _ = _parted(problem)
     found = _over(problem, outer, target)
     if problem.factors is not None and found[0].band < outer[-1].window.span < outer[-1].count:
         # Few windows would share the rows of a plane, so each adds up its own.
@@ -84,7 +98,7 @@ def _describe(problem: ReduceProblem, target: Target) -> tuple[Strips, float]:
 
 
 def _over(problem: ReduceProblem, outer: list[Axis[int]], target: Target) -> tuple[Strips, float]:
-    (_, row, channel), down = stencils.parted(problem), outer[-1]
+    (_, row, channel), down = _parted(problem), outer[-1]
     first, stencil = stencils.passes(problem, [*outer, row], apart=True)
     far_taps = sorted({taps[:-1] for column in stencil.columns for taps, _ in column.taps})
     added = dict(first.columns[0].taps) if first else dict.fromkeys(far_taps, 1.0)
@@ -92,11 +106,16 @@ def _over(problem: ReduceProblem, outer: list[Axis[int]], target: Target) -> tup
     chains = (min(n, terms.CHAIN) + n // 40 + 8 for n in (stencil.entries, len(stencil.row)))
     full, light = stencils.bounds_of(problem, sum(chains) + chain(depth) + len(stencil.columns))
     reducer = make_reducer(problem.reduction, light or full, target, True)
-    always_light = light is not None and not stencils.counts_at_edges(problem, reducer)
-    widest = reducer if always_light else make_reducer(problem.reduction, full, target)
     kind = np.dtype("f4" if reducer.identity[0][0] == F32 else "f8")
     lanes = shared.register_lanes(reducer)
     pixels = min(tuning.BAKED_ROW, floor_power(max(1, min(row.in_memory.size, row.count))))
+    always_light, ends = light is not None and not stencils.counts_at_edges(problem, reducer), None
+    reduction = problem.reduction
+    if light and not always_light and reduction.index is None:
+        entry = kind if reduction.weighted else np.dtype("i4")
+        ends = edges.tabled(problem, [*outer, row], min(pixels, turn(reducer)), entry)
+        always_light = ends is not None
+    widest = reducer if always_light else make_reducer(reduction, full, target)
 
     # Low windows wait for memory, which is quicker in long runs.
     run_bytes = tuning.PAGE_BYTES * (2 if down.window.span <= tuning.FEW_TAPS else 1)
@@ -129,6 +148,7 @@ def _over(problem: ReduceProblem, outer: list[Axis[int]], target: Target) -> tup
     along, row_loads = _best_run(taken, step, together, tuning.RUNS_ALONG)
     lines_ahead = (tuning.BAND * axis.source for axis in reversed(outer) if axis.size > 1)
     weighs = first is not None and problem.reduction.weighted
+    is_near = abs(row.source) <= tuning.NEAR * channel.size or channel.size > tuning.PIXEL_CHANNELS
     d = Strips(
         pooling=problem.pooling(
             light if light and always_light else full, shared.is_far(problem, target), taps=False
@@ -136,9 +156,10 @@ def _over(problem: ReduceProblem, outer: list[Axis[int]], target: Target) -> tup
         light=light,
         always_light=always_light,
         outer=tuple(axis.baked(taps=False) for axis in outer),
-        row=row.baked(strides=abs(row.source) <= tuning.NEAR * channel.size, taps=False),
+        row=row.baked(strides=is_near, taps=False),
         channel=channel.baked(size=True, strides=True),
         totals=Table(np.array(stencils.totals(problem), float)),
+        edges=ends,
         planes=Planes(
             count=Dynamic(planes) if planes > 1 else 1,
             depth=Dynamic(depth) if depth > 1 else 1,

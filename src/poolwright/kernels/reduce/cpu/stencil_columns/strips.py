@@ -14,6 +14,7 @@ from poolwright.codegen.values import Int, Value, maximum, select, times
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.cpu.stencil_columns import terms
+from poolwright.kernels.reduce.cpu.stencil_columns.edges import Edges
 from poolwright.kernels.reduce.cpu.stencil_columns.terms import Runs, Spot
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.statistics.reducer import Bounds, Reducer, State
@@ -46,6 +47,7 @@ class Strips:
     row: Axis[Int]
     channel: Axis[Int]
     totals: Any  # the taps that take part in a whole window, and their weight
+    edges: Edges | None  # the same for any window
     planes: Planes
     columns: Int  # none, if windows take their cells from the planes
     parents: Any  # of each column, or -1
@@ -145,7 +147,7 @@ class _Strip:
                 first = Place()
                 for axis, window in zip(d.outer, [*outer, y + i], strict=True):
                     first = first.step(axis, _last_cell(axis, window))
-                self._write(own, first, slot_of(d.outer, [*outer, y + i]), windows)
+                self._write(own, first, [*outer, y + i], windows)
 
     def _widen(self, outer: Sequence[Int], line: Int, cells: Span, into: States) -> None:
         """Leaves the states of one row of cells in each plane. Padding becomes the identity."""
@@ -224,8 +226,8 @@ class _Strip:
                 for spot, total in totals.items():
                     self.columns.store(place(column, spot), total.get())
 
-    def _write(self, columns: States, first: Place, line: Slot, windows: Span) -> None:
-        k, d, row = self.k, self.d, self.d.row
+    def _write(self, columns: States, first: Place, outer: Sequence[Int], windows: Span) -> None:
+        k, d, row, line = self.k, self.d, self.d.row, slot_of(self.d.outer, outer)
         # Only whole windows look at these, and the state of any other has its own.
         count, weight = (
             (d.totals.load().to(I64), (d.totals + 1).load()) if self.light else (1, None)
@@ -262,7 +264,16 @@ class _Strip:
                     )
                     for p, c in pairs[lanes.start : lanes.stop]
                 ]
-                self.sink.store(line.shifted(row, window), slots, state)
+                at = line.shifted(row, window)
+                if d.edges is not None:
+                    on = [pixel for pixel, _ in pairs[lanes.start : lanes.stop]]
+                    own = d.edges.totals([*d.outer, row], [*outer, window], on)
+                    at = (
+                        replace(at, weight=own)
+                        if weight is not None
+                        else Slot(at.offset).counting(own, own)
+                    )
+                self.sink.store(at, slots, state)
 
     def _take(self, columns: States, places: list[Place], offset: Int, spot: Spot) -> State:
         at = Place(offset + spot.steps * self.d.step)
