@@ -73,7 +73,7 @@ def _common_target(plans: object) -> Target:
     return next(iter(firsts))
 
 
-def _write_all(paths: Sequence[Path], contents: Sequence[bytes]) -> None:
+def _write_all(paths: Sequence[Path], contents: Sequence[bytes | bytearray]) -> None:
     """All or none: an old header beside a new object would give the wrong sizes."""
     paths = [Path(os.path.realpath(path)) for path in paths]
     with contextlib.ExitStack() as cleaning, contextlib.ExitStack() as undoing:

@@ -1,8 +1,9 @@
 """One object file from the functions' kernels, their constants and their entries."""
 
 import functools
+import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from poolwright.codegen.program import Code
@@ -19,10 +20,11 @@ _DEFINITION = re.compile(r"^define (?:dso_local )?(\w+) @([\w.]+)(\(.*\) nounwin
 _SYMBOL = re.compile(r"@([\w.]+)")
 _FRAME_EXTRAS = 80  # a return address, and aligning the frame for vectors
 _RED_ZONE = 128
+_MARK_BYTES = 32
 
 
 class Linked(NamedTuple):
-    code: bytes
+    code: bytearray
     stack_bytes: dict[str, int]  # for each function, if LLVM has told
 
 
@@ -38,7 +40,8 @@ def link(functions: Sequence[Function], target: Target, system: str) -> Linked:
 
     routines = [r for f in functions for r in entries.routines(f, functools.partial(symbol, f))]
     driver = module_text(target, routines, hosted=False)
-    if (size := sum(len(data) for data in symbols if isinstance(data, bytes))) > MAX_OBJECT_DATA:
+    constants = {name: data for data, name in symbols.items() if isinstance(data, bytes)}
+    if (size := sum(map(len, constants.values()))) > MAX_OBJECT_DATA:
         raise ValidationError(
             f"the plans hold {size} bytes, and the limit for one object is {MAX_OBJECT_DATA}; "
             "make the weights inputs, as in Conv().configure((x_spec, weights_spec))"
@@ -61,7 +64,7 @@ def link(functions: Sequence[Function], target: Target, system: str) -> Linked:
         return f"define {linkage} {found[1]} @{found[2]}{found[3]} {attributes} {llvm.REPORT_FRAME}"
 
     text = _merged([_DEFINITION.sub(definition, part) for part in parts]) + flags
-    text += "".join(_data(name, data) for data, name in symbols.items() if isinstance(data, bytes))
+    text += "".join(_room(name, data) for name, data in constants.items())
     with llvm.frames_reported() as frames:
         code = llvm.object_code(text, target)
     if missing := llvm.undefined_symbols(code):
@@ -78,7 +81,7 @@ def link(functions: Sequence[Function], target: Target, system: str) -> Linked:
             size + _FRAME_EXTRAS for size in sizes
         )
 
-    return Linked(code, {f.name: stack(f) for f in functions if frames})
+    return Linked(_filled(code, constants.values()), {f.name: stack(f) for f in functions if frames})
 
 
 def _conventions(target: Target, system: str) -> tuple[str, str]:
@@ -102,6 +105,20 @@ def _merged(modules: Sequence[str]) -> str:
     return "".join([*declarations, *bodies])
 
 
-def _data(name: str, data: bytes) -> str:
-    text = "\\" + data.hex("\\") if data else ""
-    return f'@{name} = internal constant [{len(data)} x i8] c"{text}", align 64\n'
+def _room(name: str, data: bytes) -> str:
+    """A constant for `_filled` to find. As text, weights would take 15 times their memory."""
+    mark, rest = "\\" + _mark(data).hex("\\"), f"[{max(0, len(data) - _MARK_BYTES)} x i8]"
+    parts = f'[{_MARK_BYTES} x i8] c"{mark}", {rest} zeroinitializer'
+    return f"@{name} = internal constant {{[{_MARK_BYTES} x i8], {rest}}} {{{parts}}}, align 64\n"
+
+
+def _mark(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=_MARK_BYTES).digest()
+
+
+def _filled(code: bytes, constants: Iterable[bytes]) -> bytearray:
+    filled = bytearray(code)
+    for data in constants:
+        start = code.index(_mark(data))
+        filled[start : start + len(data)] = data
+    return filled
