@@ -83,3 +83,14 @@ def test_the_padding_of_uneven_shards_is_never_refused():
         return pw.avg_pool(rows, 2, layout="NW", cell_weights=rows)
 
     assert jax.jit(means)(x).tolist() == [[1]] * 3
+
+
+def test_one_bad_index_makes_every_device_raise():
+    """Otherwise the others would wait in the sum, and XLA would end the process."""
+    indices = sharded(np.int32([[0], [1], [-1], [0]]), ("a", "b"))
+    total = jax.jit(lambda i: pw.max_unpool(i + 2.0, i, (4, 2), layout="NW").sum())
+    program = total.lower(indices).compile()
+    assert "all-gather" not in program.as_text()
+    assert program(indices) == 7
+    with pytest.raises(jax.errors.JaxRuntimeError, match="name a cell of its own plane"):
+        program(sharded(np.int32([[0], [2], [-1], [0]]), ("a", "b"))).block_until_ready()
