@@ -49,9 +49,11 @@ def plan(problem: ExpandProblem, target: Target) -> Program:
     (*outer, inner), start = order, int(problem.operands[1].start) // itemsize
     lanes = widest_run(itemsize, start, lengths[inner], *(strides[place] for place in outer))
     lanes = lanes if strides[inner] == 1 else 1
-    block = (
-        dict.fromkeys(lengths, 1) | {inner: lanes} | _unrolled(outer, lengths, strides, itemsize)
-    )
+    # Where the matrix is the image's transpose, a thread should use each load several times.
+    is_transposed = inner[1] == _WINDOWS and abs(axes[inner[0]].source) * itemsize >= tuning.SECTOR
+    enough = tuning.ENOUGH_STORES * (3 if is_transposed and problem.overlap > 2 else 1)
+    block = dict.fromkeys(lengths, 1) | {inner: lanes}
+    block |= _unrolled(outer, lengths, strides, itemsize, enough)
 
     reaches = []
     for i, axis in enumerate(axes):
@@ -89,18 +91,23 @@ def _unrolled(
     lengths: dict[Dimension, int],
     strides: dict[Dimension, int],
     itemsize: int,
+    enough: int,
 ) -> dict[Dimension, int]:
     """Shares out several stores to a thread, among the taps first, since those share loads."""
     # Neighbouring threads must still fill whole lines of memory.
-    far = [place for place in outer if abs(strides[place]) * itemsize >= 256]
-    block, stores = {}, 1
+    steps = {place: abs(strides[place]) * itemsize for place in outer}
+    ragged = {place for place, n in steps.items() if place[1] == _WINDOWS and n % tuning.SECTOR}
+    far = [place for place, n in steps.items() if n >= (2048 if place in ragged else 256)]
+    block: dict[Dimension, int] = {}
     for place in sorted(far, key=lambda place: (place[1], place[0]), reverse=True):
-        if stores < tuning.ENOUGH_STORES:
-            even = [
-                n for n in range(1, tuning.MOST_STORES // stores + 1) if lengths[place] % n == 0
-            ]
-            block[place] = next((n for n in even if n * stores >= tuning.ENOUGH_STORES), even[-1])
-            stores *= block[place]
+        stores = math.prod(block.values())
+        most = tuning.MOST_STORES * enough // tuning.ENOUGH_STORES // stores
+        even = [n for n in range(1, max(1, most) + 1) if lengths[place] % n == 0]
+        if stores == 1:  # loads of whole words come first
+            few = (n for n in even if n <= tuning.MOST_STORES)
+            block[place] = max(few, key=lambda n: (math.gcd(n, max(1, 4 // itemsize)), n))
+        elif stores < enough:
+            block[place] = next((n for n in even if n * stores >= enough), even[-1])
     return block
 
 
