@@ -84,11 +84,12 @@ def cost(problem: SpreadProblem, target: Target) -> float:
     stores = math.prod(n * axis.stride for axis, n in pairs) / source_run(
         problem.axes, size, inner.size, number * inner.stride
     )
-    instructions = 60 + 4 * (windows + stores) + shares * effort
+    instructions = 60 + 6 * (windows + stores) + 2 * shares * effort
     counts = [math.ceil(axis.size / (n * axis.stride)) for axis, n in pairs]
     reading = costs.spread(zip(counts, (n * a.result * size for a, n in pairs), strict=True))
     writing = costs.spread(
-        zip(counts, (n * a.stride * a.source * size for a, n in pairs), strict=True), tuning.SECTOR
+        zip(counts, (n * a.stride * a.source * size for a, n in pairs), strict=True),
+        tuning.CACHE_LINE,
     )
     return costs.launch(
         math.prod(counts), instructions, windows / number * reading, stores * writing
