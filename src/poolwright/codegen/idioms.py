@@ -238,6 +238,19 @@ def divided(x: Value, count: Value | int, reused: bool = True) -> Value:
     return _fused(x, first, x * (_fused(-first, count, k.constant(1, F32)) * near))
 
 
+def near_root_of_quotient(a: Value, b: Value) -> Value:
+    """`(a / b).sqrt()` to 12 digits, in a fifth of the PTX instructions.
+
+    Both are float64, and either 0 or between 1e-100 and 1e150.
+    """
+    k = a.k
+    product = maximum(k.constant(1e-150, F64), a) * b
+    lanes = (product.part(lane) for lane in range(product.lanes))
+    near = concatenate([k.intrinsic("llvm.nvvm.rsqrt.approx.ftz.d", F64, 1, x) for x in lanes])
+    root, error = a * near, _fused(product * near, near * -0.5, k.constant(0.5, F64))
+    return select(b > 0, _fused(root, error, root), root)
+
+
 def multiply_add(a: Value, b: Value, c: Value) -> Value:
     """`a * b + c`, in one instruction and rounded once where the target has that."""
     return a * b + c if a.k.target.isa == "sse2" else _fused(a, b, c)
@@ -263,7 +276,9 @@ def by_register(instruction: Callable[..., Value], *operands: Value) -> Value:
 
 
 def bit_count(name: Literal["ctpop", "ctlz", "cttz"], a: Value) -> Value:
-    """On a CPU: the set bits of an integer, or the zeros above or below them."""
+    """The set bits of an integer; or, on a CPU, the zeros above or below them."""
+    if a.k.target.isa == "opencl":
+        return a.k.intrinsic({"ctpop": "popcount"}[name], a.type, a.lanes, a)
     zero_is_allowed = [a.k.constant(False, BOOL)] * (name != "ctpop")
     return a.k.intrinsic(f"llvm.{name}.{overload_suffix(a)}", a.type, a.lanes, a, *zero_is_allowed)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.halves import to_float
-from poolwright.codegen.idioms import multiply_add, small_to_float
+from poolwright.codegen.idioms import multiply_add, near_root_of_quotient, small_to_float
 from poolwright.codegen.program import Hazard
 from poolwright.codegen.rounding import scaled
 from poolwright.codegen.target import Target
@@ -101,8 +101,13 @@ class _Sums(Reducer):
             first, second = _moved(count, first, second, unit_digit - (first / count + unit_digit))
         excess = multiply_add(count, second, -(first * first))
         freedom = maximum(count - ddof, 0) if (ddof := self.reduction.own["ddof"]) else count
-        variance = maximum(count.k.constant(0, count.type), excess) / (count * freedom)
-        return variance.sqrt() if self.root else variance
+        excess, divisor = maximum(count.k.constant(0, count.type), excess), count * freedom
+        result, is_narrow = self.reduction.result, self.source.bits < 64
+        has_room = is_narrow and is_float(result) and not self.reduction.weighs
+        if self.target.isa == "ptx" and has_room and result.itemsize < count.type.size:
+            deviation = near_root_of_quotient(excess, divisor)
+            return deviation if self.root else deviation * deviation
+        return (excess / divisor).sqrt() if self.root else excess / divisor
 
     @property
     def root(self) -> bool:
