@@ -249,7 +249,8 @@ def forced_plans(case, device):
 
         def only(problem, kernels, target, name=name):
             named = [kernel for kernel in kernels if selector.name_of(kernel) == name]
-            return choose(problem, named or kernels, target)
+            able = [kernel for kernel in named if not selector.misfit(kernel, problem, target)]
+            return choose(problem, able or kernels, target)
 
         with mock.patch.object(selector, "choose", only):
             plans[name] = operator.configure(specs, device=device)

@@ -1,10 +1,13 @@
 """Calls that between them reach every GPU kernel, and each way through it."""
 
+import contextlib
 from dataclasses import dataclass, field
+from unittest import mock
 
 import numpy as np
 
 import poolwright as pw
+from poolwright.kernels import registry, tuning
 from poolwright.ops.gradient import PoolGradient, TrainingPool
 from poolwright.ops.unpool import Take
 from tests.support.arrays import values
@@ -72,13 +75,35 @@ class Forced:
     """For a kernel that is the cheapest only on more cells than a test can afford."""
 
     kernel: str
-    call: Case
+    call: Case | Gradient
+    as_if_large: bool = False  # then stages cost nothing, and short windows count as long
+    says: str = ""  # in its explanation
+
+    @contextlib.contextmanager
+    def forcing(self):
+        large = {"RUN_TAPS": 16, "RUNS_TALL": (4,), "RUNS_WIDE": (3,), "PARTED_TAPS": 300}
+        with (
+            favouring(self.kernel),
+            mock.patch.dict(vars(tuning), large if self.as_if_large else {}),
+            mock.patch.dict(vars(tuning.PRICES), {"launch": 0} if self.as_if_large else {}),
+        ):
+            forget_plans()
+            yield
+            forget_plans()
 
     def check(self, device):
-        forget_plans()
-        with favouring(self.kernel):
+        programs, select = [], registry.select
+
+        def selecting(problem, target):
+            program = select(problem, target)
+            programs.extend([program] * target.is_gpu)
+            return program
+
+        with self.forcing(), mock.patch.object(registry, "select", selecting):
             self.call.check(device)
-        forget_plans()
+        if programs:
+            assert programs[-1].name == self.kernel
+            assert self.says in programs[-1].explanation
 
 
 def first(**options):
@@ -159,3 +184,43 @@ CALLS = {
 }
 CALLS |= {name: Forced("axis_passes", CALLS[name]) for name in CALLS if name.startswith("passes")}
 CALLS["mode by scans"] = Forced("thread_scans", CALLS["mode local"])
+
+TRAILING = {"stride": 1, "padding": [(120, 0)]}
+WIDE = {
+    "tiles": Case("avg_pool", [70, 75], "float32", 13, SAME, flavour="extreme"),
+    "dilated": Case("std_pool", [30, 40], "float32", 5, MIRRORED | {"dilation": [2, 3]}),
+    "planes": Case("max_pool", [5, 3, 13, 13], "float16", 9, first(**SAME, return_indices=True)),
+    "channels": Case("sum_pool", [1, 12, 14, 40], "uint8", 7, last(**STEM), masked=True),
+    "adaptive": Case("adaptive_avg_pool", [3, 5, 10, 13], "float32", 7, first()),
+    "looped": Case("avg_pool", [150, 16], "int16", [121, 1], SAME),
+}
+SUMMARISED = {
+    "signal": Case("max_pool", [700], "float32", 121, TRAILING | {"return_indices": True}),
+    "image": Case("avg_pool", [50, 60], "float32", [61, 67], SAME | {"nodata": 1}),
+    "columns": Case("min_pool", [130, 16], "int16", [90, 1], MIRRORED),
+}
+RANKED = {
+    "median": Case("median_pool", [30, 45], "float32", 12, SAME, flavour="special"),
+    "signal": Case("quantile_pool", [300], "int16", 121, TRAILING | {"q": 0.3, "nodata": 1}),
+    "footprint": Case(
+        "median_pool", [9, 8, 10], "uint8", [4] * 3, MIRRORED | {"footprint": "drawn"}
+    ),
+    "mode": Case("mode_pool", [25, 30], "float64", 7, SAME | {"dilation": 2}, flavour="ties"),
+    "in the workspace": Case("median_pool", [72, 68], "float64", 67, {"stride": 2}),
+}
+CALLS |= {f"wide {name}": Forced("separable_tiles", call) for name, call in WIDE.items()}
+CALLS |= {
+    f"summarised {name}": Forced("separable_tiles", call, True, "summaries")
+    for name, call in SUMMARISED.items()
+}
+CALLS |= {f"ranked {name}": Forced("ranked_tiles", call) for name, call in RANKED.items()}
+CALLS |= {
+    "common blocks": Forced(
+        "axis_passes", Case("avg_pool", [1003], "float32", 96, {"stride": 8, "padding": 48})
+    ),
+    "mode in parts": Forced("mode_table", CALLS["mode global"], True, "5 x"),
+    "median in parts": Forced("group_search", CALLS["median groups"], True, "5 x"),
+    "gradient in passes": Forced(
+        "two_passes", Gradient("avg", (1, 2, 12, 16), "float32", 5, first(**SAME))
+    ),
+}

@@ -75,7 +75,10 @@ def test_random_long_windows(gpu, seed):
     elif name == "avg_pool":
         options["count_include_pad"] = draw([False, True])
     window, flavour = [draw([17, 21]), draw([10, 11])], draw(FLAVOURS)
-    Case(name, shape, dtype, window, options, masked=seed % 4 == 3, flavour=flavour).check(gpu)
+    options["pad_mode"] = draw([None, None, "reflect", "constant"])
+    case = Case(name, shape, dtype, window, options, masked=seed % 4 == 3, flavour=flavour)
+    with Forced(draw(["separable_tiles", "axis_passes"]), case, seed % 2).forcing():
+        case.check(gpu)
 
 
 def test_random_gradients(gpu, seed):

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,6 +117,9 @@ class Executable:
 
     def use(self, stages: Sequence[GpuStage]) -> None:
         """Launches these variants of the program's stages from now on."""
+        if len(stages) > 2:  # Python, LLVM and the driver can each work on one
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(self.device.prepare, stages))
         for stage in stages:
             self.device.prepare(stage)
         self.stages = stages

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,14 @@ from poolwright.kernels.windows.arrange import arrange
 from poolwright.kernels.windows.axis import Axis, tap_class
 from poolwright.kernels.windows.operands import Operand, in_workspace, operands, outputs
 from poolwright.kernels.windows.problem import Problem
+
+
+class Pass(NamedTuple):
+    """What a problem knows of the one that it is a pass of."""
+
+    whole_axes: tuple[Axis[int], ...]  # for the last pass, which takes the counts of taps from them
+    workspace: int  # the number of that buffer
+    taken: int  # bytes of it
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class ReduceProblem(Problem):
     # the input, whose outer product that array is.
     weights: tuple["np.ndarray[Any, Any]", ...] = field(default=(), compare=False)
     tables: tuple[tuple[str, Table], ...] = field(default=(), compare=False)  # constant inputs
+    place: Pass | None = None
 
     def arranged(self, target: Target) -> "ReduceProblem":
         if self.reduction.in_order:
@@ -106,6 +115,10 @@ class ReduceProblem(Problem):
         return None if self.reduction.statistic.separable else "the statistic is not separable"
 
     @property
+    def whole_axes(self) -> tuple[Axis[int], ...]:
+        return self.place.whole_axes if self.place else ()
+
+    @property
     def reads_cells(self) -> bool:
         return self.operands[0].name == "cells"
 
@@ -144,7 +157,8 @@ class ReduceProblem(Problem):
     ) -> tuple[tuple[Operand, ...], int]:
         """Room in the workspace for so many, and where it ends."""
         types = {f"state{i}": type for i, (type, _) in enumerate(reducer.identity)}
-        return in_workspace(types, length, len(self.operands), start)
+        buffer = self.place.workspace if self.place else len(self.operands)
+        return in_workspace(types, length, buffer, start)
 
 
 def pooling_operands(

@@ -38,9 +38,10 @@ def extent(problem: Problem) -> int:
     """No offset, position or intermediate coordinate passes this, padding included."""
     total = problem.counted
     for a in problem.axes:
-        # A thread's last tile may run past the last window, but by less than their number.
-        cells = a.size + a.before + a.window.span + 2 * a.count * a.stride
-        total += cells * max(abs(a.source), a.index, 1) + 2 * a.count * abs(a.result)
+        # A thread's last tile may run past the last window.
+        windows = a.count + min(a.count, 512)
+        cells = max(a.size, windows * a.stride) + a.before + a.window.span
+        total += cells * max(abs(a.source), a.index, 1) + windows * abs(a.result)
         total += a.kernel * (abs(a.tap) + abs(a.weight)) + (a.count + 1) * a.size * a.adaptive
         total += (a.size + 2) * (a.shares.cell if a.shares else 0)
         total += a.stride * a.stride * (a.dilation > 1)

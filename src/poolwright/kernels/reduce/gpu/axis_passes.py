@@ -1,70 +1,68 @@
-"""Large windows that overlap, an axis at a time: a result costs the sum of their sides."""
+"""Large windows that overlap, in passes: an axis or two at a time, or first their common blocks."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 
-from poolwright.codegen.program import Program, Stage
+from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
-from poolwright.kernels import tuning
-from poolwright.kernels.reduce.gpu import shared, team_loops, thread_tiles, tilings
+from poolwright.kernels import selector, tuning
+from poolwright.kernels.reduce.gpu import passes, shared
+from poolwright.kernels.reduce.gpu.passes import Passes, Step
 from poolwright.kernels.reduce.problem import ReduceProblem
-from poolwright.kernels.selector import Kernel
-from poolwright.kernels.windows.folds import chains_are_long
-from poolwright.kernels.windows.gpu import described
-from poolwright.kernels.windows.operands import inputs, outputs, read_back
+from poolwright.kernels.windows.problem import once
 
 HANDLES = {"borders", "cell_weights"}
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    pooled = [axis for axis in problem.axes if not axis.carried]
-    if len(pooled) < 2 or any(axis.adaptive for axis in pooled):
-        return "the windows do not fall into several regular axes"
+    if problem.taps <= tuning.SHARED_TAPS or problem.overlap <= 1:
+        return "the windows are small, or do not overlap"
+    if any(axis.adaptive for axis in problem.axes) or not any(_ways(problem)):
+        return "the windows do not fall into regular axes or blocks"
     return problem.inseparable
 
 
 def cost(problem: ReduceProblem, target: Target) -> float:
-    state_bytes, passes = shared.sketch(problem, target).state_bytes, list(_passes(problem))
-    states = sum(each.outputs for each in passes[:-1]) * state_bytes
-    cycles: float = sum(_schedule(each, target).cost(each, target) for each in passes)
-    return cycles + 1.5 * states / tuning.bytes_per_cycle(target)
-
-
-def _schedule(problem: ReduceProblem, target: Target) -> Kernel:
-    return team_loops if tilings.misfit(problem, target) else thread_tiles
+    return _best(problem, target)[0]
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
-    axes = described(problem.axes)
-    long_chains = chains_are_long((a.most for a in problem.axes if not a.carried), more=24)
-    whole = replace(problem, whole=problem.bounds(axes, long_chains))
-    reducer, passes = shared.sketch(whole, target), list(_passes(whole))
-    stages: list[Stage] = []
-    reads, room = inputs(problem.operands), 0
-    for each in passes:
-        writes, counted = outputs(problem.operands), axes
-        if each is not passes[-1]:
-            (writes, room), counted = problem.states(reducer, each.outputs, room), ()
-        each, reads = replace(each, operands=reads + writes), read_back(writes)
-        stages += _schedule(each, target).plan(each, target, counted).stages
-    return Program(tuple(stages), shared_bytes=room, explanation=f"{len(stages)} passes")
+    each = Passes(problem, target)
+    each.add(_best(problem, target)[1], passes.whole_bounds(problem), ends=True)
+    return each.program(", then ".join(each.names))
 
 
-def _passes(problem: ReduceProblem) -> Iterator[ReduceProblem]:
-    """One for each pooled axis, from the innermost. States lie densely in between."""
-    lengths = [axis.size for axis in problem.axes]
-    axes = problem.axes
-    sources: Sequence[int] = [axis.source for axis in problem.axes]
-    pooled = [i for i, axis in enumerate(problem.axes) if not axis.carried]
-    for number in reversed(pooled):
-        windows = [AxisWindow(length, length) for length in lengths]
-        windows[number] = problem.axes[number].window
-        lengths[number] = windows[number].count
-        results: Sequence[int] = dense_strides(lengths, 1)
-        if number == pooled[0]:
-            results = [axis.result for axis in problem.axes]
-        each = zip(axes, windows, sources, results, strict=True)
-        yield replace(problem, axes=tuple(a.but(w, source=s, result=r) for a, w, s, r in each))
-        sources, axes = results, tuple(replace(axis, border=None) for axis in axes)
+def _ways(problem: ReduceProblem) -> Iterator[list[Step]]:
+    pooled = {i: axis.window for i, axis in enumerate(problem.axes) if not axis.carried}
+    singly: list[Step] = [{i: w} for i, w in pooled.items()]
+    if len(pooled) > 1:
+        yield singly[::-1]
+    if len(pooled) > 2:
+        yield [*singly[:-2], {**singly[-2], **singly[-1]}]
+    blocks, rest = {}, dict(pooled)
+    for i, w in pooled.items():
+        if (n := math.gcd(w.kernel, w.stride, w.before)) > 1 == w.dilation:
+            count = -(-min(w.size, w.size + w.overhang) // n)
+            blocks[i] = AxisWindow(w.size, count, n, n)
+            rest[i] = AxisWindow(count, w.count, w.kernel // n, w.stride // n, 1, w.before // n)
+    if blocks:
+        yield [blocks, rest]
+
+
+@once
+def _best(problem: ReduceProblem, target: Target) -> tuple[float, list[Step]]:
+    state_bytes = shared.sketch(problem, target).state_bytes
+    whole = replace(problem, whole=problem.bounds())
+
+    def cycles(steps: list[Step]) -> float:
+        total, read = 0.0, problem.source_bytes
+        for each in passes.problems(whole, steps, ends=True):
+            moving = (read + each.outputs * state_bytes) / tuning.bytes_per_cycle(target)
+            least = min(selector.costs(each, passes.kernels(), target).values())
+            total, read = total + math.hypot(least, moving), each.outputs * state_bytes
+        # The estimates are for reading cells, which long states take more than.
+        return total * 0.85 * math.pow(max(1, state_bytes / 4), 0.3)
+
+    return min(((cycles(steps), steps) for steps in _ways(problem)), key=lambda pair: pair[0])

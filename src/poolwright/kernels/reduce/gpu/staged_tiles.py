@@ -56,7 +56,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     assert d is not None
     groups = int(d.slabs) * math.prod(axis.size for axis in problem.axes[: d.cut])
     tiles = math.ceil(math.prod(int(reach.tiles) for reach in tiling.reaches) / groups)
-    threads = _threads(tiles)
+    threads = tilings.threads_for(tiles)
     each = math.ceil(tiles / threads) * instructions + 2.2 * (loads + stores) * tiles / threads
     stored = (
         d.most_results * sum(operand.type.size for operand in outputs(problem.operands)) / threads
@@ -71,15 +71,11 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     farthest = max(extent(problem), groups) + slabs.most_cells
     choices = range(32, 1025, 32) if target.group_threads >= 32 else [target.group_threads]
     tiles = slabs.tiles * math.prod(int(f.tiles) for f in slabs.tiling.reaches[slabs.cut + 1 :])
-    only = stage(emit, slabs, target, lambda threads: groups, farthest, _threads(tiles), choices)
+    only = stage(
+        emit, slabs, target, lambda threads: groups, farthest, tilings.threads_for(tiles), choices
+    )
     text = f"slabs of up to {slabs.most_cells} cells; {thread_tiles.explanation(slabs.tiling)}"
     return Program((only,), explanation=text)
-
-
-def _threads(tiles: int) -> int:
-    """Whole warps, which take a slab's tiles in few turns."""
-    turns = -(-tiles // (2 * THREADS))
-    return max(2, -(-tiles // (turns * tuning.WARP))) * tuning.WARP
 
 
 def _span(problem: ReduceProblem, first: int) -> int:
@@ -140,7 +136,9 @@ def _evenest(most: int, each: int, total: int, carried: bool) -> int:
     # A small batch is still shared out among many groups.
     most = min(most, max(1, THREADS // each, 1 << (total // 512).bit_length()))
     numbers = range(most, most // 2, -1)
-    return max(numbers, key=lambda tiles: round(16 * tiles * each / _threads(tiles * each)))
+    return max(
+        numbers, key=lambda tiles: round(16 * tiles * each / tilings.threads_for(tiles * each))
+    )
 
 
 def emit(k: GpuKernel, d: Slabs) -> None:

@@ -54,7 +54,7 @@ class Loops:
     team: Team
     lanes: int  # neighbouring results of one thread, along a carried innermost axis
     run: int  # or else neighbouring cells of one window in one load
-    counted: tuple[Axis[Int], ...]  # see `thread_tiles.plan`
+    whole_axes: tuple[Axis[Int], ...]  # see `Pass`
 
     @property
     def parts(self) -> int:
@@ -69,16 +69,14 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     return problem.inseparable
 
 
-def _shape(
-    problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()
-) -> tuple[int, int, tuple[Turns, ...], Team]:
+def _shape(problem: ReduceProblem, target: Target) -> tuple[int, int, tuple[Turns, ...], Team]:
     """`lanes`, `run`, `shares` and `team`."""
     sketch, inner = make_reducer(problem.reduction, problem.bounds(), target), problem.axes[-1]
     heavy = sketch.heavy
     widest = 1 if heavy else floor_power(tuning.THREAD_STATE_BYTES // (2 * sketch.state_bytes) or 1)
     w, lanes, run = inner.window, 1, 1
     # The lanes of a thread must have the same number of taps.
-    if inner.carried and not (counted and counted[-1].most > 1):
+    if inner.carried and (problem.whole_axes or problem.axes)[-1].most == 1:
         lanes = math.gcd(shared.source_run(problem, widest), shared.result_run(problem))
     elif not inner.carried and not (w.adaptive or inner.border or inner.weight) and w.dilation == 1:
         run = shared.source_run(
@@ -114,8 +112,8 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     return costs.launch(threads, instructions, loads, stored) + (parts > 1) * PRICES.launch
 
 
-def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()) -> Program:
-    lanes, run, shares, team = _shape(problem, target, counted)
+def plan(problem: ReduceProblem, target: Target) -> Program:
+    lanes, run, shares, team = _shape(problem, target)
     results, largest = (
         problem.outputs // lanes,
         floor_power(min(tuning.LARGEST_GROUP, target.group_threads)),
@@ -125,7 +123,7 @@ def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] 
     joiners = Team(min(ceil_power(parts), largest // team.columns), team.columns)
     passes = [*(share.most for share in shares), -(-parts // joiners.size)]
     bounds = problem.bounds(axes, chains_are_long(passes, more=24))
-    d = Loops(problem.pooling(bounds), axes, shares, team, lanes, run, counted)
+    d = Loops(problem.pooling(bounds), axes, shares, team, lanes, run, shared.whole_axes(problem))
     reducer = d.pooling.reducer(target)
 
     def staged(emitter: Emitter, d: Loops, arrays: tuple[Operand, ...], results: int) -> GpuStage:
@@ -244,7 +242,7 @@ def emit_join(k: GpuKernel, d: Loops) -> None:
 
 
 def _store(k: GpuKernel, d: Loops, reducer: Reducer, windows: Sequence[Int], state: State) -> None:
-    axes = d.counted or d.axes
+    axes = d.whole_axes or d.axes
     output = d.pooling.sink(reducer, widened(k, opened(k, outputs(d.pooling.operands)), d.lanes))
     output.store(slot_of(axes, windows), steps(axes[-1], d.lanes)[1], state)
 

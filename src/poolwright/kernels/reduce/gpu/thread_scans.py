@@ -31,6 +31,7 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
 
 def cost(problem: ReduceProblem, target: Target) -> float:
     passes = shared.sketch(problem, target).core.passes(problem.taps)
+    passes *= 2.5 if problem.reduction.statistic.ranks else 1
     return costs.launch(problem.outputs, 80 + problem.taps * (60 + 15 * passes))
 
 

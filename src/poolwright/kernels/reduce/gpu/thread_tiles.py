@@ -1,18 +1,15 @@
 """Each thread pools a tile of windows straight from global memory."""
 
 import math
-from dataclasses import replace
 
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.groups import flat_stage, item
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
-from poolwright.codegen.values import Int
 from poolwright.kernels import costs, tuning
 from poolwright.kernels.reduce.gpu import tilings
 from poolwright.kernels.reduce.gpu.tile import Tile, Tiling
 from poolwright.kernels.reduce.problem import ReduceProblem
-from poolwright.kernels.windows.axis import Axis
 from poolwright.kernels.windows.gpu import extent
 from poolwright.kernels.windows.operands import inputs, opened, outputs
 from poolwright.kernels.windows.problem import once
@@ -46,9 +43,8 @@ def cost(problem: ReduceProblem, target: Target) -> float:
 HANDLES = {"borders", "cell_weights"}
 
 
-def plan(problem: ReduceProblem, target: Target, counted: tuple[Axis[Int], ...] = ()) -> Program:
-    """The last of several passes takes the counts of taps from the axes that are `counted`."""
-    tiling = replace(_best(problem, target)[0], counted=counted)
+def plan(problem: ReduceProblem, target: Target) -> Program:
+    tiling, _ = _best(problem, target)
     tiles = math.prod(int(reach.tiles) for reach in tiling.reaches)
     stage = flat_stage(emit, tiling, target, tiles, extent(problem))
     return Program((stage,), explanation=explanation(tiling))

@@ -30,7 +30,7 @@ class Tiling:
     reaches: tuple[Reach, ...]
     source_run: int
     result_run: int
-    counted: tuple[Axis[Int], ...] = ()
+    whole_axes: tuple[Axis[Int], ...]  # see `Pass`
 
 
 class Tile:
@@ -51,7 +51,7 @@ class Tile:
             reducer, widened(k, reads, tiling.source_run, ["areas"])
         )
         self.output = tiling.pooling.sink(reducer, widened(k, writes, tiling.result_run))
-        self.whole_axes = tiling.counted or tiling.axes
+        self.whole_axes = tiling.whole_axes or tiling.axes
         self.origin, self.slot = Place(0 - starts[0]), Slot(0 - starts[1])
         for number, (reach, tile) in enumerate(zip(tiling.reaches, coordinates, strict=True)):
             self.origin = self.origin.step(tiling.axes[number], tile * reach.step)
@@ -175,7 +175,7 @@ class Tile:
     def _counts(self, number: int, first: Int, windows: range) -> tuple[Factor, Factor]:
         """The real and the declared taps of these windows, as numbers wherever they are known."""
         axis, reach = self.whole_axes[number], self.tiling.reaches[number]
-        pooled_here = self.tiling.axes[number].clipped
+        pooled_here = self.tiling.axes[number].clipped and reach.kernel == axis.most
         counts = [
             (axis.cells(first + i)[1], axis.declared(first + i))
             if axis.clipped and not (pooled_here and reach.is_safe(reach.taps(i)))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.groups import THREADS
 from poolwright.codegen.target import Target
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.gpu import shared
@@ -38,13 +39,19 @@ def tiling(problem: ReduceProblem, windows: Sequence[int]) -> Tiling:
         for known, axis, number in zip(problem.axes, axes, windows, strict=True)
     )
     bounds, runs = shared.tile_bounds(problem), _runs(problem, reaches[-1])
-    return Tiling(problem.pooling(bounds), axes, reaches, *runs)
+    return Tiling(problem.pooling(bounds), axes, reaches, *runs, shared.whole_axes(problem))
 
 
 def best(problem: ReduceProblem, target: Target, staged: bool) -> tuple[Tiling, Work]:
     """For a thread that reads global memory, or local memory if `staged`."""
     _, windows, work = min(_costs(problem, shared.sketch(problem, target), staged))
     return tiling(problem, windows), work
+
+
+def threads_for(tiles: int) -> int:
+    """Whole warps, which take a group's tiles in few turns."""
+    turns = -(-tiles // (2 * THREADS))
+    return max(2, -(-tiles // (turns * tuning.WARP))) * tuning.WARP
 
 
 def _runs(problem: ReduceProblem, inner: Reach) -> tuple[int, int]:
@@ -97,8 +104,8 @@ def _costs(
                 pairs = list(zip(problem.axes, [*(f for f, _, _ in outer), inner], strict=True))
                 reading = [(int(f.tiles), f.step * axis.source * size) for axis, f in pairs]
                 writing = [(int(f.tiles), f.windows * axis.result * widest) for axis, f in pairs]
-                load = 2 + _bank_turns(reading, source_run * size)
-                store = 2 + _bank_turns(writing, result_run * widest)
+                load = 2 + bank_turns(reading, source_run * size)
+                store = 2 + bank_turns(writing, result_run * widest)
             else:  # a warp pays for each line that it touches
                 load = 4 + min(inner.step * size, 128) // 2
                 store = 4 + min(inner.windows * widest, 128)
@@ -116,7 +123,7 @@ def _costs(
             yield max(time, floor) * crowding, windows, counts
 
 
-def _bank_turns(axes: Sequence[tuple[int, int]], width: int) -> int:
+def bank_turns(axes: Sequence[tuple[int, int]], width: int) -> int:
     """How many turns a warp takes at local memory, whose 32 banks each give one word in a turn.
 
     Along each axis there are so many threads, so many bytes apart.
