@@ -25,7 +25,7 @@ REFUSALS = [
     ("max_pool", IMAGE, {"kernel": 2.0}, "kernel=2.0.*integer"),
     ("max_pool", IMAGE, {"kernel": True}, "kernel=True.*integer"),
     ("max_pool", IMAGE, {"kernel": None}, "one of kernel, footprint and weights.*none"),
-    ("max_pool", IMAGE, {"kernel": 10**5000}, "kernel=.*enormous.*to 2147483647"),
+    ("max_pool", IMAGE, {"kernel": 10**5000}, "kernel=<.*>.*to 2147483647"),
     ("max_pool", IMAGE, {"kernel": (2, 2, 2)}, "kernel=.*each of the 2 pooled axes"),
     ("max_pool", IMAGE, {"kernel": 6}, "kernel=6.*axis 0 has 5.*more padding"),
     ("max_pool", IMAGE, {"kernel": 2**20, "padding": "same"}, "kernel=.*taps"),

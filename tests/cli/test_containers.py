@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import h5py
 import netCDF4
 import nibabel
 import numpy as np
@@ -93,6 +92,7 @@ def test_flags_are_labels(command):
 
 def test_hdf5(command, rng, either_way):
     x = rng.integers(0, 999, (4, 9, 8)).astype(">u2")
+    h5py = pytest.importorskip("h5py")
     with h5py.File("in.h5", "w") as file:
         cells = file.create_dataset("scan/raw", data=x, chunks=(2, 4, 4), compression="gzip")
         cells.attrs.update(element_size_um=[2, 1, 1], note=np.bytes_("fixed"), gain=np.float32(2))

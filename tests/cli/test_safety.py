@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import distributed
-import h5py
 import numcodecs
 import numpy as np
 import pytest
@@ -287,7 +286,7 @@ def huge_png(path):
 
 
 def huge_hdf5(path):
-    with h5py.File(path, "w") as file:
+    with pytest.importorskip("h5py").File(path, "w") as file:
         file.create_dataset("a", (10**7, 10**6), "u1", chunks=(100, 100))
 
 

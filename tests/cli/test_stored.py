@@ -12,7 +12,8 @@ from rasterio import Affine
 
 @pytest.fixture(autouse=True)
 def samples(command):
-    shutil.copytree(Path(__file__).parent / "samples", ".", dirs_exist_ok=True)
+    folder, copy = Path(__file__).parent / "samples", shutil.copy  # Wine cannot run `copy2`
+    shutil.copytree(folder, ".", copy_function=copy, dirs_exist_ok=True)
 
 
 @pytest.mark.parametrize("through_zarr", [False, True])
