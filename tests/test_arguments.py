@@ -174,7 +174,14 @@ ODD = [
     *(0.0, 2.0, 0.5, -0.5, 1e308, 5e-324, math.inf, -math.inf, math.nan, 1j),
     *("", "2", "global", "same", "keep", "window", "floor", "int32", "float16", ">f4", "HW", b"2"),
     *((), (2,), (2, 2), [1, None], [(1, 2), (0, 2**31 - 1)], [[[1]], 1], (2.0, 2), {1: 2}, {2}),
-    *(np.int8(-1), np.uint64(2**64 - 1), np.float32(2), np.True_, np.timedelta64(2), np.ma.masked),
+    *(
+        np.int8(-1),
+        np.uint64(2**64 - 1),
+        np.float32(2),
+        np.True_,
+        np.timedelta64(2, "s"),
+        np.ma.masked,
+    ),
     *(np.array(2), np.array([2, 2]), np.array([]), np.eye(2), np.broadcast_to(1, (2**40,))),
     *(Q, pw.Quant(1e-300), pw.Quant("1", None), pw.Quant(np.ones(2)), object(), int, np.dtype("O")),
 ]

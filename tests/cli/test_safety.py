@@ -305,6 +305,7 @@ def test_an_absurd_size_is_refused(command, name, save):
     assert "far more than" in message or "ends before" in message
 
 
+@pytest.mark.skipif(os.name == "nt", reason="a cluster does not start in Wine")
 def test_a_failure_on_a_cluster_is_one_line(command, plane):
     zarr.save("in.zarr", plane)
     options = {"processes": False, "dashboard_address": None, "host": "127.0.0.1"}

@@ -1,6 +1,9 @@
 """Trouble with a device is a `DeviceError` that says what to do."""
 
+import importlib
+import inspect
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -87,3 +90,12 @@ if os.fork():
 """
     leave = "sys.stdout.flush(); os._exit(0)"
     assert "spawn" in printed(forked + REPORT.format(gpu) + leave)
+
+
+@pytest.mark.unsampled
+def test_the_bindings_have_every_name_of_the_driver_that_is_used():
+    driver = pytest.importorskip("cuda.bindings.driver")
+    source = inspect.getsource(importlib.import_module("poolwright.devices.cuda"))
+    names = re.findall(r"\bcu[A-Z]\w+", source)
+    assert len(names) > 10
+    assert [name for name in names if not hasattr(driver, name)] == []

@@ -69,7 +69,9 @@ def test_missing_coordinates_take_no_part(lazy):
     result = pw.max_pool(x.chunk(2) if lazy else x, {"x": 3})
     np.testing.assert_array_equal(result.depth, [2, np.nan, 7])
     np.testing.assert_array_equal(result.code, [2, -9, 7])
-    np.testing.assert_array_equal(result.when, np.array(["2000-01-03", "NaT", "2000-01-08"], "M8"))
+    np.testing.assert_array_equal(
+        result.when, np.array(["2000-01-03", "NaT", "2000-01-08"], "M8[D]")
+    )
 
 
 @pytest.mark.parametrize(

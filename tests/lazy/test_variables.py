@@ -77,7 +77,7 @@ def test_min_count_beside_integers():
     whole = pw.avg_pool(x, {"x": 2}, min_count=2)
     assert (whole.b.values.tolist(), whole.b.dtype) == ([2, 6], "uint8")
     partial = pw.avg_pool(x, {"x": 2}, min_count=2, ceil_mode=True)
-    np.testing.assert_array_equal(partial.to_array(), [[np.nan, 2.5, np.nan], [2, 6, np.nan]])
+    np.testing.assert_array_equal(partial.to_dataarray(), [[np.nan, 2.5, np.nan], [2, 6, np.nan]])
 
 
 @pytest.mark.parametrize("lazy", [False, True])
@@ -195,4 +195,4 @@ def test_other_descriptions_of_the_grid():
 def test_skipna(function, min_count):
     x = xr.Dataset({"a": line([1, np.nan, 2, 2]), "b": line([1, -9, 5, 5], _FillValue=-9)})
     result = function(x, {"x": 2}, skipna=False, min_count=min_count)
-    np.testing.assert_array_equal(result.to_array(), [[np.nan, 2], [-9, 5]])
+    np.testing.assert_array_equal(result.to_dataarray(), [[np.nan, 2], [-9, 5]])

@@ -264,7 +264,8 @@ def _driver() -> Any:
         from cuda.bindings import driver
     except ImportError as error:
         raise DeviceError(
-            f"CUDA needs cuda-bindings ({error}); in a clone, run: pip install '.[cuda]'"
+            f"CUDA needs cuda-bindings ({error}); in a clone, run: pip install '.[cuda]', "
+            "or '.[cuda12]' if the driver is older than 580"
         ) from error
     return driver
 

@@ -191,7 +191,8 @@ def _vertices(lines: Any, window: AxisWindow, period: Any, far: int, unsure: boo
         gaps = (a - b).ravel()
         gaps = gaps[~pd.isna(gaps)]
         gaps = abs(gaps if period is None else (gaps + period / 2) % period - period / 2)
-        return float(np.sum(gaps / np.timedelta64(1, "s") if gaps.dtype.kind in "mO" else gaps))
+        gaps = gaps.astype("m8[us]") if gaps.dtype == object else gaps
+        return float(np.sum(gaps / np.timedelta64(1, "s") if gaps.dtype.kind == "m" else gaps))
 
     signed = lines.astype(np.float64) if lines.dtype.kind in "iuf" else lines
     gaps = [

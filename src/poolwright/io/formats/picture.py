@@ -54,7 +54,10 @@ def read(path: Any, part: Any = None) -> Image:
         for stale in ("Width", "Height") if ExifTags.IFD.Exif in exif else ():
             exif.get_ifd(ExifTags.IFD.Exif).pop(ExifTags.Base[f"ExifImage{stale}"], None)
         found["_EXIF with GPS"] = ExifTags.IFD.GPSInfo in exif and exif.tobytes()
-        exif.pop(ExifTags.IFD.GPSInfo, None)
+        if located := found["_EXIF with GPS"]:
+            # Some Pillows write a directory that they have once read, even after its tag has gone.
+            (exif := PIL.Image.Exif()).load(located)
+            del exif[ExifTags.IFD.GPSInfo]
         found["EXIF"] = exif and exif.tobytes()
         found["colour chunks"] = {name: chunks[name] for name in _COLOUR_CHUNKS if name in chunks}
     samples = data.shape[2] if data.ndim == 3 else 1
