@@ -41,12 +41,8 @@ def rounded(
         held = held + _signed(0.5 - 2.0 ** -(digits + 1), held, from_zero)
     elif rounding == "half_even":  # from this size on, floats are whole
         whole = _signed(2.0 ** (digits - 1), held, from_zero)
-        near = held + whole - whole
-        held = (
-            near
-            if highest.bit_length() < digits - 2
-            else select(abs(held) < abs(whole), near, held)
-        )
+        near, is_small = held + whole - whole, highest.bit_length() < digits - 2
+        held = near if is_small else select(abs(held) < abs(whole), near, held)
     codes = held.to(type)
     if rounding == "floor" and not from_zero:
         codes = codes - (held < codes.to(x.type)).to(type)
@@ -58,4 +54,4 @@ def _signed(size: float, x: Value, is_positive: bool) -> Value:
     number, bits = x.k.constant(size, x.type, x.lanes), x.type.signed
     if is_positive:
         return number
-    return (x.bitcast(bits) & bits.lowest | number.bitcast(bits)).bitcast(x.type)
+    return (x.bitcast(bits) & int(bits.lowest) | number.bitcast(bits)).bitcast(x.type)
