@@ -81,7 +81,9 @@ def link(functions: Sequence[Function], target: Target, system: str) -> Linked:
             size + _FRAME_EXTRAS for size in sizes
         )
 
-    return Linked(_filled(code, constants.values()), {f.name: stack(f) for f in functions if frames})
+    return Linked(
+        _filled(code, constants.values()), {f.name: stack(f) for f in functions if frames}
+    )
 
 
 def _conventions(target: Target, system: str) -> tuple[str, str]:

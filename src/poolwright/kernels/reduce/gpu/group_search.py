@@ -62,7 +62,7 @@ def _sweeps(itemsize: int) -> int:
 def cost(problem: ReduceProblem, target: Target) -> float:
     threads = _threads(problem, target)
     parts = shared.parts(problem, threads)
-    each = 12 * (150 + 30 * problem.taps / threads / parts)
+    each = 18 * (150 + 30 * problem.taps / threads / parts)
     return costs.launch(problem.outputs * parts * threads, each) + 30 * PRICES.launch * (parts > 1)
 
 

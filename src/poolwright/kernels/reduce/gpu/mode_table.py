@@ -66,7 +66,7 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
 def cost(problem: ReduceProblem, target: Target) -> float:
     team = min(max(1, problem.taps // 4), tuning.LARGEST_GROUP)
     team *= shared.parts(problem, team)
-    return costs.launch(problem.outputs * team, 60 + 450 * problem.taps / team)
+    return costs.launch(problem.outputs * team, 60 + 650 * problem.taps / team)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

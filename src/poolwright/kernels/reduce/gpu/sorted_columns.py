@@ -71,14 +71,14 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     column, reduction = _column(problem, target), problem.reduction
     assert column is not None
     # A comparison takes two turns, and long cells soon outgrow the registers.
-    work = 2.7 * _work(column) * (2 + problem.taps / 50 if reduction.source.itemsize == 8 else 1)
+    work = 3.3 * _work(column) * (2 + problem.taps / 50 if reduction.source.itemsize == 8 else 1)
     *outer, inner = problem.axes
     inside = costs.interior(*(axis for axis in outer if not axis.border))
     if inner.clipped:  # a warp waits for any of its threads that searches
         inside *= max(0, costs.interior(inner) - 1.5 * tuning.WARP / inner.count)
     work += (1 - inside) * 500 * problem.taps * column.windows
     work += reduction.skips * 20 * problem.taps * column.windows  # where some cells are absent
-    return costs.launch(problem.outputs // column.windows, 60 + work)
+    return costs.launch(problem.outputs // column.windows, 150 + work)
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:

@@ -107,7 +107,7 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     )
     threads = problem.outputs / lanes * team.size * parts
     finding = 22 if any(axis.clipped or axis.adaptive for axis in problem.axes) else 4
-    instructions = 115 + 16 * (team.size > 1) + turns * (finding + 2 * lanes * run * effort)
+    instructions = 140 + 16 * (team.size > 1) + turns * (finding + 2 * lanes * run * effort)
     stored = 1.5 * lanes * problem.reduction.result.itemsize / team.size
     return costs.launch(threads, instructions, loads, stored) + (parts > 1) * PRICES.launch
 

@@ -192,7 +192,9 @@ def cycles(problem: ReduceProblem, target: Target, reducer: Reducer, shape: Shap
         total = costs.launch(count, first + shape.rows * finish)
     else:
         first += 3 * parts * shape.rows
-        second = 16 + 3 * parts * row.loads + 1.1 * effort * row.combines
+        second = (
+            16 + 3 * max(parts, reducer.state_bytes / 6) * row.loads + 1.1 * effort * row.combines
+        )
         second += row.windows * (finish + 17 * shape.copies)
         threads, (columns, runs) = shape.threads, shape.items
         work = sum(-(-n // tuning.WARP) * each for n, each in ((columns, first), (runs, second)))
@@ -206,13 +208,16 @@ def cycles(problem: ReduceProblem, target: Target, reducer: Reducer, shape: Shap
         held = min(32, held, tuning.PROCESSOR_REGISTERS / registers) * tuning.PROCESSORS
         issuing = count * work * tuning.WARP * PRICES.issue
         total = PRICES.launch + math.hypot(issuing, life * max(1, count / held))
+        total *= 1.3 if threads > tuning.LARGEST_GROUP else 1
         is_narrow = shape.tile[-1] < problem.axes[-1].size and shape.tile[-1] * size < 128
         total *= 1.1 if is_narrow and row.number < len(shape.tile) - 1 else 1
-    total *= {1: 1.3, 2: 1.15}.get(size, 1) * (1.5 if problem.taps <= tuning.SHARED_TAPS else 1)
     speed = tuning.bytes_per_cycle(target)
+    moving, is_small = problem.traffic / speed, problem.taps <= tuning.SHARED_TAPS
+    total *= {1: 1.05, 2: 0.95}.get(size, 0.8) * (1.8 if is_small else 1)
+    # Barriers keep it from the full speed of memory.
+    total = math.hypot(total, moving * (0 if row is None else 0.7 if is_small else 0.4))
     earlier = [run for run in (down, row) if run and run.summarised]
     if earlier:  # they cannot overlap with it, and the selector adds the moving only once
-        moving = problem.traffic / speed
         summaries = sum(1.1 * size + 6 * reducer.state_bytes / run.head for run in earlier) / speed
         summaries += 25 * PRICES.issue * (row in earlier)
         total = (
