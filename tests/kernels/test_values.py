@@ -18,6 +18,11 @@ def requantised(n):
     return {"quant": [0.1 * n, n], "out_quant": [0.07 * n + 1, 100 - n]}
 
 
+def layer(n):
+    padding = {"layout": "HWC", "padding": 1, "pad_mode": "constant", "pad_value": n}
+    return padding | {"quant": [0.1, n], "out_quant": [0.1, 100 - n], "activation": [0, n / 10]}
+
+
 # The function, type, window, and the options for a number from 2 to 99.
 CALLS = {
     "nodata": ("avg_pool", "uint8", 3, lambda n: WINDOWS | {"nodata": n, "min_count": n // 9 + 2}),
@@ -49,6 +54,8 @@ CALLS = {
     "p": ("lp_pool", "float32", 3, lambda n: WINDOWS | {"p": 1.05 + n / 10}),
     "ddof": ("var_pool", "float32", 3, lambda n: WINDOWS | {"ddof": n / 40}),
     "q": ("quantile_pool", "float32", "global", lambda n: {"layout": "HW", "q": n / 101}),
+    "conv": ("conv", "int8", 3, lambda n: layer(n) | {"filters": 5, "rounding": "xnnpack"}),
+    "depthwise": ("conv", "uint8", 3, lambda n: layer(n) | {"groups": 0, "rounding": "litert"}),
     "im2col": ("im2col", "uint8", 3, lambda n: WINDOWS | {"quant": [0.1, n]}),
     "gradient": ("gradient", "float32", 3, lambda n: WINDOWS | {"op": "avg", "divisor": n}),
     **{
@@ -65,7 +72,7 @@ CALLS = {
 
 def cases(name):
     function, dtype, window, options = CALLS[name]
-    shape = [50, 60] if name == "q" else [9, 21]
+    shape = [50, 60] if name == "q" else [9, 21, 4] if function == "conv" else [9, 21]
     return [Case(function, shape, dtype, window, options(n), seed=n) for n in (3, 37, 99)]
 
 

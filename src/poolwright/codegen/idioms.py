@@ -7,7 +7,7 @@ from typing import Literal
 from poolwright.codegen.llvm import overload_suffix
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import BOOL, F32, F64, I16, I32, I64, U8, U16, U32, Type
-from poolwright.codegen.values import Given, Value, agree, concatenate, maximum, minimum, select
+from poolwright.codegen.values import Numeric, Value, agree, concatenate, maximum, minimum, select
 
 # The last digit of float64s around this number is worth 1, so their bits count as integers do.
 _UNIT_DIGIT, _UNIT_DIGIT_BITS = 1.5 * 2.0**52, 0x4338 << 48
@@ -50,7 +50,7 @@ def float_extreme(a: Value, b: Value, largest: bool, fast: bool = False) -> Valu
     return (result.bitcast(a.type.signed) | ones).bitcast(a.type)
 
 
-def clamped(x: Value, low: Given | float, high: Given | float) -> Value:
+def clamped(x: Value, low: Numeric, high: Numeric) -> Value:
     """Limits that the type cannot pass cost nothing. NaN stays NaN."""
     for limit, extreme in ((low, maximum), (high, minimum)):
         if isinstance(limit, int | float) and (
@@ -79,10 +79,10 @@ def saturated_bytes(x: Value, type: Type, halfway: Callable[[Value], Value]) -> 
     return packed.shuffle([0, 4, 1, 5, 2, 6, 3, 7][: x.lanes // 4]).bitcast(type)
 
 
-def saturating_sum(a: Value, b: int) -> Value:
+def saturating_sum(a: Value, b: Numeric) -> Value:
     """For signed lanes of up to 16 bits."""
     if a.k.target.is_gpu:
-        return clamped(a.to(I32) + b, a.type.lowest, a.type.highest).to(a.type)
+        return clamped(a.to(I32) + a.k.value(b, I32), a.type.lowest, a.type.highest).to(a.type)
     return a.k.intrinsic(f"llvm.sadd.sat.{overload_suffix(a)}", a.type, a.lanes, *agree(a, b))
 
 

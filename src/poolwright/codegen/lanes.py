@@ -36,6 +36,13 @@ def ceil_power(number: int) -> int:
     return 1 << (number - 1).bit_length()
 
 
+def rung(wanted: int, room: int, step: int = 4) -> int:
+    """`wanted`, divided by `step` until there is `room`: so few kernels serve every length."""
+    while wanted > max(room, 1):
+        wanted = max(1, wanted // step)
+    return wanted
+
+
 def cover(length: int, lanes: int, least: int = 1) -> list[range]:
     """Vectors of up to `lanes` over `length` cells. The last may overlap, down to `least` lanes."""
     lanes = min(lanes, floor_power(length))

@@ -21,6 +21,7 @@ _PLACING = ("kernel", "stride", "padding", "dilation", "ceil_mode", "axes", "lay
 _ABOUT_GAPS = ("empty", "skipna", "quant", "out_quant")
 # With these, it matters how far a window reaches past the ends.
 _FEEL_PADDING = ("weights", "pad_mode", "count_include_pad")
+_SHORT_PAD = 4096  # cutting a shorter one to the length would cost a kernel for each length
 _PANDAS_AXES = {"index": 0, "columns": 1}
 
 
@@ -95,7 +96,7 @@ def _keywords(
     after = (window - 1) // 2 if flag("center", center) else 0
     before = window - 1 - after
     if not any(name in options for name in _FEEL_PADDING):
-        before, after = (min(pad, max(size - 1, 0)) for pad in (before, after))
+        before, after = (min(pad, max(size - 1, _SHORT_PAD)) for pad in (before, after))
     kernel: int | None = before + 1 + after
     if (weights := options.get("weights")) is not None:
         if tuple(np.shape(weights)) != (window,):

@@ -61,8 +61,13 @@ PIECE_CYCLES = 30_000  # what one more stage is worth, with the kernel that it m
 # What is baked into a kernel. Other numbers wait until run time, so that shapes share code.
 NEAR = 4  # a step of up to so many cells or pixels, which shuffles can take
 NEAR_ENTRIES = 64  # the same in a patch matrix
-BAKED_ROW = 256  # cells, unless it is a lone image's
-BAKED_RUN = 4096  # channels, or the cells of a global window
+LAYER_PLANES = 16  # with fewer it is an image, which comes in every size, and no layer
+BAKED_ROW, BAKED_PIXELS = 256, 20  # of a layer's row, with channels first and last
+MANY_ROWS = 4096  # so many short ones are worth a kernel of their own
+OWN_KERNEL = 2000  # cycles that a kernel for one size of image must gain
+BAKED_RUN = 4096  # channels, or the cells of a layer's global window
+BAKED_CHANNELS, LAYER_CHANNELS = 8, 16  # so few, or any multiple of so many
+MANY_PIXELS = 1024  # worth a kernel of their own, however many channels they have
 COLOURS = 4  # a lone image has no more channels
 
 # How much is unrolled, which bounds the time to compile.

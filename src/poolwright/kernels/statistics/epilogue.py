@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poolwright.codegen.builder import Builder
+from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.halves import from_float, to_float
 from poolwright.codegen.idioms import clamped, saturated_bytes, saturating_sum
 from poolwright.codegen.lanes import gather
 from poolwright.codegen.products import fraction_of
-from poolwright.codegen.types import F32, F64, I32, Type, storage
+from poolwright.codegen.types import F32, F64, I16, I32, Type, storage
 from poolwright.codegen.values import Int, Pointer, Value, maximum, select
 from poolwright.core.dtypes import DType
+from poolwright.kernels.statistics.givens import deferred_limits
 from poolwright.kernels.statistics.reducer import decoded
+from poolwright.kernels.statistics.results import cell
 from poolwright.kernels.statistics.runtimes import fixed_point
 
 # The last digit of float32s around this number is worth 1.
@@ -37,6 +40,10 @@ class Epilogue:
         sums = clamped(sums, *self.limits)
         return from_float(sums, self.result) if sums.type.is_float else sums
 
+    def deferred(self, givens: Givens) -> "Epilogue":
+        """With its numbers left to run time."""
+        return replace(self, limits=deferred_limits(givens, self.limits, self.result))
+
 
 @dataclass(frozen=True)
 class FloatScaling(Epilogue):
@@ -46,10 +53,19 @@ class FloatScaling(Epilogue):
     rows = 1
 
     def cells(self, sums: Value, factor: Callable[[int], Value]) -> Value:
-        low, high = (limit - self.zero_point for limit in self.limits)
+        k = sums.k
+        low, high = (k.value(limit, F32) - self.zero_point for limit in self.limits)
         steps = clamped(sums.to(F32) * factor(0).bitcast(F32), low, high)
-        codes = (steps + _UNIT_DIGIT).bitcast(I32) - (_UNIT_DIGIT_BITS - self.zero_point)
+        offset = _UNIT_DIGIT_BITS - k.scalar(self.zero_point, I32)
+        codes = (steps + _UNIT_DIGIT).bitcast(I32) - offset
         return saturated_bytes(codes, storage(self.result), lambda short: short)
+
+    def deferred(self, givens: Givens) -> Epilogue:
+        return replace(
+            self,
+            limits=deferred_limits(givens, self.limits, self.result),
+            zero_point=givens.add("out_zero", self.zero_point),
+        )
 
 
 @dataclass(frozen=True)
@@ -61,6 +77,7 @@ class FixedScaling(Epilogue):
 
     zero_point: int = 0
     lifts: bool = False  # some scale is a half or more, so that its shift is to the left
+    signed: bool = True  # some result within the limits lies below the zero point
     rows = 2
 
     def cells(self, sums: Value, factor: Callable[[int], Value]) -> Value:
@@ -69,15 +86,23 @@ class FixedScaling(Epilogue):
             held = clamped(sums, -_BEYOND_CODES, _BEYOND_CODES) << maximum(-1 - shift, 0)
             sums = select(shift < 0, held, sums)
         product = halves = fraction_of(sums, factor(0))
-        if self.limits[0] < self.zero_point:  # else a negative result is cut off anyway
+        if self.signed:  # else a negative result is cut off anyway
             halves += product >> 31
         if self.lifts:
             halves = select(shift < 0, product * 2, halves >> maximum(shift, 0))
         else:
             halves >>= shift
-        offset = 2 * self.zero_point + 1
+        offset = 2 * sums.k.scalar(self.zero_point, I16) + 1
         codes = saturated_bytes(halves, type, lambda short: saturating_sum(short, offset) >> 1)
         return clamped(codes, *self.limits)
+
+    def deferred(self, givens: Givens) -> Epilogue:
+        return replace(
+            self,
+            limits=deferred_limits(givens, self.limits, self.result),
+            zero_point=givens.add("out_zero", self.zero_point),
+            signed=self.limits[0] < self.zero_point,
+        )
 
 
 @dataclass(frozen=True)
@@ -94,6 +119,12 @@ class Numbers:
     weight_zero_point: int | None = 0  # None if it differs from channel to channel
     pad_value: float = 0
 
+    def deferred(self, givens: Givens) -> "Numbers":
+        """For a kernel's description, beside the `givens`."""
+        names = [name for name in ("zero_point", "pad_value") if getattr(self, name)]
+        changes = {name: givens.add(name, getattr(self, name)) for name in names}
+        return replace(self, epilogue=self.epilogue.deferred(givens), **changes)
+
     @property
     def sums(self) -> Type:
         if self.zero_point is not None:
@@ -102,9 +133,8 @@ class Numbers:
 
     def padding(self, k: Builder) -> Value:
         """`pad_value`, as it would be loaded."""
-        stored = np.array(self.pad_value, self.source).view(f"u{self.source.itemsize}")
-        type = storage(self.source)
-        return k.constant(int(stored), type.unsigned).bitcast(type)
+        stored = cell(k, self.pad_value, self.source)
+        return stored if self.source.isnative else stored.byte_swapped()
 
     def number(self, loaded: Value, type: Type) -> Value:
         """A cell's value, or its code."""

@@ -41,12 +41,18 @@ def deferred(reduction: Reduction, sorts: bool = True) -> Reduction:
             "divisor", divisor, min(n for n in _DIVISORS if n >= divisor)
         )
         givens.add("1 / divisor", 1 / divisor)
+        # These divide any number below 2**15: by the upper half of a product, and a shift.
+        shift = (divisor - 1).bit_length() - 1
+        givens.add("divisor's factor", -(-(1 << 16 + shift) // divisor))
+        givens.add("divisor's shift", shift)
     if reduction.limits is not None:
         changes["limits"] = deferred_limits(givens, reduction.limits, reduction.result)
         if reduction.when_empty is not None:
             givens.add("when_empty", reduction.when_empty)
     if reduction.quant is not None:
         changes |= _quantisation(givens, reduction, reduction.quant)
+    if reduction.layer is not None:
+        changes["layer"] = reduction.layer.deferred(givens)
     if own := reduction.statistic.deferred(reduction, givens, sorts):
         changes["settings"] = tuple((reduction.own | own).items())
     return replace(reduction, givens=givens, **changes) if givens.numbers else reduction
@@ -56,7 +62,7 @@ def deferred_limits(givens: Givens, limits: tuple[float, float], dtype: DType) -
     """Those that no cell of this type can pass cost nothing."""
     ends = (-math.inf, math.inf) if is_float(dtype) else integer_range(dtype)
     return tuple(
-        limit if limit == end or _is_special(limit) else givens.add(name, limit)
+        limit if limit == end or math.isinf(limit) or _is_special(limit) else givens.add(name, limit)
         for name, limit, end in zip(("low", "high"), limits, ends, strict=True)
     )
 

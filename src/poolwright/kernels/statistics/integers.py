@@ -2,6 +2,7 @@
 
 from poolwright.codegen.idioms import (
     multiply_add,
+    multiply_high,
     nearest_whole,
     pair_sums,
     short_quotient,
@@ -11,7 +12,7 @@ from poolwright.codegen.idioms import (
 )
 from poolwright.codegen.rounding import Rounding
 from poolwright.codegen.types import F32, F64, I32, I64, U16, U64, Type, storage
-from poolwright.codegen.values import Int, Value, is_number, maximum, select, size_bound
+from poolwright.codegen.values import Given, Int, Value, is_number, maximum, select, size_bound
 from poolwright.core.dtypes import integer_range, is_float
 from poolwright.kernels.statistics.reducer import OVERFLOWED, Bounds, Cells, Reducer, State, Tally
 from poolwright.kernels.statistics.results import encode_integer, encode_real, off_marker
@@ -142,6 +143,13 @@ class IntegerSum(Reducer):
             size, n = size.to(I32), size.k.value(n, I32, n.lanes if isinstance(n, Value) else 1)
             quotient = (size.to(F32) * ((1 + 2.0**-22) / n.to(F32))).to(I32)
             return (quotient - (quotient * n > size).to(I32)).to(self.type.unsigned)
+        if (
+            size.type == U16
+            and self.largest < 1 << 15
+            and isinstance(self.reduction.divisor, Given)
+        ):
+            factor = size.k.value(Given("divisor's factor"), U16)
+            return multiply_high(size, factor) >> size.k.value(Given("divisor's shift"), U16)
         if size.type == U16:
             return short_quotient(size, n, self.largest, self.most_divisor)
         if self.largest >= 1 << 50 or (type == F64 and not self.target.float64):

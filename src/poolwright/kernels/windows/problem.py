@@ -8,9 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
+from poolwright.codegen.lanes import floor_power
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32, I64, Type
 from poolwright.core.lazy import cached_property
+from poolwright.kernels import tuning
 from poolwright.kernels.windows.arrange import arrange
 from poolwright.kernels.windows.axis import UNIT, Axis
 from poolwright.kernels.windows.operands import Operand
@@ -42,6 +44,46 @@ class Problem:
     def with_channels(self) -> tuple[Axis[int], ...]:
         """The axes, ending in a row and then a carried axis."""
         return self.axes if self.axes[-1].carried and self.axes[:-1] else (*self.axes, UNIT)
+
+    @cached_property
+    def recurs(self) -> bool:
+        """Whether its row's length will come again, and so is worth a CPU kernel of its own.
+
+        The layers of networks and the blocks of volumes do. Images and series come in every size.
+        """
+        *outer, row, channel = self.with_channels
+        planes = channel.size * math.prod(axis.size for axis in outer if axis.carried)
+        if row.size.bit_count() == 1:
+            planes *= math.prod(axis.size for axis in outer[:-1] if not axis.carried)
+        if planes < tuning.LAYER_PLANES or (self.is_line and not row.whole):
+            return False
+        if channel.size >= tuning.LAYER_PLANES:
+            return row.size <= tuning.BAKED_PIXELS ** (1 + row.whole)
+        return row.size <= (tuning.BAKED_RUN if row.whole else tuning.BAKED_ROW)
+
+    @cached_property
+    def is_fleeting(self) -> bool:
+        """Whether a few kernels must serve rows of every length, even the shortest."""
+        rows = math.prod(axis.count for axis in self.with_channels[:-2])
+        return not self.recurs and rows < tuning.MANY_ROWS
+
+    @property
+    def own_kernel(self) -> int:
+        """What a kernel adds to its cost if it serves this length of row alone."""
+        return tuning.OWN_KERNEL * self.is_fleeting
+
+    def bakes_channels(self, channels: int) -> bool:
+        """Whether so many will come again, or have pixels enough to be worth a CPU kernel."""
+        is_usual = channels <= tuning.BAKED_CHANNELS or channels % tuning.LAYER_CHANNELS == 0
+        has_pixels = self.outputs >= channels * tuning.MANY_PIXELS
+        return (is_usual or has_pixels) and channels <= tuning.BAKED_RUN
+
+    def block_of(self, channels: int, most: int, lanes: int) -> int:
+        """How many channels to take at once, where `most` fill the registers. Of a count that is
+        not baked in, two blocks of whole vectors overlap, so that many counts share a kernel."""
+        if channels >= most or channels % lanes == 0 or self.bakes_channels(channels):
+            return min(channels, most)
+        return floor_power(channels) if channels < lanes else -(-channels // (2 * lanes)) * lanes
 
     @property
     def is_line(self) -> bool:

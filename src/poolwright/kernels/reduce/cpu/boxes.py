@@ -99,6 +99,8 @@ def in_place(axes: Sequence[Axis[int]], parts: Sequence[int]) -> tuple[Side, ...
 def loosened(axis: Axis[int]) -> Axis[Int]:
     names = "size", "count", "source", "result"
     numbers: dict[str, Any] = {name: loose(getattr(axis, name)) for name in names}
+    if axis.carried and not axis.index and axis.size > 1:  # a batch
+        numbers |= {"size": Dynamic(axis.size), "count": Dynamic(axis.count)}
     return replace(axis, **numbers)
 
 

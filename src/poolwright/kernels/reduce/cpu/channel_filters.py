@@ -11,7 +11,7 @@ from typing import Any
 
 from poolwright.codegen.copies import Extent, copy, spans
 from poolwright.codegen.cpu import CpuKernel
-from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.dynamic import Dynamic, Givens
 from poolwright.codegen.lanes import floor_power, gather, scatter
 from poolwright.codegen.products import accumulated
 from poolwright.codegen.program import Program
@@ -38,6 +38,7 @@ _EXACT_TAPS = 2**24 // 255**2  # products of codes whose sum float32 holds
 @dataclass(frozen=True)
 class Filters:
     numbers: Numbers
+    givens: Givens
     operands: tuple[Operand, ...]
     tables: tuple[tuple[str, Any], ...]
     sides: tuple[boxes.Side, ...]
@@ -92,8 +93,10 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
         (sums, last_block),
         (storage(numbers.epilogue.result), windows * last_block * unstages),
     )
+    givens = Givens()
     description = Filters(
-        numbers=numbers,
+        numbers=numbers.deferred(givens),
+        givens=givens,
         operands=problem.operands,
         tables=problem.tables,
         sides=sides,
@@ -221,7 +224,7 @@ class _Box:
             [(0, kernel) for kernel in self.kernels],
             Extent(self.channels, d.channel.source, 1),
             convert,
-            boxes.Padding(k.constant(zero, type), convert(numbers.padding(k))),
+            boxes.Padding(k.value(zero, type), convert(numbers.padding(k))),
         ).run(self.arrays["cells"] + self.first * d.channel.source, self.cells)
         self._stage_weights()
         if zero:
@@ -264,7 +267,7 @@ class _Box:
             with k.loop(0, math.prod(self.kernels)) as tap:
                 weights = (self.weights + (tap * self.channels + first)).load(width)
                 total.set(total.get() + weights.to(type))
-            (self.starts + first).store(total.get() * -zero_point)
+            (self.starts + first).store(total.get() * -k.scalar(zero_point, type))
 
     def _per_channel(self, channel: Int, lanes: Sequence[int]) -> PerChannel:
         return PerChannel(self.d.numbers, self.arrays, channel, lanes)

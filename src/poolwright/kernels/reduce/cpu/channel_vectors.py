@@ -72,7 +72,7 @@ def _shape(problem: ReduceProblem, target: Target) -> tuple[list[Axis[int]], int
     spare = tuning.spare_registers(target) - 4 * (len(reducer.identity) > 1)
     if channel.size * registers <= (spare + 2) * lanes:  # one pass is worth the last registers
         spare += 2
-    width = _even_width(channel.size, lanes, spare // registers if dense else 1)
+    width = _even_width(problem, channel.size, lanes, spare // registers if dense else 1)
     # Loops keep fewer lines of memory in use at once, which wins unless they are short or narrow.
     shares = row.dilation == 1 and row.kernel >= 2 * row.stride
     is_narrow = width < tuning.TURN_VECTORS * lanes
@@ -152,6 +152,7 @@ def plan(problem: ReduceProblem, target: Target, by_channels: bool = False) -> P
     bands = max(1, down.count // band)
     loads = rows * max(1, tile) * problem.taps * registers
     tile_width = _even_width(
+        problem,
         size,
         lanes,
         max(tuning.CACHE_LINE // (lanes * reducer.source.size), tuning.TURN_WORK // loads),
@@ -170,8 +171,9 @@ def plan(problem: ReduceProblem, target: Target, by_channels: bool = False) -> P
         segment_length = part_width(problem, target)
         width, tile_width = min(width, segment_length), min(tile_width, segment_length)
     channel_segments = max(1, size // segment_length)
-    baked = size <= tuning.BAKED_RUN
-    axes = (*(axis.baked() for axis in [*outer, down]), row.baked(strides=baked and dense))
+    baked = problem.bakes_channels(size)
+    bake = partial(shared.looped, problem) if reducer.separable and not tile else Axis.baked
+    axes = (*map(bake, [*outer, down]), bake(row, strides=baked and dense))
     description = Channels(
         problem.pooling(problem.bounds(axes, chains_are_long(a.most for a in axes))),
         axes[:-2],
@@ -226,11 +228,11 @@ def _tile(down: Axis[int], row: Axis[int], registers: int) -> tuple[int, int]:
     return rows, min(interior, 1 if not shares(row) else 4 if is_wide else 2)
 
 
-def _even_width(size: int, lanes: int, most_vectors: int) -> int:
+def _even_width(problem: ReduceProblem, size: int, lanes: int, most_vectors: int) -> int:
     """The width of a block, such that equal blocks cover `size` with the least overlap."""
     vectors = math.ceil(size / lanes)
     blocks = math.ceil(vectors / max(1, most_vectors))
-    return min(size, math.ceil(vectors / blocks) * lanes)
+    return problem.block_of(size, math.ceil(vectors / blocks) * lanes, lanes)
 
 
 def emit(k: CpuKernel, d: Channels, fast: bool) -> None:

@@ -83,7 +83,10 @@ def plan(problem: ReduceProblem, target: Target, in_parts: bool = False) -> Prog
     length = 2 * floor_power(size // _chunks(problem, target))
     chunks = math.ceil(size / length)
     axes[i] = axes[i].but(AxisWindow(size, chunks, length, length), result=results)
-    bounds = problem.bounds([a.baked() for a in problem.axes], long_chains=problem.taps > 1 << 26)
+    axes[i] = replace(axes[i], overhang=length - 1)  # however short the last chunk is
+    bounds = problem.bounds(
+        [a.baked(taps=False) for a in problem.axes], long_chains=problem.taps > 1 << 26
+    )
     reducer = make_reducer(problem.reduction, bounds, target)
     states, room = problem.states(reducer, results * chunks)
     parted = replace(

@@ -9,7 +9,7 @@ from poolwright.codegen.lanes import floor_power
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import stage
-from poolwright.codegen.values import concatenate
+from poolwright.codegen.values import Int, concatenate
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.ends import Pooling
 from poolwright.kernels.reduce.problem import ReduceProblem
@@ -34,11 +34,13 @@ def quickest(problem: ReduceProblem, bounds: Bounds, target: Target) -> Reducer:
 
 
 def bakes_rows(problem: ReduceProblem, row: Axis[int]) -> bool:
-    """Whether to bake in a row's length. Layers of networks and blocks of volumes have short rows
-    and come again, where lone images come in every size."""
-    *outer, _, channel = problem.with_channels
-    is_image = len(outer) <= 1 and channel.size <= tuning.COLOURS
-    return not is_image and row.size <= tuning.BAKED_ROW
+    """Whether to bake in a row's length."""
+    return problem.recurs and not problem.is_line and row.size <= tuning.BAKED_ROW
+
+
+def looped(problem: ReduceProblem, axis: Axis[int], strides: bool = False) -> Axis[Int]:
+    """`Axis.baked` for a kernel with loops over the taps, which serve any global window."""
+    return axis.baked(strides=strides, taps=problem.recurs or not axis.whole)
 
 
 def register_lanes(reducer: Reducer) -> int:

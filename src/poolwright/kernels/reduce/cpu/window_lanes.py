@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import Dynamic
-from poolwright.codegen.lanes import cover, floor_power
+from poolwright.codegen.lanes import cover, floor_power, rung
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import overlapping, segment, units
@@ -45,8 +45,10 @@ def _shape(problem: ReduceProblem, target: Target) -> tuple[int, int, int]:
     # Several sums keep the adders busy. A scan has loops of its own for each vector.
     vectors = max(1, tuning.LIVE_VECTORS // shared.registers_for(reducer, lanes))
     most = lanes * (vectors if reducer.separable else 1)
-    width, interior = min(channel.size, most), row.count - row.leading - row.trailing
-    pixels = 1 if row.adaptive else floor_power(max(1, min(most // width, interior)))
+    width = problem.block_of(channel.size, most, lanes)
+    interior = row.count - row.leading - row.trailing
+    wanted = 1 if row.adaptive else floor_power(most // width)
+    pixels = rung(wanted if width == channel.size else 1, interior, 8 if problem.is_fleeting else 2)
     return lanes, width, pixels
 
 
@@ -74,13 +76,14 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     each_window = share * each(pixels) + (1 - share) * each(1) + PRICES.row / row.count
     cycles = problem.outputs / channel.size * math.ceil(channel.size / width) * each_window + s.far
     rows = math.prod(axis.count for axis in outer) * max(1, row.count // tuning.ROW_SEGMENT)
-    return cycles * (tuning.SHARED_GAIN if rows < tuning.ENOUGH_UNITS else 1)
+    cycles *= tuning.SHARED_GAIN if rows < tuning.ENOUGH_UNITS else 1
+    return max(0, cycles - problem.own_kernel)  # it serves all small images
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
     (*outer, row, channel), (lanes, width, pixels) = problem.with_channels, _shape(problem, target)
     near = abs(row.source) <= tuning.NEAR * channel.size and pixels > 1
-    axes = (*(axis.baked() for axis in outer), row.baked(strides=near))
+    axes = (*(_baked(problem, axis) for axis in outer), _baked(problem, row, near))
     segments = max(1, row.count // tuning.ROW_SEGMENT)
     d = WindowLanes(
         pooling=problem.pooling(problem.bounds(axes, chains_are_long(axis.most for axis in axes))),
@@ -98,6 +101,13 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     return shared.program(
         emit, d, problem, target, count, text, effort=effort * (8 if problem.inseparable else 1)
     )
+
+
+def _baked(problem: ReduceProblem, axis: Axis[int], strides: bool = False) -> Axis[Int]:
+    """Loops clip their own taps, so it is of no account how much of the padding a stride reaches."""
+    if problem.is_fleeting and axis.overhang < axis.after and not axis.whole:
+        axis = replace(axis, overhang=axis.after)
+    return shared.looped(problem, axis, strides)
 
 
 def emit(k: CpuKernel, d: WindowLanes, fast: bool) -> None:

@@ -90,7 +90,8 @@ def _searches(problem: ReduceProblem, reducer: Reducer) -> bool:
 def cost(problem: ReduceProblem, target: Target) -> float:
     s, (*outer, row, channel) = steps_of(problem, target), problem.with_channels
     group, lanes, vectors, number, batch = _shape(problem, s.reducer)
-    across, varies = problem.with_channels[number], row.clipped or row.adaptive
+    across = problem.with_channels[number]
+    varies = row.clipped or row.adaptive or (row.whole and not problem.recurs)
     cells, turn = costs.mean_cells(row) * channel.size, group * lanes * vectors
     loads = (cells // turn + 1) * vectors if varies else math.ceil(cells / (group * lanes))
     waits = (varies or loads > tuning.MOST_ROWS) * s.wait(vectors)
@@ -115,16 +116,10 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     *rest, channel = problem.with_channels
     group, lanes, vectors, across, batch = _shape(problem, shared.sketch(problem, target))
     row, count = rest[-1], rest[across].count
+    is_dense = (rest[across].result, rest[across].source) == (1, row.size)
+    is_dense &= row.whole and problem.recurs
     axes = tuple(
-        a.baked(
-            strides=i == len(rest) - 1
-            or (
-                i == across
-                and a.result == 1
-                and row.whole
-                and a.source == row.size <= tuning.BAKED_RUN
-            )
-        )
+        shared.looped(problem, a, i == len(rest) - 1 or (i == across and is_dense))
         for i, a in enumerate(rest)
     )
     long_chains = chains_are_long(

@@ -64,6 +64,7 @@ def _shape(problem: SpreadProblem, target: Target) -> tuple[SpreadProblem, int, 
 
 
 def cost(problem: SpreadProblem, target: Target) -> float:
+    own_kernel = problem.own_kernel
     problem, lanes, vectors, edge_lanes = _shape(problem, target)
     (*outer, row), size, block = problem.axes, problem.reduction.source.itemsize, lanes * vectors
     steps, phases = row.size / row.stride, min(row.stride, row.size)
@@ -78,7 +79,8 @@ def cost(problem: SpreadProblem, target: Target) -> float:
     each += math.ceil((steps - inner) / edge_lanes + (edge_lanes > 1)) * (
         edge + store * edge_lanes / lanes
     )
-    return problem.cells / row.size * (phases * (each + PRICES.window))
+    cycles = problem.cells / row.size * (phases * (each + PRICES.window))
+    return max(0, cycles - own_kernel)  # it serves all small images
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:

@@ -81,7 +81,7 @@ def cost(problem: SpreadProblem, target: Target) -> float:
     each = batches * gathering(problem, outer, vectors / batches * layers * term)
     weaving = 0 if d.grouping == "neighbours" else min(row.stride, d.lanes) - 1
     each += vectors * (PRICES.store + weaving * PRICES.shuffle) + PRICES.loop
-    return problem.cells / row.size / channel.size * each
+    return problem.cells / row.size / channel.size * each + (not d.period) * problem.own_kernel
 
 
 def _filled(d: Pattern, row: Axis[int]) -> int:
@@ -103,7 +103,9 @@ def _describe(problem: SpreadProblem, target: Target) -> Pattern:
     ends = span - 1 + lead, span + max(0, -row.window.overhang) + stride - 2
     whole = 1 if grouping == "strides" else unit
     head, tail = (-(-end // (stride * whole)) * whole for end in ends)
-    if row.adaptive or steps < head + tail + 2 * period:
+    if problem.is_fleeting and steps < head + tail + period:
+        period = unit
+    if row.adaptive or steps < head + tail + period * (1 + problem.recurs):
         head, period, tail = steps, 0, 0
     cut = steps - head - period - tail
     model = replace(row, size=row.size - cut * stride, count=row.count - cut)

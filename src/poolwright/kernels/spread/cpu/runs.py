@@ -55,7 +55,8 @@ def _blocks(problem: SpreadProblem, target: Target) -> tuple[int, list[int]]:
     most, blocks = lanes * vectors, []
     for length in _lengths(row):
         even = -(-length // -(-length // most))
-        blocks.append(most if length > 4 * most else min(length, even + -even % lanes))
+        block = most if length > 4 * most else even + -even % lanes
+        blocks.append(problem.block_of(length, block, lanes) if row.carried else min(length, block))
     return lanes, blocks
 
 
@@ -82,9 +83,8 @@ def plan(problem: SpreadProblem, target: Target) -> Program:
     row, (lanes, blocks) = problem.axes[-1], _blocks(problem, target)
     single = row.carried or row.whole
     near = ["result" if row.carried else "tap"] * (abs(_step(row)) <= tuning.NEAR_ENTRIES)
-    baked = row.baked(
-        "source", "weight", "index", *near, size=single and row.size <= tuning.BAKED_RUN
-    )
+    is_known = problem.bakes_channels(row.size) if row.carried else row.whole and problem.recurs
+    baked = row.baked("source", "weight", "index", *near, size=is_known)
     rows = Rows.of(problem, baked, cast(int, baked.size))
     return program(
         emit, Runs(rows, tuple(sorted({1, *blocks}, reverse=True)), lanes, single), problem, target

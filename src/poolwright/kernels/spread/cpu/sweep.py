@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.dynamic import Dynamic
-from poolwright.codegen.lanes import cover
+from poolwright.codegen.lanes import cover, rung
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.units import overlapping
@@ -30,7 +30,7 @@ def misfit(problem: SpreadProblem, target: Target) -> str | None:
 
 def cost(problem: SpreadProblem, target: Target) -> float:
     (*outer, row), (lanes, _) = problem.axes, capacity(problem, target)
-    block = min(row.size, tuning.SWEPT_VECTORS * lanes)
+    block = _block(problem, lanes)
     vectors, windows = (
         len(cover(block, lanes)),
         min(row.count, (block + row.spanned(1) - 1) * row.count / row.size),
@@ -44,15 +44,19 @@ def cost(problem: SpreadProblem, target: Target) -> float:
     finding = 2 * PRICES.load + (is_masked and (row.clipped or row.adaptive)) * PRICES.loop
     each = windows * (vectors * operations * PRICES.operation + finding)
     each = gathering(problem, outer, each) + PRICES.window + (row.source != 1) * block * PRICES.lane
-    return problem.cells / row.size * (math.ceil(row.size / block) * each + PRICES.window)
+    cycles = problem.cells / row.size * (math.ceil(row.size / block) * each + PRICES.window)
+    return max(0, cycles - problem.own_kernel)  # it serves all small images
+
+
+def _block(problem: SpreadProblem, lanes: int) -> int:
+    wanted, room = tuning.SWEPT_VECTORS * lanes, problem.axes[-1].size
+    return rung(wanted, room) if problem.is_fleeting else min(wanted, room)
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:
     row, (lanes, _) = problem.axes[-1], capacity(problem, target)
     rows = Rows.of(problem, row.baked(size=row.adaptive, strides=True), Dynamic(row.size))
-    return program(
-        emit, Sweep(rows, lanes, min(row.size, tuning.SWEPT_VECTORS * lanes)), problem, target
-    )
+    return program(emit, Sweep(rows, lanes, _block(problem, lanes)), problem, target)
 
 
 def emit(k: CpuKernel, d: Sweep, fast: bool) -> None:

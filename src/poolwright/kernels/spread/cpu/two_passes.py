@@ -33,7 +33,8 @@ def cost(problem: SpreadProblem, target: Target) -> float:
     passes, room = separated.passes(problem, target)
     price = PRICES.far_line if room > target.caches.second else PRICES.near_line
     cheapest = (min(costs(part, _SCHEDULES, target).values()) for part in passes)
-    return sum(cheapest) + 3 * room / tuning.CACHE_LINE * price
+    # Its passes are two more kernels, whose own costs make light of small images.
+    return sum(cheapest) + 3 * problem.own_kernel + 3 * room / tuning.CACHE_LINE * price
 
 
 def plan(problem: SpreadProblem, target: Target) -> Program:

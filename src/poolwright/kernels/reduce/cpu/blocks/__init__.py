@@ -7,6 +7,7 @@ the axes outside are combined first, on whole vectors; `lattice` does the rest.
 import math
 
 from poolwright.codegen.dynamic import Dynamic
+from poolwright.codegen.lanes import rung
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.kernels import costs, tuning
@@ -35,7 +36,7 @@ def misfit(shape: Shape) -> str | None:
 
 
 def cost(problem: ReduceProblem, target: Target, shape: Shape) -> float:
-    s, (_, head, step, tail) = steps_of(problem, target), _parts(problem, shape)
+    s, (baked, head, step, tail) = steps_of(problem, target), _parts(problem, shape)
     along, down, lanes, windows = shape.along, shape.down, shape.lanes, step or head
     axes, rows = [along, *shape.inner], _rows_together(shape, windows)
     sizes = [min(along.size, along.spanned(windows)), *(axis.size for axis in shape.inner)]
@@ -82,10 +83,13 @@ def cost(problem: ReduceProblem, target: Target, shape: Shape) -> float:
         math.ceil(cells / lanes) * finish + (last.result != shape.planar.size) * cells * PRICES.lane
     )
     block = block * shape.planar.size + (s.parts > 1) * shape.work(windows) * PRICES.spill
-    turns = (head + tail) / step + math.ceil((along.count - head - tail) / step) if step else 1
+    middle = max(0, along.count - head - tail)
+    turns = (head + tail) / step + math.ceil(middle / step) if step else 1
     lines = math.prod(axis.count for axis in shape.outer)
     jumps = shape.outputs >= tuning.LIVE_VECTORS * lanes and shared.is_remote(problem, target)
-    return lines * (turns * block + shape.outer_taps * PRICES.lane / rows) + jumps * s.far
+    is_own = baked or not all(a.carried and problem.bakes_channels(a.size) for a in shape.inner)
+    total = lines * (turns * block + shape.outer_taps * PRICES.lane / rows)
+    return total + jumps * s.far + is_own * problem.own_kernel
 
 
 def _parts(problem: ReduceProblem, shape: Shape) -> tuple[bool, int, int, int]:
@@ -98,6 +102,12 @@ def _parts(problem: ReduceProblem, shape: Shape) -> tuple[bool, int, int, int]:
         step *= 2
     head, tail = (math.ceil(count / fewest) * fewest for count in (along.leading, along.trailing))
     baked = shared.bakes_rows(problem, along) and not along.carried
+    if problem.is_fleeting and not along.adaptive and along.count < head + tail + step:
+        # Blocks overlap, so that rows of many lengths share them.
+        short = rung(fewest, along.count - along.leading - along.trailing)
+        if short * shape.outputs >= tuning.SCATTERED_LANES and short < along.count:
+            ends = (math.ceil(count / short) * short for count in (along.leading, along.trailing))
+            return False, next(ends), short, next(ends)
     while not baked and step > fewest and along.count < head + tail + step:
         step //= 2
     whole = along.adaptive or along.count < head + tail + step * (1 + baked)

@@ -9,7 +9,7 @@ from typing import cast
 
 from poolwright.codegen.cpu import CpuKernel
 from poolwright.codegen.units import overlapping, segment, units
-from poolwright.codegen.values import Int, concatenate, minimum
+from poolwright.codegen.values import Int, concatenate, maximum, minimum
 from poolwright.kernels.reduce.cpu import shared
 from poolwright.kernels.reduce.cpu.blocks.lattice import Lattice, Layers, Loaded, Picks, Reduced
 from poolwright.kernels.reduce.ends import Pooling
@@ -104,13 +104,12 @@ class _Rows:
             return
         head, tail = (d.head[-1].stop if d.head else 0), (-d.tail[0].start if d.tail else 0)
         start, stop = segment(part, d.segments, d.segment_length, along.count - head - tail)
-        for window in overlapping(k, start + head, stop + head, d.step):
-            self.block(
-                replace(along, size=_UNBOUNDED, before=0, overhang=0),
-                window,
-                d.step,
-                range(_UNBOUNDED),
-            )
+        # In a short row, the middle overlaps the ends.
+        last = maximum(stop + head, along.leading + d.step)
+        with k.when(start < stop):
+            for window in overlapping(k, minimum(start + head, last - d.step), last, d.step):
+                local = replace(along, size=_UNBOUNDED, before=0, overhang=0)
+                self.block(local, window, d.step, range(_UNBOUNDED))
         with k.when(part + 1 >= d.segments):
             for windows in d.tail:
                 reach = (-windows.start - 1) * along.stride + (along.most - 1) * along.dilation + 1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poolwright.codegen.dynamic import Dynamic, Table
+from poolwright.codegen.dynamic import Dynamic, Givens, Table
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32, storage
@@ -58,9 +58,12 @@ def plan(layer: Layer, target: Target) -> Program:
         (storage(numbers.epilogue.result), windows * t.width if unstages else 0),
         (I32, windows if shape.weight_centre(numbers, product) != numbers.weight_zero_point else 0),
     )
+    givens = Givens()
     description = Products(
         tiling=t,
-        numbers=numbers,
+        numbers=numbers.deferred(givens),
+        givens=givens,
+        zero=(zero := zero_cell(numbers, product)) and givens.add("zero cell", zero),
         operands=layer.operands,
         constants=tuple((name, Table(array)) for name, array in constants.items()),
         sides=sides,

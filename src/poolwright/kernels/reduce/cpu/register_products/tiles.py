@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from poolwright.codegen.builder import Variable
 from poolwright.codegen.copies import Extent
 from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.products import Product, accumulated
 from poolwright.codegen.types import I32, Type, storage
 from poolwright.codegen.units import offsets, pieces, units
@@ -41,6 +42,8 @@ class Offsets:
 class Products:
     tiling: Tiling
     numbers: Numbers
+    givens: Givens
+    zero: int  # see `zero_cell`
     operands: tuple[Operand, ...]
     constants: tuple[tuple[str, Any], ...]
     sides: tuple[boxes.Side, ...]
@@ -64,9 +67,15 @@ class Products:
 
 def zero_cell(numbers: Numbers, product: Product) -> int:
     """What stands for zero among the cells that are multiplied. Bytes cannot be centred."""
+    shift = _shift(numbers, product)
+    return 0 if shift is None else (numbers.zero_point or 0) + shift
+
+
+def _shift(numbers: Numbers, product: Product) -> int | None:
+    """From codes to the bytes that are multiplied, if those are bytes."""
     if numbers.zero_point is None or product.cells.bits > 8:
-        return 0
-    return numbers.zero_point + int(product.cells.lowest - storage(numbers.source).lowest)
+        return None
+    return int(product.cells.lowest - storage(numbers.source).lowest)
 
 
 def _folded(sums: Value, fold: int) -> Value:
@@ -141,10 +150,12 @@ class _Unit:
         if not d.stages:
             each = zip(d.sides, self.windows, taps, strict=False)
             return source + sum(s.axis.start(w.start, t) * s.cell for s, w, (t, _) in each)
-        zero, type = zero_cell(d.numbers, self.t.product), self.box.type
+        zero, type = d.zero, self.box.type
+        shift = _shift(d.numbers, self.t.product)
+        offset = -k.scalar(d.numbers.zero_point or 0, type) if shift is None else shift
 
         def convert(cells: Value) -> Value:
-            return d.numbers.number(cells, type) + (zero - (d.numbers.zero_point or 0))
+            return d.numbers.number(cells, type) + offset
 
         boxes.Staging(
             d.sides,
@@ -152,7 +163,7 @@ class _Unit:
             taps[:-1],
             Extent(channels, d.channel_stride, 1),
             convert,
-            boxes.Padding(k.constant(zero, type), convert(d.numbers.padding(k))),
+            boxes.Padding(k.value(zero, type), convert(d.numbers.padding(k))),
         ).run(source, self.box)
         return self.box
 
@@ -211,8 +222,8 @@ class _Unit:
                 d.packer.fetch(k, weights, filters, sizes)
             d.packer.pack(weights, centred, filters, sizes, self.rows, self.panel)
             panel = _Panel(first, filters, self.panel, t.strides(sizes), vectors, partial)
-        if zero := zero_cell(d.numbers, t.product):
-            zeros = k.constant(zero, t.product.cells, t.lanes * t.product.pack)
+        if d.zero:
+            zeros = k.value(d.zero, t.product.cells, t.lanes * t.product.pack)
             sums = [k.variable(k.constant(0, v.type, t.lanes)) for v in vectors]
             for (start,) in offsets(k, t.runs(sizes), panel.strides):
                 with k.loop(0, t.run(sizes)) as step:

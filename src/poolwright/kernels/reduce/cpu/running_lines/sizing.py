@@ -91,7 +91,7 @@ def _lines(problem: ReduceProblem, target: Target, bounds: Bounds) -> Lines:
     most = gathered
     if abs(channel.source) == 1:
         most = lanes * max(1, 2 * tuning.LIVE_VECTORS // shared.registers_for(reducer, lanes))
-    chunk = min(channel.size, most)
+    chunk = problem.block_of(channel.size, most, lanes)
     filling = gathered // math.gcd(gathered, chunk) if chunk < min(4, gathered) else 1
     stretches = floor_power(max(1, min(filling, row.count // tuning.LINE_BANDS.start)))
     # Lanes that lie a power of two apart would contend for the same cache sets.

@@ -29,7 +29,7 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     if any(axis.window.has_empty_windows for axis in problem.axes):
         return "some windows hold no cell"
     row, reducer = problem.with_channels[-2], shared.sketch(problem, target)
-    if row.whole and row.size > tuning.BAKED_RUN:
+    if row.whole and not problem.recurs and (problem.is_fleeting or row.size > tuning.BAKED_RUN):
         return "the window is a whole long row"
     # A tile can shrink to one window, of a few vectors of channels. Sizing it takes long.
     is_large = math.prod(axis.spanned(2) for axis in problem.axes) > tuning.BAKED_RUN

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from poolwright.codegen.dynamic import Dynamic
-from poolwright.codegen.lanes import ceil_power, cover
+from poolwright.codegen.lanes import ceil_power, cover, rung
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I64
 from poolwright.codegen.values import Int, ceil_div
@@ -182,7 +182,7 @@ class Sizer:
         ):  # the channels must give threads their work
             narrow = tuning.NARROW_CHUNK_BYTES // reducer.target.vector_bytes
             vectors = min(vectors, max(narrow, channels // (self.lanes * tuning.ENOUGH_UNITS // 2)))
-        self.chunk = min(channels, vectors * self.lanes)
+        self.chunk = problem.block_of(channels, vectors * self.lanes, self.lanes)
         w = self.row.window
         self.per_window = w.size / w.count if w.adaptive else w.stride
         self.sharing = 1 if w.adaptive else w.span / w.stride
@@ -222,7 +222,10 @@ class Sizer:
             _level(axis, band, self.reducer, row_bytes if baked and axis is self.pooled[-1] else 0)
             for axis, band in zip(self.pooled, bands, strict=True)
         )
-        row_axis = row.baked(size=baked, strides=abs(row.source) <= tuning.NEAR * channels)
+        is_known = channels == chunk or problem.bakes_channels(channels)
+        row_axis = row.baked(
+            size=baked, strides=is_known and abs(row.source) <= tuning.NEAR * channels
+        )
         if self.across and row.most <= lanes * (tuning.TURN_VECTORS if row.shares else 1):
             # Then a known number of vectors holds any window.
             most = min(ceil_power(row.most), math.ceil(row.most / lanes) * lanes)
@@ -245,9 +248,9 @@ class Sizer:
             tuple(axis.baked() for axis in self.carried),
             levels,
             row_axis,
-            self.channel.baked(size=True, strides=abs(self.channel.source) <= tuning.NEAR),
+            self.channel.baked(size=is_known, strides=abs(self.channel.source) <= tuning.NEAR),
             chunk,
-            channels // chunk,
+            channels // chunk if is_known else Dynamic(channels // chunk),
             1 if baked else Dynamic(columns),
             widest if baked else Dynamic(widest),
             pitch,
@@ -263,6 +266,8 @@ class Sizer:
 
     def written(self, windows: int) -> int:
         """How many of so many windows one turn writes."""
+        if self.unrolled and self.problem.is_fleeting:
+            return rung(self.together, windows)
         if self.unrolled:
             return math.ceil(windows / math.ceil(windows / self.together))
         return self.pixels(windows, self.writes, windows)
@@ -275,14 +280,15 @@ class Sizer:
     def pixels(self, length: int, vectors: int, most: int) -> int:
         """The pixels of one turn of a loop: a short row whole, else about so many vectors."""
         chunk, lanes, vectors = self.chunk, self.lanes, min(vectors, self.vectors)
-        if length <= most and length * chunk <= (vectors + 2) * lanes:
+        is_fleeting = self.problem.is_fleeting
+        if length <= most and length * chunk <= (vectors + 2) * lanes and not is_fleeting:
             return length
         whole = lanes // math.gcd(lanes, chunk)
         if whole * chunk <= 4 * lanes:
             pixels = whole * max(1, vectors * lanes // (whole * chunk))
         else:
             pixels = max(1, 4 * lanes // chunk)
-        return min(pixels, most)
+        return rung(pixels, most) if is_fleeting else min(pixels, most)
 
 
 def method_of(axis: Axis[int], reducer: Reducer) -> Method:
