@@ -31,6 +31,10 @@ def select(problem: Problem, target: Target) -> Program:
     return replace(program, problem=problem, checked=checked)
 
 
+def explanation(program: Program, problem: Problem, target: Target) -> str:
+    return selector.explanation(program, problem.arranged(target), table(problem, target), target)
+
+
 def listing(is_gpu: bool) -> dict[str, Sequence[Kernel]]:
     """Every kernel of every `table`, by what it is for."""
     from poolwright.kernels.reduce import taps_in_order

@@ -2,7 +2,7 @@
 
 A kernel is a module, which gives it its name. It has these functions of `(problem, target)`:
 
-- `misfit`, if it cannot do every problem: why not, or None. Too much code is such a reason.
+- `misfit`, if it cannot do every problem that its table is for: why not, or None. Too much code is such a reason.
 - `cost`, unless it is alone in its table: about how many cycles it takes, of one core or of a
   whole GPU. It counts its steps at `tuning.PRICES`, and leaves out moving each operand once.
 - `plan`, which gives the program.
@@ -44,23 +44,34 @@ def misfit(kernel: Kernel, problem: Problem, target: Target) -> str | None:
 
 
 def costs(problem: Problem, kernels: Sequence[Kernel], target: Target) -> dict[Kernel, float]:
-    """Of those that can do an arranged problem. All have a `cost`."""
+    """Of those that can do an arranged problem."""
     able = [kernel for kernel in kernels if misfit(kernel, problem, target) is None]
-    return {kernel: kernel.cost(problem, target) for kernel in able}
+    return {kernel: kernel.cost(problem, target) if kernels[1:] else 0 for kernel in able}
+
+
+def _estimates(problem: Problem, kernels: Sequence[Kernel], target: Target) -> dict[Kernel, float]:
+    """Memory and arithmetic overlap, but not wholly."""
+    moving = problem.traffic / tuning.bytes_per_cycle(target)
+    return {k: math.hypot(cost, moving) for k, cost in costs(problem, kernels, target).items()}
 
 
 def choose(problem: Problem, kernels: Sequence[Kernel], target: Target) -> Program:
     """For a problem that is arranged. Of kernels that are level, the table's first is taken."""
-    # Memory and arithmetic overlap, but not wholly.
-    moving = problem.traffic / tuning.bytes_per_cycle(target)
-    reasons = {kernel: misfit(kernel, problem, target) for kernel in kernels}
-    able = [kernel for kernel in kernels if reasons[kernel] is None]
-    cycles = {k: math.hypot(k.cost(problem, target) if kernels[1:] else 0, moving) for k in able}
+    cycles = _estimates(problem, kernels, target)
     level = (1 if target.is_gpu else tuning.LEVEL) * min(cycles.values())
-    best = next(k for k in able if cycles[k] <= level)
+    best = next(k for k in cycles if cycles[k] <= level)
     program: Program = best.plan(problem, target)
-    lines = [f"{name_of(best)}: {summary_of(best)}", *filter(None, [program.explanation])]
+    return replace(program, name=name_of(best))
+
+
+def explanation(
+    program: Program, problem: Problem, kernels: Sequence[Kernel], target: Target
+) -> str:
+    """What the chosen kernel does, and the estimate or the misfit of each."""
+    best = next(kernel for kernel in kernels if name_of(kernel) == program.name)
+    lines = [f"{program.name}: {summary_of(best)}", *filter(None, [program.explanation])]
+    cycles = _estimates(problem, kernels, target)
     for k in sorted(kernels, key=lambda k: cycles.get(k, math.inf)) if kernels[1:] else ():
-        verdict = f"about {cycles[k]:,.0f} cycles" if k in cycles else reasons[k]
+        verdict = f"about {cycles[k]:,.0f} cycles" if k in cycles else misfit(k, problem, target)
         lines.append(f"  {'' if k in cycles else 'not '}{name_of(k)}: {verdict}")
-    return replace(program, name=name_of(best), explanation="\n".join(lines))
+    return "\n".join(lines)

@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -154,7 +154,12 @@ class Plan:
 
     def explain(self) -> str:
         """Which kernel was chosen, and why."""
-        lines = [f"{self.name} on {self.target or self.device}", self.program.explanation]
+        from poolwright.kernels import registry
+
+        why, problem = self.program.explanation, self.program.problem
+        if problem is not None:
+            why = registry.explanation(self.program, cast(Any, problem), self.processor.target)
+        lines = [f"{self.name} on {self.target or self.device}", why]
         if not self.in_place:
             lines.append("An array whose strides the kernel cannot follow goes through a copy.")
         return "\n".join(lines)

@@ -38,7 +38,7 @@ from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.placing import Placed, host_array, layout_of, placed
 from poolwright.ops.reduction import checked_reduction, refusals
 from poolwright.ops.runtimes import matching
-from poolwright.ops.weights import area_strides, cell_weights_spec, scaled, with_padding_counted
+from poolwright.ops.weights import area_strides, cell_weights_spec, with_padding_counted, within_range
 
 if TYPE_CHECKING:
     from poolwright.kernels.reduce.problem import ReduceProblem
@@ -183,7 +183,7 @@ class Pool(KeywordOperator):
             is_global = "stride" not in keywords or is_default(self.kernel, "global")
             reduction = matching(self.rounding, reduction, placing, is_global)
         (windows, layout, weights), reduction = with_padding_counted(
-            scaled(placing, reduction), reduction
+            *within_range(placing, reduction)
         )
         steps = indices.index_weights(kind, shape, layout)
         return Resolved(windows, reduction, kind, steps, layout, weights)

@@ -71,14 +71,21 @@ def may_be_empty(placing: Placed) -> bool:
     return not all(array[taps].any() for array, taps in zip(placing.weights, always, strict=True))
 
 
-def scaled(placing: Placed, reduction: Reduction) -> Placed:
-    """Only the ratios of a mean's weights count, so far from 1 they need not cost it its range."""
-    if not (reduction.weighted and reduction.statistic.keeps_range) or reduction.divisor:
-        return placing
-    powers = [math.frexp(abs(array).max())[1] for array in placing.weights]
-    if max(map(abs, powers)) <= 8 or not is_float(placing.weights[0].dtype):
-        return placing
-    return placing._replace(weights=tuple(map(np.ldexp, placing.weights, np.negative(powers))))
+def within_range(placing: Placed, reduction: Reduction) -> tuple[Placed, Reduction]:
+    """Weights far from 1 are scaled where only their ratios count, and else ask for float64."""
+    if not reduction.weighted:
+        return placing, reduction
+    weights = placing.weights
+    if reduction.statistic.keeps_range and not reduction.divisor and is_float(weights[0].dtype):
+        powers = [math.frexp(abs(array).max())[1] for array in weights]
+        if max(map(abs, powers)) > 8:
+            weights = tuple(map(np.ldexp, weights, np.negative(powers)))
+    sizes = [float(abs(array).sum(dtype=float)) for array in weights]
+    # Float32 must hold the weights and their products, and tell whole results from halves.
+    needs_double = not all(2.0**-30 < size < 2.0**30 for size in (*sizes, math.prod(sizes)))
+    if reduction.result.kind in "iu":
+        needs_double |= reduction.source.itemsize > 1 or math.prod(sizes) > 2**14
+    return placing._replace(weights=weights), replace(reduction, needs_double=needs_double)
 
 
 def with_padding_counted(placing: Placed, reduction: Reduction) -> tuple[Placed, Reduction]:

@@ -50,7 +50,7 @@ def _levels(x: Any, pooling: Pooling) -> list[list[Any]]:
     levels = []
     for number, windows in enumerate(pooling.levels):
         moved = moving(windows)
-        (described, indexes), grid = labels.of_windows(pooling, moved), Grid.of(x, moved)
+        described, indexes = labels.of_windows(pooling, moved)
         values = {
             n: pooled[n][number][0] if n in pooled else v.copy(deep=False) for n, v in cells.items()
         }
@@ -58,21 +58,25 @@ def _levels(x: Any, pooling: Pooling) -> list[list[Any]]:
         for variable in values.values():
             if moved.keys() & set(variable.dims):
                 labels.forget_measures(variable)
-        for variable in (*values.values(), *(v for v in described.values() if not v.dims)):
-            variable.attrs = grid.corrected(variable.attrs)
-        coords = xr.Coordinates({name: described[name] for name in x.coords}, indexes)
+        owners = (*values.values(), *(v for v in described.values() if not v.dims))
+        if is_dataset or any(variable.attrs for variable in owners):
+            grid = Grid.of(x, moved)
+            for variable in owners:
+                variable.attrs = grid.corrected(variable.attrs)
+        own = {name: described[name] for name in x.coords}
         if is_dataset:
+            coords = xr.Coordinates(own, indexes)
             everything = described | values
             result = xr.Dataset({name: everything[name] for name in x.data_vars}, coords)
             result.attrs, result.encoding = grid.corrected(x.attrs), portable(x.encoding, True)
             levels.append([result, xr.Dataset(indices, coords)] if indices else [result])
         else:
             variables = *values.values(), *indices.values()
-            levels.append([_array(variable, coords, x.name) for variable in variables])
+            levels.append([_array(variable, own, indexes, x.name) for variable in variables])
     return levels
 
 
-def _array(variable: Any, coords: Any, name: Any) -> Any:
-    array = xr.DataArray(variable, coords, name=name)
-    array.encoding = variable.encoding
-    return array
+def _array(variable: Any, coords: dict[Any, Any], indexes: dict[Any, Any], name: Any) -> Any:
+    """The checked constructor would copy every coordinate's cells."""
+    own = {key: coordinate.copy(deep=False) for key, coordinate in coords.items()}
+    return xr.DataArray(variable, own, name=name, indexes=dict(indexes), fastpath=True)

@@ -12,6 +12,7 @@ import xarray as xr
 from poolwright.core.window import AxisWindow
 from poolwright.interop.xarray.windows import Windows, are_whole, outer_cells
 
+NOT_A_TIME = int(np.iinfo(np.int64).min)
 _EAST = ("degrees_east", "degree_east", "degrees_e", "degree_e", "degreese", "degreee")
 _LONGITUDES = ("lon", "long", "longitude", "grid_longitude", "nav_lon", "xlong")
 # Which of a cell's vertices lie towards the next cell, along each dimension, in CF's order.
@@ -77,6 +78,8 @@ def _along(
     rule: Callable[..., Any], data: Any, axis: int, window: AxisWindow, whole: tuple[int, ...] = ()
 ) -> Any:
     """`rule(lines, window)` takes and gives NumPy arrays that have the pooled axis first."""
+    if not hasattr(data, "map_blocks") and axis == 0:
+        return rule(np.asarray(data), window)
     if not hasattr(data, "map_blocks"):
         return np.moveaxis(rule(np.moveaxis(np.asarray(data), axis, 0), window), 0, axis)
     data = data.rechunk(dict.fromkeys(range(data.ndim), "auto") | dict.fromkeys([axis, *whole], -1))
@@ -102,7 +105,7 @@ def _centres(lines: Any, window: AxisWindow, period: Any, fill: Any, on_grid: bo
         lines = np.where(lines == fill, np.nan, lines)
     unwrapped = _unwrapped(lines, period)
     wide = np.float64 if dtype.kind == "f" else dtype
-    low, high = (end.astype(wide, copy=False) for end in _ends(unwrapped, window))
+    low, high = (_as_type(end, wide) for end in _ends(unwrapped, window))
     centres = _on_grid(low, high, window) if on_grid and not are_whole(window) else None
     if centres is None:
         centres = _halfway(low, high)
@@ -115,11 +118,37 @@ def _centres(lines: Any, window: AxisWindow, period: Any, fill: Any, on_grid: bo
     return centres.astype(dtype, copy=False)
 
 
+def _as_type(cells: Any, dtype: Any) -> Any:
+    """Times are converted as integers, which is many times as fast."""
+    if cells.dtype.kind not in "mM" or cells.dtype == dtype or _has_gaps(cells):
+        return cells.astype(dtype, copy=False)
+    units = np.ones((), cells.dtype).astype(dtype).view(np.int64)
+    return (cells.view(np.int64) * units).view(dtype)
+
+
+def _has_gaps(cells: Any) -> bool:
+    """The least cell is NaN, or not a time, if any is."""
+    if cells.dtype.kind in "iu" or not cells.size:
+        return False
+    if cells.dtype.kind in "mM":
+        return bool(cells.view(np.int64).min() == NOT_A_TIME)
+    return bool(np.isnan(cells.min()) if cells.dtype.kind == "f" else pd.isna(cells).any())
+
+
 def _halfway(low: Any, high: Any) -> Any:
-    if low.dtype.kind not in "mM":
+    """In place, since fresh memory takes longer than the arithmetic."""
+    if low.dtype.kind == "O":
         return low + (high - low) / 2
+    if low.dtype.kind not in "mM":
+        middle = high - low
+        middle /= 2
+        middle += low
+        return middle
     a, b = low.view(np.int64), high.view(np.int64)  # many times as fast, and centuries fit
-    return ((a & b) + ((a ^ b) >> 1)).view(low.dtype)
+    middle = a ^ b
+    middle >>= 1
+    middle += a & b
+    return middle.view(low.dtype)
 
 
 def _ends(lines: Any, window: AxisWindow) -> tuple[Any, Any]:
@@ -128,7 +157,7 @@ def _ends(lines: Any, window: AxisWindow) -> tuple[Any, Any]:
         low, high = (lines[at :: window.stride][: window.count] for at in (0, window.span - 1))
     else:
         low, high = (lines.take(at, 0, mode="clip") for at in outer_cells(window))
-    if lines.dtype.kind in "iu" or not (pd.isna(low).any() or pd.isna(high).any()):
+    if not (_has_gaps(low) or _has_gaps(high)):
         return low, high
     absent, cells = pd.isna(lines), _column(np.arange(len(lines)), lines)
     following = np.minimum.accumulate(np.where(absent, len(lines), cells)[::-1])[::-1]

@@ -5,6 +5,8 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
@@ -14,6 +16,7 @@ from poolwright.interop.xarray.variables import Pooling
 from poolwright.interop.xarray.windows import Windows
 
 Variables = dict[Hashable, Any]
+_INDEXED = frozenset(map(np.dtype, ("f8", "i8", "M8[us]", "M8[ns]", "m8[us]", "m8[ns]")))
 
 
 class Labels:
@@ -35,8 +38,10 @@ class Labels:
     def of_windows(self, pooling: Pooling, moved: Windows) -> tuple[Variables, Variables]:
         """All of them, and their indexes. A label that has no halfway is the middle cell's."""
         indexes = dict(self.x.xindexes)
-        variables = {n: v.copy(deep=False) for n, v in self.variables.items() if n in self.names}
+        indexed = indexes.keys() & self.x.sizes.keys()
+        variables = {n: v for n, v in self.variables.items() if n in self.names}
         labels = {name: v for name, v in variables.items() if moved.keys() & set(v.dims)}
+        variables |= {n: v.copy(deep=False) for n, v in variables.items() if n not in labels}
         for name, variable in list(labels.items()):
             index = indexes.get(name)
             if centres.has_halfway(variable) and not hasattr(index, "level_coords_dtype"):
@@ -45,7 +50,8 @@ class Labels:
                 indexes = {other: each for other, each in indexes.items() if each is not index}
         if labels:
             own = {name: indexes.pop(name) for name in labels if name in indexes}
-            cells = xr.Coordinates(labels, own).to_dataset()
+            copies = {name: variable.copy(deep=False) for name, variable in labels.items()}
+            cells = xr.Coordinates(copies, own).to_dataset()
             middle = cells.isel(
                 {d: centres.middle_cells(moved[d]) for d in moved.keys() & cells.dims}
             )
@@ -53,8 +59,12 @@ class Labels:
                 variable.encoding = metadata.portable(variable.encoding, picked=True)
                 variables[name] = variable
             indexes |= middle.xindexes
-        for dim in (self.x.xindexes.keys() - indexes.keys()) & self.x.sizes.keys():
-            indexes[dim] = PandasIndex.from_variables({dim: variables[dim]}, options={})
+        for dim in indexed - indexes.keys():
+            cells = variables[dim].data
+            # pandas would copy them.
+            is_plain = isinstance(cells, np.ndarray) and cells.dtype in _INDEXED
+            labelled = pd.Index(cells, copy=False, name=dim) if is_plain else cells
+            indexes[dim] = PandasIndex(labelled, dim, variables[dim].dtype, fastpath=is_plain)
             variables |= indexes[dim].create_variables({dim: variables[dim]})
         return variables, indexes
 

@@ -40,7 +40,8 @@ def absent_cells(variable: Any, nodata: Any) -> tuple[Any, Any]:
     data, floats = variable.data, is_float(variable.dtype)
     if nodata is not None:
         return data, nodata
-    marks = [v for key in _FILLS for v in np.ravel(variable.attrs.get(key, ())).tolist()]
+    attrs = variable.attrs
+    marks = [v for key in _FILLS if key in attrs for v in np.ravel(attrs[key]).tolist()]
     held = [cast_scalar(mark, variable.dtype) for mark in marks]
     fills = list(dict.fromkeys(fill for fill in held if fill is not None and fill == fill))
     if not fills:
@@ -53,6 +54,8 @@ def absent_cells(variable: Any, nodata: Any) -> tuple[Any, Any]:
 
 def misleads(attrs: Any, in_range: bool, statistic: Statistic) -> bool:
     """Whether the cells are codes whose pooled result would not decode to the right one."""
+    if attrs.keys().isdisjoint(_PACKING):
+        return False
     flipped = np.any(np.less(attrs.get("scale_factor", 1), 0)) or "_Unsigned" in attrs
     squared = statistic.squares and np.any(np.not_equal(attrs.get("scale_factor", 1), 1))
     return bool(flipped or squared or (not in_range and np.any(attrs.get("add_offset", 0))))
@@ -105,7 +108,9 @@ def like(variable: Any, values: Any, outcome: Outcome) -> Any:
         values = _off_the_fills(values, encoding)
     elif not stored:
         encoding = _without(encoding, _FILLS)
-    return xr.Variable(variable.dims, values, attrs, encoding)
+    # Checking an array of times takes xarray as long as pooling 100,000 cells does.
+    is_plain = type(values) is np.ndarray and values.dtype.kind != "O"
+    return xr.Variable(variable.dims, values, attrs, encoding, fastpath=is_plain)
 
 
 def with_method(attrs: Any, dims: Sequence[Hashable], statistic: Statistic) -> dict[Any, Any]:
@@ -152,7 +157,7 @@ def _typed(value: Any, dtype: Any) -> Any:
 
 def _off_the_fills(values: Any, encoding: Any) -> Any:
     """A valid result that equals the fill of the encoding would be absent once it is stored."""
-    fills = {cast_scalar(v, values.dtype) for k in _FILLS for v in np.ravel(encoding.get(k, ()))}
+    fills = {cast_scalar(v, values.dtype) for k in encoding.keys() & _FILLS for v in np.ravel(encoding[k])}
     for fill in (values.dtype.type(fill) for fill in fills if fill is not None and fill == fill):
         values = np.where(values == fill, np.nextafter(fill, values.dtype.type(fill <= 0)), values)
     return values

@@ -22,6 +22,7 @@ from poolwright.functional.dispatch import function_of
 from poolwright.functional.levels import Pyramid
 from poolwright.functional.pooling import adaptive_max_pool, max_pool, sum_pool
 from poolwright.interop.xarray import metadata
+from poolwright.interop.xarray.centres import NOT_A_TIME
 from poolwright.interop.xarray.metadata import Outcome
 from poolwright.interop.xarray.windows import GEOMETRY, Windows, fewest_cells
 from poolwright.kernels.statistics.statistic import Linear, Reduction, Statistic
@@ -29,7 +30,6 @@ from poolwright.ops.placing import spelt_out
 from poolwright.ops.pool import Pool, operations
 from poolwright.ops.reduction import unreached_marker
 
-_NOT_A_TIME = int(np.iinfo(np.int64).min)
 _ABOUT_NUMBERS = ("dtype", "quant", "out_quant", "activation")
 
 
@@ -87,17 +87,13 @@ class Pooling:
         spreads_nan = not skips and nodata != nodata and least == 1 and options["empty"] is None
         if nodata is None or spreads_nan:
             nodata, options = None, options | {"min_count": 1}
-        reduction = self._reduction(
-            data.dtype, nodata=nodata, **_only(options, "empty", *_ABOUT_NUMBERS)
-        )
-        empty = unreached_marker(reduction, max(self._taps(variable, lambda w: w.most_cells)))
-        marker = replace(reduction, empty=empty).marker if nodata is not None else None
+        empty, marker = self._markers(variable, data.dtype, nodata, options)
         results = self._run(variable.dims, data, options | {"nodata": nodata, "empty": empty})
         if not skips and marker is not None:
             results = self._spread(variable.dims, data, nodata, marker, results)
         if nodata != nodata and options["empty"] is not None:
             marker = None  # the caller wants a number where there would be NaN
-        picked = in_range and reduction.statistic.picks and options["empty"] is None
+        picked = in_range and self._statistic.picks and options["empty"] is None
         outcome = Outcome(in_range, picked, least > fewest, marker)
         return [
             [
@@ -106,6 +102,17 @@ class Pooling:
             ]
             for values, *rest in results
         ]
+
+    def _markers(
+        self, variable: Any, dtype: Any, nodata: Any, options: dict[str, Any]
+    ) -> tuple[Any, Any]:
+        """What to pass as `empty`, and the number that then marks absent results."""
+        if options["empty"] is None and (nodata is None or nodata != nodata):
+            return None, nodata
+        numbers = _only(options, "empty", *_ABOUT_NUMBERS)
+        reduction = self._reduction(dtype, nodata=nodata, **numbers)
+        empty = unreached_marker(reduction, max(self._taps(variable, lambda w: w.most_cells)))
+        return empty, None if nodata is None else replace(reduction, empty=empty).marker
 
     def _spread(self, dims: Any, data: Any, nodata: Any, marker: Any, results: Any) -> Any:
         """Makes each window absent that holds an absent cell."""
@@ -134,7 +141,7 @@ class Pooling:
             raise ValidationError(f"{statistic.name!r} of {variable.dtype} is no time; drop it")
         data = pd.DatetimeIndex(variable.data).tz_convert(None).values if zone else variable.data
         plain = dict.fromkeys(_only(self.options, "empty", *_ABOUT_NUMBERS))
-        counting = replace(self, options=self.options | plain | {"nodata": _NOT_A_TIME})
+        counting = replace(self, options=self.options | plain | {"nodata": NOT_A_TIME})
         results = counting._numbers(xr.Variable(variable.dims, data.astype(np.int64)))
         encoding = metadata.portable(variable.encoding, picked=False)
         for level in results:

@@ -120,18 +120,13 @@ def bounds_of(problem: ReduceProblem, additions: int) -> tuple[Bounds, Bounds | 
     full = replace(problem.bounds(), taps=taps, long_chains=additions > LONGEST_CHAIN)
     if reduction.skips or reduction.cell_weights is not None:
         return full, None
-    sizes = [abs(array).sum(dtype=float) for array in problem.weights]
-    # Float32 must hold the weights and their products, and tell whole results from halves.
-    needs_double = not all(2.0**-30 < size < 2.0**30 for size in (*sizes, math.prod(sizes)))
-    if reduction.weighted and reduction.result.kind in "iu":
-        needs_double |= reduction.source.itemsize > 1 or math.prod(sizes) > 2**14
     has_padding = full.has_padding and not reduction.weighted
     return full, replace(
         full,
         complete=True,
         has_empty=False,
         has_padding=has_padding,
-        long_chains=full.long_chains or needs_double,
+        long_chains=full.long_chains or reduction.needs_double,
     )
 
 

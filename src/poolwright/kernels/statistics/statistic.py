@@ -194,6 +194,7 @@ class Reduction:
     pad_value: int | float = 0
     footprint: bool = False  # some taps take no part
     weighted: bool = False  # taps have weights, and those of 0 take no part
+    needs_double: bool = field(default=False, repr=False)  # to apply those weights
     cell_weights: DType | None = None
     float_shares: bool = False  # the shares of cells are weights, and not repeats
     layer: Numbers | None = None  # each channel has its own weights and bias, as in a network

@@ -58,7 +58,7 @@ class Problem:
         if planes < tuning.LAYER_PLANES or (self.is_line and not row.whole):
             return False
         if channel.size >= tuning.LAYER_PLANES:
-            return row.size <= tuning.BAKED_PIXELS ** (1 + row.whole)
+            return row.size <= tuning.BAKED_PIXELS * (tuning.BAKED_PIXELS if row.whole else 1)
         return row.size <= (tuning.BAKED_RUN if row.whole else tuning.BAKED_ROW)
 
     @cached_property

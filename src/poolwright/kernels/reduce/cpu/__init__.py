@@ -24,7 +24,7 @@ def kernels_for(problem: ReduceProblem) -> list[Kernel]:
 def kernels(
     votes: bool = True, ranks: bool = True, stencil: bool = True, layer: bool = True
 ) -> list[Kernel]:
-    """Those for one sort of problem are imported only for it, so that a first call is sooner."""
+    """Those for one sort of problem are in the table, and so imported, only for that."""
     table = [
         global_chunks,
         channel_vectors,

@@ -56,8 +56,6 @@ class Filters:
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    if problem.reduction.layer is None:
-        return "the channels have no filters of their own"
     return "the windows are too large" if problem.taps > tuning.FILTER_TAPS else None
 
 

@@ -45,8 +45,6 @@ class Rounds:
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    if not problem.reduction.statistic.votes:
-        return "it is only for the mode"
     row, lanes = problem.rows_last[-1].window, shared.register_lanes(shared.sketch(problem, target))
     if problem.taps > _MOST_TAPS or _reach(row.stride, row.span, lanes) > tuning.near_bytes(
         target, 1 / 2

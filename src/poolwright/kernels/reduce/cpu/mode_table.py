@@ -56,10 +56,6 @@ class Counting:
     stretch: int  # cells of a window's row that one comparison can add to a run
 
 
-def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    return None if problem.reduction.statistic.votes else "it is only for the mode"
-
-
 def cost(problem: ReduceProblem, target: Target) -> float:
     cells = math.prod(map(costs.mean_cells, problem.axes))
     rows = cells / costs.mean_cells(problem.rows_last[-1])

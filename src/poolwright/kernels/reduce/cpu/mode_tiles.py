@@ -70,8 +70,6 @@ class ModeTiles:
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    if not problem.reduction.statistic.votes:
-        return "it is only for the mode"
     if any(axis.adaptive for axis in problem.axes):
         return "the windows differ"
     return winding.misfit(problem, lambda: _tile(problem, target))

@@ -104,7 +104,7 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
 
 
 def _baked(problem: ReduceProblem, axis: Axis[int], strides: bool = False) -> Axis[Int]:
-    """Loops clip their own taps, so it is of no account how much of the padding a stride reaches."""
+    """Loops clip their own taps, so one kernel serves however far windows reach into padding."""
     if problem.is_fleeting and axis.overhang < axis.after and not axis.whole:
         axis = replace(axis, overhang=axis.after)
     return shared.looped(problem, axis, strides)

@@ -49,8 +49,8 @@ class Histograms:
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    if not problem.reduction.statistic.ranks or problem.reduction.source.itemsize > 1:
-        return f"{keys.ONLY_QUANTILES} of bytes"
+    if problem.reduction.source.itemsize > 1:
+        return "it is only for bytes"
     down, row = _axes(problem)[0], _axes(problem)[-1]
     if down is row or any(a.stride * a.dilation > 1 or a.most == 1 for a in (down, row)):
         return "the windows do not slide along two axes"

@@ -20,7 +20,6 @@ from poolwright.kernels.statistics.reducer import Reducer, State
 from poolwright.kernels.windows.operands import States, Workspace, array_bytes
 from poolwright.kernels.windows.places import Slot
 
-ONLY_QUANTILES = "it is only for quantiles"
 
 
 def may_lack(reducer: Reducer) -> bool:

@@ -30,8 +30,6 @@ _WORD = 64  # flags that the cursor looks at
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    if not problem.reduction.statistic.ranks:
-        return keys.ONLY_QUANTILES
     return winding.misfit(problem, lambda: _tile(problem, target))
 
 

@@ -82,8 +82,6 @@ class SortedTiles:
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    if not problem.reduction.statistic.ranks:
-        return keys.ONLY_QUANTILES
     if problem.taps > tuning.NETWORK_TAPS or (layout := _layout(problem, target)) is None:
         return "the window is too large for a network"
     room = Keys.bytes(shared.sketch(problem, target), math.prod(layout.lines) * layout.pitch)

@@ -40,8 +40,6 @@ class Search:
 
 
 def misfit(problem: ReduceProblem, target: Target) -> str | None:
-    if not problem.reduction.statistic.ranks:
-        return keys.ONLY_QUANTILES
     return "a window's row has gaps" if problem.rows_last[-1].dilation > 1 else None
 
 
