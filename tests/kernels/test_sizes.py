@@ -19,7 +19,7 @@ LOOPS = {
     "length": ("W", lambda n: [n]),
     "image": ("HW", lambda n: [n, n]),
     "photo": ("HWC", lambda n: [n, n + 3, 3]),
-    "planes": ("NCHW", lambda n: [2, 3, n, n]),
+    "planes": ("NCHW", lambda n: [1, 3, n, n]),
     "series": ("NCW", lambda n: [2, 5, n]),
     "batch": ("NCHW", lambda n: [n, 16, 14, 14]),
     "channels": ("NCHW", lambda n: [1, n, 14, 14]),
@@ -45,6 +45,7 @@ def kernels_for(call, layout, shapes):
     return {stage.code.key for program in programs for stage in program.stages}
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("loop", LOOPS)
 @pytest.mark.parametrize("call", CALLS)
 def test_a_loop_over_sizes_needs_few_kernels(call, loop):

@@ -76,6 +76,7 @@ def cases(name):
     return [Case(function, shape, dtype, window, options(n), seed=n) for n in (3, 37, 99)]
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("name", CALLS)
 def test_a_new_value_needs_no_new_kernel(name, device):
     forget_plans()

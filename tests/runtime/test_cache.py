@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from poolwright.codegen.program import Code
-from poolwright.runtime import cache, loader
+from poolwright.runtime import cache, loader, sources
 from poolwright.runtime.cache import cached_bytes
 from poolwright.runtime.targets import host_target
 from tests.runtime.child import posix_only, run_child
@@ -21,8 +21,8 @@ pytestmark = pytest.mark.unsampled
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("POOLWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
-    source = cache._SOURCE_FILES  # so that saving a file in an editor fails no test
-    monkeypatch.setattr(cache, "_source_files", lambda: source)
+    source = sources.AT_IMPORT  # so that saving a file in an editor fails no test
+    monkeypatch.setattr(sources, "source_files", lambda: source)
     return cache.cache_folder()
 
 
@@ -59,7 +59,7 @@ def test_another_keys_entry_is_rebuilt(entry, folder):
 
 def test_an_entry_of_other_source_code_is_not_used(entry, folder, monkeypatch):
     monkeypatch.setattr(cache, "_SOURCE_DIGEST", b"what this process started with")
-    monkeypatch.setattr(cache, "_SOURCE_FILES", {"llvm.py": 0})
+    monkeypatch.setattr(sources, "AT_IMPORT", {"llvm.py": 0})
     assert fetch() == b"new"
     assert list(folder.iterdir()) == [entry], "nor is one written after the source has changed"
 
@@ -67,11 +67,18 @@ def test_an_entry_of_other_source_code_is_not_used(entry, folder, monkeypatch):
 def test_a_source_file_that_is_written_again_counts_as_changed(tmp_path, monkeypatch):
     (source := tmp_path / "kernels" / "cpu" / "a.py").parent.mkdir(parents=True)
     source.touch()
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "runtime" / "cache.py"))
-    before = cache._source_files()
+    monkeypatch.setattr(sources, "__file__", str(tmp_path / "runtime" / "cache.py"))
+    before = sources.source_files()
     os.utime(source, (2**32, 2**32))
-    after = cache._source_files()
+    after = sources.source_files()
     assert list(before) == list(after) == [str(source)] and before != after
+
+
+def test_source_that_changed_between_the_import_and_the_first_call_has_no_digest(monkeypatch):
+    monkeypatch.setattr(sources, "AT_IMPORT", sources.source_files())
+    assert cache._source_digest() is not None
+    sources.AT_IMPORT[sources.__file__] -= 1
+    assert cache._source_digest() is None
 
 
 def test_kernels_are_kept_apart_by_key_and_cpu(folder):

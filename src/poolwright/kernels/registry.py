@@ -8,12 +8,8 @@ from types import ModuleType
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.kernels import selector
-from poolwright.kernels.expand.problem import ExpandProblem
-from poolwright.kernels.reduce.layer import Layer
 from poolwright.kernels.reduce.problem import ReduceProblem
-from poolwright.kernels.reduce.pyramid.problem import PyramidProblem, kernel_for
 from poolwright.kernels.selector import Kernel
-from poolwright.kernels.spread.problem import IndexedProblem, SpreadProblem
 from poolwright.kernels.windows.operands import FLAG
 from poolwright.kernels.windows.problem import Problem
 
@@ -69,6 +65,18 @@ def table(problem: Problem, target: Target) -> Sequence[Kernel]:
             return kernels_for(pooling)
         case ReduceProblem(), True:
             from poolwright.kernels.reduce.gpu import KERNELS
+
+            return KERNELS
+    return _other_table(problem, target)
+
+
+def _other_table(problem: Problem, target: Target) -> Sequence[Kernel]:
+    from poolwright.kernels.expand.problem import ExpandProblem
+    from poolwright.kernels.reduce.layer import Layer
+    from poolwright.kernels.reduce.pyramid.problem import PyramidProblem, kernel_for
+    from poolwright.kernels.spread.problem import IndexedProblem, SpreadProblem
+
+    match problem, target.is_gpu:
         case Layer(), _:
             from poolwright.kernels.reduce.cpu import register_products
 

@@ -75,6 +75,7 @@ MOST_TAPS = 32  # in one piece of code or one loop
 FEW_TAPS = 9  # which are unrolled even where loops have enough to do
 MOST_ROWS = 16  # of a window, or vectors along one
 MOST_WORK = 400  # loads and shuffles of a block of windows, or instructions of a GPU's thread
+PLAIN_TAP = 1  # cycles; a dearer one counts for more of that
 TURN_WORK = 32  # the same, that a turn of a loop should have
 MOST_TERMS = 100  # vectors of a row that spreads, times the windows of each
 MOST_MOVES = 48  # of a patch

@@ -38,7 +38,12 @@ from poolwright.ops.operator import Job, KeywordOperator, Specs
 from poolwright.ops.placing import Placed, host_array, layout_of, placed
 from poolwright.ops.reduction import checked_reduction, refusals
 from poolwright.ops.runtimes import matching
-from poolwright.ops.weights import area_strides, cell_weights_spec, with_padding_counted, within_range
+from poolwright.ops.weights import (
+    area_strides,
+    cell_weights_spec,
+    with_padding_counted,
+    within_range,
+)
 
 if TYPE_CHECKING:
     from poolwright.kernels.reduce.problem import ReduceProblem

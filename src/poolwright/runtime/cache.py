@@ -9,50 +9,38 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import llvmlite
+
+from poolwright.runtime import sources
 
 DISK_LIMIT_BYTES = 128 << 20
 _TRIM_EVERY = 32  # writes, on average: listing a full cache costs as much as a compile
 _BLOCK_BYTES = 4096
 _CHECKSUM_BYTES = 32
 _OUR_FILES = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]+\.tmp)?")
-_GENERATORS = ("core", "codegen", "kernels", "runtime")
 
 
-def _source_files() -> dict[str, int]:
-    """The code generator's files, and when each last changed."""
-    package, found = os.path.dirname(os.path.dirname(__file__)), {}
-    folders = [os.path.join(package, generator) for generator in _GENERATORS]
-    for folder in filter(os.path.isdir, folders):
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if entry.name.endswith(".py"):
-                status = entry.stat()  # on Windows its ctime is when the name was first used
-                found[entry.path] = max(status.st_ctime_ns, status.st_mtime_ns)
-            elif entry.name != "__pycache__":
-                folders.append(entry.path)
-    return found
-
-
-def _source_digest(paths: Iterable[str]) -> bytes:
+def _source_digest() -> bytes | None:
+    """None if the source has changed under this process, or cannot be read, as in a zip file."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {sys.implementation.cache_tag}".encode())
-    for path in paths:
-        with open(path, "rb", buffering=0) as file:
-            digest.update(file.read())
-    return digest.digest()
+    with suppress(OSError):
+        for path in sources.AT_IMPORT:
+            with open(path, "rb", buffering=0) as file:
+                digest.update(file.read())
+        if sources.AT_IMPORT and sources.unchanged():
+            return digest.digest()
+    return None
 
 
-_SOURCE_FILES = _source_files()
-_SOURCE_DIGEST = _source_digest(_SOURCE_FILES)
+_SOURCE_DIGEST = _source_digest()
 
 
 def cache_folder() -> Path | None:
-    """None for a user who has no home, and where the source cannot be read, as in a zip file."""
-    if not _SOURCE_FILES:
-        return None
+    """None for a user who has no home."""
     with suppress(RuntimeError):
         if not (root := os.environ.get("POOLWRIGHT_CACHE_DIR")):
             import platformdirs  # it is slow to import
@@ -64,7 +52,7 @@ def cache_folder() -> Path | None:
 
 def cached_bytes(key: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returned for `key` in any process, or returns now. Disk trouble costs time."""
-    if (folder := cache_folder()) is None:
+    if _SOURCE_DIGEST is None or (folder := cache_folder()) is None:
         return build()
     path = folder / hashlib.sha256(_SOURCE_DIGEST + key.encode()).hexdigest()
     with suppress(OSError):
@@ -73,7 +61,7 @@ def cached_bytes(key: str, build: Callable[[], bytes]) -> bytes:
     payload = build()
     with suppress(OSError):
         # After an upgrade under a running process, it is unclear whose code this is.
-        if _source_files() == _SOURCE_FILES:
+        if sources.unchanged():
             _write(path, payload)
     return payload
 

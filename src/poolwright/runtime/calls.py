@@ -7,7 +7,6 @@ change a list afterwards. `native/calls.py` spells the keys.
 
 import abc
 import dataclasses
-import hashlib
 import operator
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -113,8 +112,15 @@ def _flatten(value: Any) -> object:
     if dataclasses.is_dataclass(value):
         return tuple([getattr(value, field.name) for field in dataclasses.fields(value)])
     if (isinstance(value, np.generic) or type(value) is np.ndarray) and not value.dtype.hasobject:
-        return value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+        cells = value.tobytes()
+        return value.dtype, value.shape, cells.hex() if len(cells) <= 64 else _digest(cells)
     return value.hex() if isinstance(value, float) else hex(value)  # or by `__index__`
+
+
+def _digest(cells: bytes) -> str:
+    import hashlib  # it is slow to import
+
+    return hashlib.sha256(cells).hexdigest()
 
 
 def _plain_key(*call: Any) -> Hashable | None:

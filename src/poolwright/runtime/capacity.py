@@ -4,13 +4,12 @@ import functools
 import os
 import sys
 from contextlib import suppress
-from pathlib import Path
 
-from poolwright.runtime.cores import control_groups
+from poolwright.runtime.cores import control_groups, text_of
 
 
 @functools.cache
-def memory_capacity(root: Path = Path("/")) -> int:
+def memory_capacity(root: str = "/") -> int:
     """The machine's memory in bytes, or the tightest limit of this process's control groups."""
     limits = [sys.maxsize]
     if hasattr(os, "sysconf"):
@@ -18,5 +17,5 @@ def memory_capacity(root: Path = Path("/")) -> int:
     for folder in control_groups(root, "memory"):
         for name in ("memory.max", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # no such file, or "max"
-                limits.append(int((folder / name).read_text()))
+                limits.append(int(text_of(folder, name)))
     return min(limits)

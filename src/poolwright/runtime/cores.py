@@ -3,7 +3,6 @@
 import math
 import os
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
 
 from poolwright.runtime.records import MAX_THREADS
 
@@ -24,26 +23,31 @@ def _allowed_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def quota_cores(root: Path = Path("/")) -> int | None:
+def quota_cores(root: str = "/") -> int | None:
     """The tightest CPU quota of this process's control groups and their parents, rounded up."""
     quotas = []
     for folder in control_groups(root, "cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # no such file, or "max"
-                text = " ".join((folder / name).read_text() for name in names)
+                text = " ".join(text_of(folder, name) for name in names)
                 quota, period = map(int, text.split())
                 if quota > 0:
                     quotas.append(math.ceil(quota / period))
     return min(quotas, default=None)
 
 
-def control_groups(root: Path, controller: str) -> list[Path]:
+def text_of(folder: str, name: str) -> str:
+    with open(os.path.join(folder, name)) as file:  # pathlib is slow to import
+        return file.read()
+
+
+def control_groups(root: str, controller: str) -> list[str]:
     folders = []
     with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
+        for line in text_of(root, "proc/self/cgroup").splitlines():
             _, controllers, name = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
-                group = PurePosixPath(name.lstrip("/"))
-                mount = root / "sys/fs/cgroup" / (controller if controllers else "")
-                folders += [mount / folder for folder in (group, *group.parents)]
+                path = list(filter(None, name.split("/")))
+                mount = os.path.join(root, "sys/fs/cgroup", controller if controllers else "")
+                folders += [os.path.join(mount, *path[:depth]) for depth in range(len(path) + 1)]
     return folders

@@ -157,7 +157,11 @@ def _typed(value: Any, dtype: Any) -> Any:
 
 def _off_the_fills(values: Any, encoding: Any) -> Any:
     """A valid result that equals the fill of the encoding would be absent once it is stored."""
-    fills = {cast_scalar(v, values.dtype) for k in encoding.keys() & _FILLS for v in np.ravel(encoding[k])}
+    fills = {
+        cast_scalar(v, values.dtype)
+        for k in encoding.keys() & _FILLS
+        for v in np.ravel(encoding[k])
+    }
     for fill in (values.dtype.type(fill) for fill in fills if fill is not None and fill == fill):
         values = np.where(values == fill, np.nextafter(fill, values.dtype.type(fill <= 0)), values)
     return values

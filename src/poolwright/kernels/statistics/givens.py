@@ -62,7 +62,9 @@ def deferred_limits(givens: Givens, limits: tuple[float, float], dtype: DType) -
     """Those that no cell of this type can pass cost nothing."""
     ends = (-math.inf, math.inf) if is_float(dtype) else integer_range(dtype)
     return tuple(
-        limit if limit == end or math.isinf(limit) or _is_special(limit) else givens.add(name, limit)
+        limit
+        if limit == end or math.isinf(limit) or _is_special(limit)
+        else givens.add(name, limit)
         for name, limit, end in zip(("low", "high"), limits, ends, strict=True)
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 import os
 from abc import ABC, abstractmethod
@@ -159,6 +158,8 @@ def _edition(statistic: type[Statistic]) -> str:
     """The kernel cache notices changes to poolwright's source, but not to a file outside it."""
     if statistic.__module__.startswith("poolwright."):
         return ""
+    import hashlib  # it is slow to import
+
     try:
         source = inspect.findsource(statistic.reducer)[0]
     except OSError:  # it was typed at a prompt

@@ -28,9 +28,9 @@ class Sweep:
     group: int = 1
 
     @classmethod
-    def of(cls, shortest: int, longest: int, widest: int) -> "Sweep":
+    def of(cls, shortest: int, longest: int, widest: int, unrolls: bool) -> "Sweep":
         lanes = min(widest, floor_power(shortest))
-        if (vectors := -(-longest // lanes)) <= tuning.LIVE_VECTORS:
+        if (vectors := -(-longest // lanes)) <= tuning.LIVE_VECTORS and unrolls:
             return cls(lanes, vectors)
         return cls(
             lanes, 0, tuning.TURN_VECTORS if shortest >= 4 * tuning.TURN_VECTORS * lanes else 1
@@ -81,7 +81,8 @@ class Boxes:
                 shortest += length * max(0, nest.fewest_real(rows) - 1)
                 longest *= nest.turns(rows)
         widest = target.vector_bytes // problem.itemsize if dense else tuning.SCATTERED_LANES
-        copy = Sweep.of(shortest, longest, widest if shuffled else tuning.SCATTERED_LANES)
+        lanes = widest if shuffled else tuning.SCATTERED_LANES
+        copy = Sweep.of(shortest, longest, lanes, unrolls=line.taps or not problem.is_fleeting)
         border = max(1, length - nest.fewest_real(line))
         return cls(
             axes=axes,

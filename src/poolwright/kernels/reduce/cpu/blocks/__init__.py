@@ -28,7 +28,7 @@ def misfit(shape: Shape) -> str | None:
     if not along.adaptive:
         windows = min(windows, along.leading + along.trailing + shape.fewest)
     if (
-        shape.work(windows) > tuning.MOST_WORK
+        shape.code(windows) > tuning.MOST_WORK
         or max(axis.most for axis in spanned) > tuning.MOST_TAPS
     ):
         return "a block would be too much code"
@@ -98,7 +98,7 @@ def _parts(problem: ReduceProblem, shape: Shape) -> tuple[bool, int, int, int]:
     along, fewest = shape.along, shape.fewest
     # Neighbouring turns load the same cells where they meet, so much overlap wants long turns.
     step, most_work = fewest, tuning.TURN_WORK * max(1, along.overlap - 2)
-    while step < tuning.TURN_VECTORS * fewest and shape.work(2 * step) <= most_work:
+    while step < tuning.TURN_VECTORS * fewest and shape.code(2 * step) <= most_work:
         step *= 2
     head, tail = (math.ceil(count / fewest) * fewest for count in (along.leading, along.trailing))
     baked = shared.bakes_rows(problem, along) and not along.carried
@@ -111,7 +111,7 @@ def _parts(problem: ReduceProblem, shape: Shape) -> tuple[bool, int, int, int]:
     while not baked and step > fewest and along.count < head + tail + step:
         step //= 2
     whole = along.adaptive or along.count < head + tail + step * (1 + baked)
-    if whole or (baked and shape.work(along.count) <= tuning.MOST_WORK / 2):
+    if whole or (baked and shape.code(along.count) <= tuning.MOST_WORK / 2):
         return True, along.count, 0, 0
     if baked:
         tail = along.trailing + (along.count - head - along.trailing) % step
@@ -135,6 +135,7 @@ def plan(problem: ReduceProblem, target: Target, shape: Shape) -> Program:
     bands = max(1, shape.down.count // band)
     dense = baked and shape.down.source == window.size * cells
     ahead = _ahead(problem, shape, rows, cells)
+    is_heavy = rows == 1 and (shape.effort > 2 or shape.layers > 1)
     description = Blocks(
         problem.pooling(
             problem.bounds(), shape.along.source == cells and shared.is_far(problem, target)
@@ -144,6 +145,7 @@ def plan(problem: ReduceProblem, target: Target, shape: Shape) -> Program:
         Dynamic(bands),
         Dynamic(band),
         rows,
+        is_heavy and sum(map(shape.code, filter(None, (head, step, tail)))) > tuning.MOST_WORK / 2,
         shape.along.baked(size=baked, strides=near),
         tuple(axis.baked(size=True, strides=True) for axis in shape.inner),
         shape.planar.baked(size=True, strides=True),
@@ -176,6 +178,8 @@ def _ahead(problem: ReduceProblem, shape: Shape, rows: int, pixel: int) -> int:
 def _rows_together(shape: Shape, windows: int) -> int:
     down = shape.down
     if shape.layers > 1 or down.dilation > 1 or down.kernel < 2 * down.stride:
+        return 1
+    if shape.effort > 2:  # loads are the least of it
         return 1
     is_short = (
         windows == shape.along.count

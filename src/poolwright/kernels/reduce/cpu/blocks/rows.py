@@ -36,6 +36,7 @@ class Blocks:
     bands: Int
     band: Int
     rows: int  # that are done together, sharing their loads
+    is_long: bool  # too much code to have once more for the rows that need no masking
     along: Axis[Int]
     inner: tuple[Axis[Int], ...]
     planar: Axis[Int]  # channels that the loads part from each other, and the stores join again
@@ -55,7 +56,7 @@ def emit(k: CpuKernel, d: Blocks, fast: bool) -> None:
     for *outer, band, part in units(k, [*(axis.count for axis in d.outer), d.bands, d.segments]):
         start, stop = segment(band, d.bands, d.band, d.down.count)
         inside = is_inside(reducer, d.outer, outer)
-        if (
+        if d.is_long or (
             d.rows == 1
             and inside is True
             and (not d.down.clipped or clamping_is_exact(reducer, d.down))

@@ -8,6 +8,7 @@ from poolwright.codegen.target import Target
 from poolwright.core.lazy import cached_property
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import shared
+from poolwright.kernels.reduce.cpu.steps import Steps, steps_of
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics.reducer import Reducer
 from poolwright.kernels.windows.axis import UNIT, Axis
@@ -17,7 +18,8 @@ from poolwright.kernels.windows.problem import once
 class Shape:
     """The axes, parted at the first of those that a block spans."""
 
-    def __init__(self, problem: ReduceProblem, reducer: Reducer, spanned: int) -> None:
+    def __init__(self, problem: ReduceProblem, steps: Steps, spanned: int) -> None:
+        reducer = steps.reducer
         axes, self.planar = list(problem.axes), UNIT
         if spanned == 2 and _parts_channels(problem, reducer):
             self.planar, spanned = axes.pop(), 1
@@ -27,6 +29,7 @@ class Shape:
         self.lanes = shared.register_lanes(reducer)
         self.shortest_tail = reducer.target.shortest_tail(self.lanes)
         self.parts = shared.registers_for(reducer, self.lanes)
+        self.effort = max(1, (steps.load + steps.combine) / (self.parts * tuning.PLAIN_TAP))
         self.outer_taps = math.prod(axis.most for axis in self.outer)
         self.layers = 1 if reducer.separable else self.outer_taps
         self.outputs = math.prod(axis.count for axis in self.inner)
@@ -63,6 +66,10 @@ class Shape:
         *whole, last = cover(count, self.lanes, self.shortest_tail)
         parts = [range(whole[-1].stop), last] if whole and count % self.lanes else [range(count)]
         return tuple(range(start + part.start, start + part.stop) for part in parts)
+
+    def code(self, windows: int) -> float:
+        """`work`, in which a tap of many instructions counts for several."""
+        return self.work(windows) * self.effort
 
     def work(self, windows: int) -> float:
         length = min(self.along.size, self.along.spanned(windows))
@@ -112,13 +119,13 @@ def _grouped(axis: Axis[int], reducer: Reducer, pixel: int) -> tuple[int, Axis[i
 def row_shape(problem: ReduceProblem, target: Target) -> Shape:
     """A block is a stretch of the innermost pooled axis, with any channels inside it."""
     has_channels = problem.axes[-1].carried and len(problem.axes) > 1
-    return Shape(problem, shared.sketch(problem, target), 1 + has_channels)
+    return Shape(problem, steps_of(problem, target), 1 + has_channels)
 
 
 @once
 def planes_shape(problem: ReduceProblem, target: Target) -> Shape:
     """A block takes in further axes until it fills a vector."""
-    shape, reducer = row_shape(problem, target), shared.sketch(problem, target)
+    shape, steps = row_shape(problem, target), steps_of(problem, target)
     while shape.outer and shape.is_narrow:
-        shape = Shape(problem, reducer, len(shape.inner) + 2)
+        shape = Shape(problem, steps, len(shape.inner) + 2)
     return shape

@@ -21,7 +21,6 @@ from poolwright.kernels.windows.operands import States, Workspace, array_bytes
 from poolwright.kernels.windows.places import Slot
 
 
-
 def may_lack(reducer: Reducer) -> bool:
     """Whether a tap may be absent, or in padding."""
     return reducer.reduction.skips or reducer.bounds.has_padding
