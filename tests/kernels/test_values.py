@@ -51,6 +51,12 @@ CALLS = {
         3,
         lambda n: BEYOND | requantised(n) | {"activation": [1, 50]},
     ),
+    "weights": (
+        "avg_pool",
+        "float32",
+        None,
+        lambda n: WINDOWS | {"weights": [[0.5, n / 7, 0.5], [n / 9, 1, n / 11]]},
+    ),
     "p": ("lp_pool", "float32", 3, lambda n: WINDOWS | {"p": 1.05 + n / 10}),
     "ddof": ("var_pool", "float32", 3, lambda n: WINDOWS | {"ddof": n / 40}),
     "q": ("quantile_pool", "float32", "global", lambda n: {"layout": "HW", "q": n / 101}),

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from poolwright.codegen.dynamic import words_of
 from poolwright.codegen.printer import Printer
 from poolwright.codegen.target import Target
-from poolwright.codegen.types import BOOL, F32, F64, I32, I64, U32, Type
+from poolwright.codegen.types import BOOL, I32, I64, U32, Type
 from poolwright.codegen.values import Given, Int, Numeric, Truth, Value
 
 
@@ -57,7 +58,7 @@ class Builder:
         return self.value(number, type) if isinstance(number, Given) else number
 
     def _given(self, name: str, type: Type) -> Value:
-        first = (0 if self.givens is None else self.givens[name]) + {F64: 2, F32: 4}.get(type, 0)
+        first = (0 if self.givens is None else self.givens[name]) + words_of(type).start
         bits = self.parameter(first).to(I32)
         if type.bits == 64:
             bits = self.parameter(first + 1).to(I64) << 32 | bits.to(U32).to(I64)

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from poolwright.codegen.types import storage
+from poolwright.codegen.types import F32, F64, Type, storage
 from poolwright.codegen.values import Given, Pointer, Value
 
 Description = TypeVar("Description")
 
 _PLAIN = frozenset([int, bool, str, type(None)])
+_WORDS = range(5)
 
 
 class Dynamic(int):
@@ -50,6 +51,7 @@ class Givens:
 
     def __init__(self) -> None:
         self.numbers: dict[str, int | float] = {}
+        self.only: Type | None = None  # if set, no other type is asked for, which saves parameters
 
     def add(self, name: str, number: int | float, most: int = 0) -> Any:
         self.numbers[name] = number
@@ -71,8 +73,10 @@ class Unbound(NamedTuple):
 def unbound(description: object) -> Unbound:
     found = Unbound([], [], [], {})
     givens: dict[str, int | float] = {}
+    only: dict[str, Type | None] = {}
     for part in _unbound([description], []):
         if isinstance(part, Givens):
+            only |= dict.fromkeys(part.numbers, part.only)
             for name, number in part.numbers.items():
                 assert givens.setdefault(name, number) in [number], f"two numbers are named {name}"
         elif isinstance(part, Table):
@@ -80,9 +84,16 @@ def unbound(description: object) -> Unbound:
         else:
             found.numbers.append(int(part))
     for name, number in givens.items():
-        found.places[name] = len(found.numbers) + len(found.words)
-        found.words.extend(_words(number))
+        words = _WORDS if (type := only[name]) is None else words_of(type)
+        found.places[name] = len(found.numbers) + len(found.words) - words.start
+        found.words.extend(_words(number)[words.start : words.stop])
     return found
+
+
+def words_of(type: Type) -> range:
+    """Those of a given's parameters that hold it in this type, the lower half first."""
+    first = {F64: 2, F32: 4}.get(type, 0)
+    return range(first, first + 1 + (type.bits == 64))
 
 
 def _words(number: int | float) -> tuple[int, ...]:

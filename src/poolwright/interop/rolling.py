@@ -49,9 +49,11 @@ def rolling(
     """
     call = None
     if type(x) is np.ndarray and type(op) is str and "cell_weights" not in options:
-        call = ("rolling", type(STATISTICS.get(op)), window, axis, center, min_count, options)
-        if (result := calls.call(x, out, *call)) is not None:
+        kind = type(STATISTICS.get(op))
+        result = calls.call(x, out, "rolling", kind, window, axis, center, min_count, options)
+        if result is not None:
             return result
+        call = ("rolling", kind, window, axis, center, min_count, options)
 
     if is_instance(x, "pandas", "Series") or is_instance(x, "pandas", "DataFrame"):
         if out is not None:

@@ -2,7 +2,8 @@
 
 A kernel is a module, which gives it its name. It has these functions of `(problem, target)`:
 
-- `misfit`, if it cannot do every problem that its table is for: why not, or None. Too much code is such a reason.
+- `misfit`, if it cannot do every problem that its table is for: why not, or None. Too much code
+  is such a reason.
 - `cost`, unless it is alone in its table: about how many cycles it takes, of one core or of a
   whole GPU. It counts its steps at `tuning.PRICES`, and leaves out moving each operand once.
 - `plan`, which gives the program.

@@ -2,19 +2,22 @@
 
 import functools
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poolwright.core.dtypes import DType, integer_range, is_float
+from poolwright.functional.patches import im2col
 from poolwright.functional.pooling import max_pool, min_pool
 from poolwright.ndimage import filters
 from poolwright.ndimage.calls import drop_in
 from poolwright.ndimage.filters import Filter
 from poolwright.ndimage.ranks import flat_window, picked
 from poolwright.ndimage.windows import Form, Window, misuse, shaped
+
+_FEW_ENTRIES = 1 << 15
 
 
 @drop_in
@@ -212,6 +215,8 @@ class _Element:
             for height, taps in levels.items()
         ]
         found = filters.joined(raised, join, work)
+        if len(window.axes) == form.ndim > 0:
+            found = _at_once_if_small(found, window.for_cells(work), levels, join)
         if work != form.dtype:
             found = filters.converted(work, form.ndim).then(found)
         if not is_float(result := output or form.dtype):
@@ -219,8 +224,25 @@ class _Element:
             low, high = integer_range(result)
             if number is int:
                 low, high = max(low, integer_range(work)[0]), min(high, integer_range(work)[1])
-            found = found.mapped(lambda x: x.clip(number(low), number(high)), work)
+            found = found.mapped(lambda x: _lower(_raise(x, number(low)), number(high)), work)
         return found.giving(result)
+
+
+def _at_once_if_small(by_levels: Filter, window: Window, levels: dict[float, Any], join: Any) -> Filter:
+    """A pass for each height takes a small array longer than one over all its patches does."""
+    taps = np.any(list(levels.values()), 0)
+    heights = np.select(list(levels.values()), list(levels))[taps, None].astype(by_levels.dtype)
+    patches = filters.pooled(im2col, window, by_levels.dtype, footprint=taps, patches="columns").run
+    extreme = (np.minimum if join is _lower else np.maximum).reduce
+
+    def run(x: Any) -> Any:
+        if type(x) is not np.ndarray or x.size * len(heights) > _FEW_ENTRIES:
+            return by_levels.run(x)
+        cells = patches(x)
+        cells += heights
+        return extreme(cells, 0).reshape(x.shape)
+
+    return replace(by_levels, run=run)
 
 
 # These work in place on a temporary array, where its library allows that.

@@ -196,8 +196,6 @@ def picked(
     """For a statistic that is one of its cells."""
     if form.dtype.kind == "c":
         raise TypeError(f"the input is {form.dtype}, and complex numbers have no order")
-    if not is_float(form.dtype) and window.reads_cval and window.cval == window.cval:
-        low, high = integer_range(form.dtype)
-        window = replace(window, cval=int(min(max(window.cval, low), high)))
+    window = window.for_cells(form.dtype)
     footprint = None if taps is None else window.pooled(taps)
     return filters.pooled(function, window, form.dtype, footprint=footprint, **keywords)

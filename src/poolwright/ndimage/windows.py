@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from poolwright.core.arguments import as_sequence, refusal, show
-from poolwright.core.dtypes import DType
+from poolwright.core.dtypes import DType, integer_range, is_float
 from poolwright.core.errors import ValidationError
 
 _MODES = {
@@ -58,6 +58,13 @@ class Window:
         return replace(
             self, sides=tuple(s._replace(before=s.size - 1 - s.before) for s in self.sides)
         )
+
+    def for_cells(self, dtype: DType) -> "Window":
+        """With a `cval` that integers can hold."""
+        if is_float(dtype) or not self.reads_cval or self.cval != self.cval:
+            return self
+        low, high = integer_range(dtype)
+        return replace(self, cval=int(min(max(self.cval, low), high)))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -4,6 +4,8 @@ A field that names a Python object borrows it: whoever owns the record keeps the
 """
 
 import ctypes
+import functools
+from collections.abc import Callable
 import sys
 from ctypes import Structure, c_int64
 
@@ -128,8 +130,12 @@ class State(Structure):
 
 def python_api(name: str, *arguments: int) -> int:
     """Calls a function of CPython's that takes and returns machine words."""
-    prototype = ctypes.PYFUNCTYPE(c_int64, *[c_int64] * len(arguments))
-    return int(prototype((name, ctypes.pythonapi))(*arguments))
+    return int(_python_function(name, len(arguments))(*arguments))
+
+
+@functools.cache
+def _python_function(name: str, arguments: int) -> Callable[..., int]:
+    return ctypes.PYFUNCTYPE(c_int64, *[c_int64] * arguments)((name, ctypes.pythonapi))
 
 
 def _immortal_state() -> State:

@@ -44,7 +44,8 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
         cut_axis(window, chunks, each_window=axis in long_axes)
         for axis, (window, chunks) in enumerate(zip(call.resolved.windows, x.chunks, strict=True))
     ]
-    graph = Graph(x, tokenize(x, name, kernel, options, areas, long_axes), areas)
+    given = [part for item in options.items() if item[1] is not None for part in item]
+    graph = Graph(x, tokenize(x, name, kernel, *given, areas, long_axes), areas)
     for place, block in each_place(cuts):
         if long_axes:
             graph.add(name, place, tree.finish, call, block, _tree(graph, call, block, long_axes))
@@ -63,7 +64,9 @@ def pool(function: Callable[..., Any], x: Any, kernel: Any, options: dict[str, A
 def _chunked_as(x: Any, result: Any) -> Any:
     """Along the axes that keep their length, though small chunks were joined for a long window."""
     kept = [axis for axis, size in enumerate(x.shape) if size and size == result.shape[axis]]
-    return result.rechunk({axis: tuple(filter(None, x.chunks[axis])) for axis in kept})
+    wanted = {axis: tuple(filter(None, x.chunks[axis])) for axis in kept}
+    is_so = all(result.chunks[axis] == chunks for axis, chunks in wanted.items())
+    return result if is_so else result.rechunk(wanted)
 
 
 def pyramid(pooling: Pyramid, x: Any, factor: Any, levels: int | None) -> list[Any]:

@@ -61,10 +61,11 @@ class Labels:
             indexes |= middle.xindexes
         for dim in indexed - indexes.keys():
             cells = variables[dim].data
-            # pandas would copy them.
-            is_plain = isinstance(cells, np.ndarray) and cells.dtype in _INDEXED
-            labelled = pd.Index(cells, copy=False, name=dim) if is_plain else cells
-            indexes[dim] = PandasIndex(labelled, dim, variables[dim].dtype, fastpath=is_plain)
+            if isinstance(cells, np.ndarray) and cells.dtype in _INDEXED:  # without a copy
+                labelled = pd.Index(cells, copy=False, name=dim)
+                indexes[dim] = PandasIndex(labelled, dim, cells.dtype, fastpath=True)
+            else:
+                indexes[dim] = PandasIndex.from_variables({dim: variables[dim]}, options={})
             variables |= indexes[dim].create_variables({dim: variables[dim]})
         return variables, indexes
 

@@ -13,7 +13,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.target import Target
+from poolwright.codegen.types import Type
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.problem import ReduceProblem
 from poolwright.kernels.statistics import make_reducer
@@ -39,6 +41,16 @@ class Stencil:
     @property
     def entries(self) -> int:
         return sum(len(column.taps) for column in self.columns)
+
+    def deferred(self, givens: Givens) -> "Stencil":
+        """With its weights left to run time, unless they would be too many parameters."""
+        listed = [w for column in self.columns for _, w in column.taps] + [w for *_, w in self.row]
+        distinct = dict.fromkeys(weight for weight in listed if weight != 1)
+        if len(distinct) * cast(Type, givens.only).size > tuning.WEIGHT_BYTES:
+            return self
+        named = {w: givens.add(f"weight {i}", w) for i, w in enumerate(distinct)} | {1.0: 1.0}
+        columns = (Column(c.parent, tuple((t, named[w]) for t, w in c.taps)) for c in self.columns)
+        return Stencil(tuple(columns), tuple((tap, n, named[w]) for tap, n, w in self.row))
 
     def within(self, before: int, after: int) -> "Stencil":
         """With so many more outer axes of one tap on each side."""

@@ -106,7 +106,9 @@ class Axis(Generic[Number]):
             free["shares"] = Shares(*map(Dynamic, vars(self.shares).values()))
         most = tap_class(self.most) if "kernel" in free else self.most
         stride, after = 1 if self.whole else self.stride, min(self.after, self.overhang)
-        return replace(self, stride=stride, after=after, most=most, **free)
+        baked: Axis[Int] = object.__new__(Axis)  # each new shape would wait for `replace`
+        vars(baked).update(vars(self), stride=stride, after=after, most=most, **free)
+        return baked
 
     @property
     def window(self: "Axis[int]") -> AxisWindow:

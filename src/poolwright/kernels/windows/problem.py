@@ -67,10 +67,11 @@ class Problem:
         rows = math.prod(axis.count for axis in self.with_channels[:-2])
         return not self.recurs and rows < tuning.MANY_ROWS
 
-    @property
+    @cached_property
     def own_kernel(self) -> int:
         """What a kernel adds to its cost if it serves this length of row alone."""
-        return tuning.OWN_KERNEL * self.is_fleeting
+        planes = math.prod(axis.size for axis in self.axes[:-1] if axis.carried)
+        return tuning.OWN_KERNEL * self.is_fleeting * (planes if planes <= tuning.COLOURS else 1)
 
     def bakes_channels(self, channels: int) -> bool:
         """Whether so many will come again, or have pixels enough to be worth a CPU kernel."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
+from poolwright.codegen.dynamic import Givens
 from poolwright.codegen.gpu import GpuKernel
 from poolwright.codegen.groups import stage, unravel
 from poolwright.codegen.lanes import ceil_power, floor_power
@@ -43,6 +44,7 @@ class Strips:
     channel: Axis[Int]
     stencil: Stencil
     totals: tuple[int, float]
+    givens: Givens
     rows: int
     width: int
     length: int
@@ -151,6 +153,10 @@ def _strips(
         max(1, min(tuning.THREAD_ROWS, down.count, room // length, tuning.MOST_WORK // terms))
     )
     *outer, baked_row, _ = described(axes)
+    givens = Givens()
+    if pooling.reduction.weighted:
+        givens.only = reducer.identity[0][0]
+        stencil, totals = stencil.deferred(givens), (totals[0], givens.add("weight", totals[1]))
     return Strips(
         pooling,
         tuple(outer),
@@ -158,6 +164,7 @@ def _strips(
         channel.baked(size=True, strides=True),
         stencil,
         totals,
+        givens,
         rows,
         width,
         length,
@@ -190,7 +197,7 @@ def emit(k: GpuKernel, d: Strips) -> None:
             return reducer.reduce([state for state, _ in terms])
         total = reducer.unit(k, 1)
         for state, weight in terms:
-            total = reducer.add_weighted(total, state, k.constant(weight, state[0].type))
+            total = reducer.add_weighted(total, state, k.value(weight, state[0].type))
         return total
 
     def reduce_columns(axes: Sequence[Axis[Int]]) -> None:
@@ -239,7 +246,7 @@ def emit(k: GpuKernel, d: Strips) -> None:
 
     count, weight = (
         d.totals[0],
-        k.constant(d.totals[1], reducer.identity[0][0]) if weighted else None,
+        k.value(d.totals[1], reducer.identity[0][0]) if weighted else None,
     )
     with k.loop(k.thread, minimum(row.count - left, d.width) * channels, k.threads) as element:
         window, channel = element // channels, element % channels
