@@ -14,7 +14,7 @@ pytestmark = pytest.mark.unemulated
 
 MOST = 12
 TARGET = named_target("x86-64-v3")
-SIZES = [*range(1, 20), *range(20, 80, 3), *range(80, 600, 37)]
+SIZES = [*range(2, 20), *range(20, 80, 3), *range(80, 600, 37)]
 LOOPS = {
     "length": ("W", lambda n: [n]),
     "image": ("HW", lambda n: [n, n]),

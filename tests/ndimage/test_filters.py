@@ -182,3 +182,13 @@ def test_flooding_until_nothing_changes(seed):
     options = {"mask": mask, "origin": origin, "border_value": rng.integers(2), "iterations": -1}
     expected = getattr(scipy, name)(x, structure, brute_force=True, **options)
     np.testing.assert_array_equal(getattr(ndimage, name)(x, structure, **options), expected)
+
+
+@pytest.mark.parametrize("shape", [(7, 9), (70, 90)])
+@pytest.mark.parametrize(("name", "dtype"), [("grey_erosion", "f8"), ("grey_dilation", "i2")])
+def test_a_structure_with_heights_on_few_cells_and_on_many(name, dtype, shape, rng):
+    x = rng.integers(-99, 99, shape).astype(dtype)
+    options = {"structure": np.array([[0, 2, 5], [1, 2, 0]]), "mode": "constant", "cval": 3}
+    options["footprint"] = np.array([[1, 1, 1], [1, 0, 1]])
+    expected = getattr(scipy, name)(x, **options)
+    np.testing.assert_array_equal(getattr(ndimage, name)(x, **options), expected, strict=True)

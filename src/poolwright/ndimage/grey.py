@@ -228,7 +228,9 @@ class _Element:
         return found.giving(result)
 
 
-def _at_once_if_small(by_levels: Filter, window: Window, levels: dict[float, Any], join: Any) -> Filter:
+def _at_once_if_small(
+    by_levels: Filter, window: Window, levels: dict[float, Any], join: Any
+) -> Filter:
     """A pass for each height takes a small array longer than one over all its patches does."""
     taps = np.any(list(levels.values()), 0)
     heights = np.select(list(levels.values()), list(levels))[taps, None].astype(by_levels.dtype)

@@ -2,14 +2,12 @@
 
 import math
 import operator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poolwright.core.arguments import refusal
-from poolwright.core.dtypes import integer_range, is_float
 from poolwright.functional.pooling import max_pool, min_pool, quantile_pool
 from poolwright.ndimage import filters
 from poolwright.ndimage.calls import body, drop_in

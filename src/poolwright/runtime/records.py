@@ -5,8 +5,8 @@ A field that names a Python object borrows it: whoever owns the record keeps the
 
 import ctypes
 import functools
-from collections.abc import Callable
 import sys
+from collections.abc import Callable
 from ctypes import Structure, c_int64
 
 MAX_THREADS = 256

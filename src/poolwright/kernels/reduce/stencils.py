@@ -63,8 +63,8 @@ class Stencil:
         """The last axis is the row."""
         flat = taps.reshape(-1, taps.shape[-1])
         used = np.flatnonzero(flat.any(0))
-        distinct, numbers = np.unique(flat[:, used].T, axis=0, return_inverse=True)
-        order = np.argsort(np.count_nonzero(distinct, 1), kind="stable")
+        distinct, firsts, numbers = np.unique(flat[:, used].T, True, True, axis=0)
+        order = np.lexsort([firsts, np.count_nonzero(distinct, 1)])  # whatever the weights are
         distinct, numbers, columns = distinct[order], np.argsort(order)[numbers.ravel()], []
         for number, own in enumerate(distinct):
             earlier = distinct[max(0, number - tuning.LOOKED_BACK) : number]
