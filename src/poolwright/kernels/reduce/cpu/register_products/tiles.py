@@ -171,7 +171,7 @@ class _Unit:
         """Sums each window's cells, less their zero point, for all the panels to use."""
         k, d, t, sizes = self.k, self.d, self.t, tuple(size for _, size in taps)
         product, run = t.product, math.prod(sizes[-1 - t.joined :])
-        lanes, zero = t.lanes * product.pack, zero_cell(d.numbers, product)
+        lanes, zero = t.lanes * product.pack, k.scalar(d.zero, I32)
         ones = k.constant(1, product.weights, lanes)
         with k.loop(0, self.count) as window:
             start, total = cells + d.cells.of(window), k.variable(k.constant(0, I32, t.lanes))
