@@ -1,11 +1,10 @@
 """NVIDIA GPUs, through the driver alone: it compiles the PTX that LLVM prints."""
 
 import functools
-import struct
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import CFUNCTYPE, Structure, addressof, byref, c_int, c_int64, c_uint, c_void_p
+from ctypes import addressof, c_int64
 from typing import Any, cast
 
 from poolwright.codegen.program import Code, GpuStage, Program
@@ -14,16 +13,16 @@ from poolwright.core.lazy import cached_property
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import accelerator, find_device
 from poolwright.devices.accelerator import ALIGNMENT, Accelerator, Block, Bytes, Stream, launches
-from poolwright.runtime import llvm
+from poolwright.runtime import bridge, llvm
 from poolwright.runtime.cache import cached_bytes
+from poolwright.runtime.records import CUDA_FUNCTIONS, GridRecord, QueueRecord
 from poolwright.runtime.targets import ptx_target
 
 # PTX for one of these runs on every later GPU.
 _ARCHITECTURES = (90, 80, 70, 60, 50)
 _PER_THREAD_STREAM = 2
 _OLDEST_DRIVER = 12000
-_MOST_BUFFERS = 8
-_PACKERS = [struct.Struct(f"{count}Q").pack_into for count in range(_MOST_BUFFERS + 1)]
+_SHOWN_NAME = b"poolwright_kernel"  # in profiles
 
 _MENDS = {
     "CUDA_ERROR_OUT_OF_MEMORY": accelerator.OUT_OF_MEMORY,
@@ -32,17 +31,28 @@ _MENDS = {
 }
 
 
-# Takes a stream, and the addresses of the buffers.
-Launcher = Callable[[int, Sequence[int]], None]
+class Queue:
+    """The launches of some stages, described to native code: Python would double their cost.
 
+    `run(stream, *addresses)` gives the driver's status.
+    """
 
-class _LaunchConfig(Structure):
-    _fields_ = (
-        *((name, c_uint) for name in ("groups", "rows", "layers", "threads", "y", "z", "local")),
-        ("stream", c_void_p),
-        ("attributes", c_void_p),
-        ("attribute_count", c_uint),
-    )
+    def __init__(self, device: "Cuda", stages: Sequence[GpuStage]) -> None:
+        self._numbers, grids = [], []
+        for stage in stages:
+            for first, groups in launches(stage):
+                numbers = (c_int64 * (1 + len(stage.parameters)))(first, *stage.parameters)
+                self._numbers.append(numbers)
+                shape = int(device.prepare(stage)), groups, stage.threads
+                grids.append(GridRecord(*shape, addressof(numbers), len(numbers)))
+        self._grids = (GridRecord * len(grids))(*grids)
+        driver = int(device.context), *map(address_of, CUDA_FUNCTIONS)
+        self._record = QueueRecord(addressof(self._grids), len(grids), *driver)
+        self.address = addressof(self._record)
+
+    @cached_property
+    def run(self) -> Callable[..., int]:
+        return bridge.builtin("queue", self.address, "cuda")
 
 
 class CudaStream(Stream):
@@ -76,7 +86,9 @@ class CudaStream(Stream):
             _call("cuMemsetD8Async", block.address, 0, size, self.handle)
 
     def launch(self, stage: GpuStage, blocks: Sequence[Block]) -> None:
-        _launcher(self.device, stage)(self.handle, [block.address for block in blocks])
+        queue = _queue_of(self.device, stage)
+        if status := queue.run(self.handle, *[block.address for block in blocks]):
+            raise _launch_failure(status)
 
     def launch_all(self, executable: accelerator.Executable, blocks: Sequence[Block]) -> None:
         cast(Executable, executable).launch_raw(self.handle, *[block.address for block in blocks])
@@ -94,20 +106,20 @@ class Executable(accelerator.Executable):
 
     def use(self, stages: Sequence[GpuStage]) -> None:
         super().use(stages)
-        self._launchers = [_launcher(self.device, stage) for stage in stages]
+        self._queue = Queue(self.device, stages)
 
     def launch_raw(self, stream: int, *addresses: int) -> None:
         """Queues the work, unchecked: an address for each array, then that of any workspace."""
-        launchers = self._launchers
+        queue = self._queue  # which must outlive the call
         for address in addresses:
             if address % ALIGNMENT:
-                launchers = self._unaligned_launchers
-        for launch in launchers:
-            launch(stream, addresses)
+                queue = self._unaligned_queue
+        if status := queue.run(stream, *addresses):
+            raise _launch_failure(status)
 
     @cached_property
-    def _unaligned_launchers(self) -> list[Launcher]:
-        return [_launcher(self.device, stage) for stage in self.unaligned_stages]
+    def _unaligned_queue(self) -> Queue:
+        return Queue(self.device, self.unaligned_stages)
 
 
 class Cuda(Accelerator):
@@ -145,8 +157,9 @@ class Cuda(Accelerator):
     def prepare(self, stage: GpuStage) -> Any:
         if (function := self._functions.get(stage.code.key)) is None:
             with self.current():
-                module = _call("cuModuleLoadData", self._ptx(stage.code) + b"\0")
-                function = _call("cuModuleGetFunction", module, b"kernel_main")
+                ptx = self._ptx(stage.code).replace(b"kernel_main", _SHOWN_NAME)
+                module = _call("cuModuleLoadData", ptx + b"\0")
+                function = _call("cuModuleGetFunction", module, _SHOWN_NAME)
             self._functions[stage.code.key] = function
         return function
 
@@ -209,51 +222,11 @@ def _count() -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def _launcher(device: Cuda, stage: GpuStage) -> Launcher:
-    """This is much of a small call's time, so it goes round the bindings' conversions."""
-    function, parts = c_void_p(int(device.prepare(stage))), list(launches(stage))
-    launch_kernel, get_context = _entry("cuLaunchKernelEx"), _entry("cuCtxGetCurrent")
-    push_context, pop_context = _entry("cuCtxPushCurrent"), _entry("cuCtxPopCurrent")
-    context, first = int(device.context), 1 + len(stage.parameters)
-    count = first + _MOST_BUFFERS
-    idle: list[tuple[Any, ...]] = []  # threads that launch at once each need arguments of their own
-
-    def arguments() -> tuple[Any, ...]:
-        values = (c_int64 * count)(0, *stage.parameters)
-        table = (c_void_p * count)(*range(addressof(values), addressof(values) + 8 * count, 8))
-        shape, current = _LaunchConfig(0, 1, 1, stage.threads, 1, 1), c_void_p()
-        return values, table, shape, byref(shape), current, byref(current)
-
-    def launch(stream: int, addresses: Sequence[int]) -> None:
-        try:
-            taken = idle.pop()
-        except IndexError:
-            taken = arguments()
-        values, table, shape, to_shape, current, to_current = taken
-        _PACKERS[len(addresses)](values, 8 * first, *addresses)
-        shape.stream = stream
-        # Autograd's threads have no context, and the caller's may be another GPU's.
-        is_foreign = get_context(to_current) or current.value != context
-        if is_foreign and (status := push_context(c_void_p(context))):
-            raise _failure("cuCtxPushCurrent", _driver().CUresult(status))
-        try:
-            for values[0], shape.groups in parts:
-                if status := launch_kernel(to_shape, function, table, None):
-                    raise _failure("cuLaunchKernelEx", _driver().CUresult(status))
-        finally:
-            if is_foreign:
-                pop_context(to_current)
-        idle.append(taken)
-
-    return launch
+def _queue_of(device: Cuda, stage: GpuStage) -> Queue:
+    return Queue(device, [stage])
 
 
 @functools.cache
-def _entry(name: str) -> Any:
-    """A function of the driver, whose arguments nothing checks or converts."""
-    return CFUNCTYPE(c_int)(address_of(name))
-
-
 def address_of(name: str) -> int:
     return int(_call("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, 0))
 
@@ -275,6 +248,10 @@ def _call(name: str, *arguments: Any) -> Any:
     if status:
         raise _failure(name, status)
     return results[0] if results else None
+
+
+def _launch_failure(status: int) -> DeviceError:
+    return _failure("cuLaunchKernel", _driver().CUresult(status))
 
 
 def _failure(call: str, status: Any) -> DeviceError:

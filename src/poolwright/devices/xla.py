@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from poolwright.core.spec import TensorSpec
 from poolwright.devices import cpu, cuda
-from poolwright.devices.accelerator import launches
 from poolwright.runtime import bridge
 from poolwright.runtime import xla_records as records
 from poolwright.runtime.lock import LOCK
@@ -82,21 +81,10 @@ class _Bound:
             record.launch = executable.described.address
         elif executable is not None:
             addresses = [self._sent(executable.device, array) for array in constants]
-            self._describe_grids(executable, aligned)
+            stages = executable.stages if aligned else executable.unaligned_stages
+            self._kept.append(queue := cuda.Queue(executable.device, stages))
+            record.queue, record.workspace_bytes = queue.address, executable.workspace_bytes
         record.constants, record.constant_count = self._array(c_int64, addresses), len(addresses)
-
-    def _describe_grids(self, executable: cuda.Executable, aligned: bool) -> None:
-        device, record, grids = executable.device, self.record, []
-        for stage in executable.stages if aligned else executable.unaligned_stages:
-            for first, groups in launches(stage):
-                numbers = (first, *stage.parameters)
-                shape = int(device.prepare(stage)), groups, stage.threads
-                grids.append((*shape, self._array(c_int64, numbers), len(numbers)))
-        record.grids, record.grid_count = self._array(records.GridRecord, grids), len(grids)
-        record.workspace_bytes = executable.workspace_bytes
-        names = [field[0] for field in records.Driver._fields_[1:]]
-        driver = int(device.context), *map(cuda.address_of, names)
-        record.driver = self._array(records.Driver, [driver])
 
     def _sent(self, device: cuda.Cuda, array: NDArray[Any]) -> int:
         stream = device.stream()

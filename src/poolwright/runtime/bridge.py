@@ -64,18 +64,19 @@ def routine_address(routine: str, library: str = "core") -> int:
         return _library(library)(routine)
 
 
-def builtin(routine: str, holder: object = None) -> Callable[..., Any]:
+def builtin(routine: str, holder: object = None, library: str = "core") -> Callable[..., Any]:
     """A native entry as a Python function, whose first C argument is `holder`.
 
-    Entries read Python's objects, and so are only for where `layouts_hold`.
+    The core's entries read Python's objects, and so are only for where `layouts_hold`.
     """
-    return _new_builtin(_definition(routine), holder, None)  # type: ignore[no-any-return]
+    return _new_builtin(_definition(routine, library), holder, None)  # type: ignore[no-any-return]
 
 
 @functools.cache
-def _definition(routine: str) -> _MethodDefinition:
+def _definition(routine: str, library: str) -> _MethodDefinition:
+    routine_address("work")  # the core library binds the functions that entries call
     flags = _METH_FASTCALL | (_METH_KEYWORDS if routine == "run" else 0)
-    return immortal(_MethodDefinition(routine.encode(), routine_address(routine), flags))
+    return immortal(_MethodDefinition(routine.encode(), routine_address(routine, library), flags))
 
 
 @functools.cache

@@ -54,6 +54,13 @@ PYTHON_FUNCTIONS = (
 # Their places in NumPy's table of C functions.
 NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
 SYSTEM_FUNCTIONS = ("madvise", "memmove", "sched_yield")
+CUDA_FUNCTIONS = (
+    "cuCtxPushCurrent",
+    "cuCtxPopCurrent",
+    "cuLaunchKernel",
+    "cuMemcpyDtoHAsync",
+    "cuStreamSynchronize",
+)
 
 
 def words(*names: str) -> list[tuple[str, type]]:
@@ -100,6 +107,18 @@ class LaunchRecord(Structure):
         "shared_bytes",
         "lane_bytes",  # a thread's cursor and scratch
     )
+
+
+class GridRecord(Structure):
+    """One launch on a GPU. Its buffers follow the `numbers` as arguments."""
+
+    _fields_ = words("function", "groups", "threads", "numbers", "number_count")
+
+
+class QueueRecord(Structure):
+    """A program's launches, the context of their GPU, and functions of CUDA's driver."""
+
+    _fields_ = words("grids", "grid_count", "context", *CUDA_FUNCTIONS)
 
 
 class WorkerRecord(Structure):

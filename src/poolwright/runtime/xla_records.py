@@ -70,25 +70,6 @@ class Metadata(Structure):
     )
 
 
-class Driver(Structure):
-    """A GPU's context, and functions of CUDA's driver."""
-
-    _fields_ = words(
-        "context",
-        "cuCtxPushCurrent",
-        "cuCtxPopCurrent",
-        "cuLaunchKernel",
-        "cuMemcpyDtoHAsync",
-        "cuStreamSynchronize",
-    )
-
-
-class GridRecord(Structure):
-    """One launch on a GPU. Its buffers follow the `numbers` as arguments."""
-
-    _fields_ = words("function", "groups", "threads", "numbers", "number_count")
-
-
 class Binding(Structure):
     """What to run for one key. A program's buffers are the inputs, the constants, the results,
     a flag if there are `refusals`, and the workspace."""
@@ -100,10 +81,8 @@ class Binding(Structure):
         "constant_count",
         "refusals",  # a C string for each number that the flag may be set to
         "launch",  # on the CPU, a `LaunchRecord`; 0 if nothing is to run
-        "grids",
-        "grid_count",
+        "queue",  # the same on a GPU, a `QueueRecord`
         "workspace_bytes",
-        "driver",
     )
 
 

@@ -2,11 +2,11 @@
 
 from poolwright.codegen.values import Value
 from poolwright.runtime.native.builder import WORD, NativeBuilder, View, Words, is_true
+from poolwright.runtime.native.cuda import launch_grids
 from poolwright.runtime.native.xla import api
-from poolwright.runtime.records import MAX_BUFFERS
-from poolwright.runtime.xla_records import Binding, Driver, Frame, GridRecord
+from poolwright.runtime.records import MAX_BUFFERS, QueueRecord
+from poolwright.runtime.xla_records import Binding, Frame
 
-_MOST_ARGUMENTS = 1024  # CUDA passes a kernel at most 4 KB
 _FLAG_ROOM = 256  # which leaves the workspace after it aligned
 _ALIGNMENT = 16  # XLA refuses to be asked for more
 
@@ -40,17 +40,14 @@ def _only_launches(binding: View) -> Value:
 def _launch(k: NativeBuilder, frame: Value, address: Value, block: Value) -> Value:
     """`block` has the flag, and then the workspace. A call with a flag waits to read it."""
     binding, stream = View(Binding, address), api.require(k, frame, "stream", 0)
-    k.return_if(binding.grid_count.equals(0), 0)
-    driver, flag = View(Driver, binding.driver), Words(k.local(WORD))
+    k.return_if(binding.queue.equals(0), 0)
+    driver, flag = View(QueueRecord, binding.queue), Words(k.local(WORD))
     buffers, flag[0] = Words(k.local(WORD * MAX_BUFFERS)), 0
     count = k.call(api.list_buffers, frame, address, block, buffers.address)
     buffers[count] = block + _FLAG_ROOM
     status = k.variable(k.call(driver.cuCtxPushCurrent, driver.context))
     with k.when(~is_true(status.get())):
-        with k.loop(0, binding.grid_count) as number:
-            grid = View(GridRecord, binding.grids)[number].address
-            status.set(k.call(_launch_grid, driver.address, stream, grid, buffers.address))
-            k.leave_unless(~is_true(status.get()))
+        status.set(k.call(launch_grids, binding.queue, stream, buffers.address))
         with k.when(~is_true(status.get()) & binding.refusals.differs(0)):
             copied = k.call(driver.cuMemcpyDtoHAsync, flag.address, block, 4, stream)
             status.set(copied | k.call(driver.cuStreamSynchronize, stream))
@@ -58,17 +55,3 @@ def _launch(k: NativeBuilder, frame: Value, address: Value, block: Value) -> Val
     with k.when(is_true(status.get())):
         k.return_(api.failure(k, frame, "cuda", api.INTERNAL))
     return k.call(api.verdict, frame, address, flag[0])
-
-
-def _launch_grid(
-    k: NativeBuilder, driver: Value, stream: Value, address: Value, buffers: Value
-) -> Value:
-    grid = View(GridRecord, address)
-    arguments = Words(k.local(WORD * (_MOST_ARGUMENTS + MAX_BUFFERS)))
-    with k.loop(0, grid.number_count) as place:
-        arguments[place] = grid.numbers + WORD * place
-    with k.loop(0, MAX_BUFFERS) as place:
-        arguments[grid.number_count + place] = buffers + WORD * place
-    shape = grid.groups, 1, 1, grid.threads, 1, 1, 0
-    launch = View(Driver, driver).cuLaunchKernel
-    return k.call(launch, grid.function, *shape, stream, arguments.address, 0)
