@@ -63,6 +63,7 @@ def model(plain):
 def always_ours(monkeypatch):
     calls.clear()
     monkeypatch.setattr(choice, "prefers_ours", lambda *_: True)
+    monkeypatch.setattr(choice, "_LEAST_GPU_INPUT", 0)
     yield
     calls.clear()
 
@@ -256,11 +257,36 @@ def test_pytorch_keeps_what_we_refuse_and_raises_its_own_errors():
         ours.convert(nn.MaxUnpool2d(2))(X, torch.full(X.shape, 400))
 
 
-def test_a_small_training_step_is_pytorchs_and_a_large_one_ours(kernels):
-    layer = ours.convert(nn.MaxPool2d(2))
-    small, large = (torch.ones(1, 8, n, n, requires_grad=True) for n in (8, 256))
-    assert kernels(layer, small, grad=True) == []
-    assert kernels(layer, large, grad=True) == kernels(layer, small) == ["max_pool"]
+def test_small_calls_that_would_lose_are_pytorchs(place, kernels):
+    sides = 8, {"cpu": 256, "cuda": 4096}[place]
+    small, large = (torch.ones(1, 2, n, n, device=place) for n in sides)
+    for model in (ours.convert(nn.AvgPool2d(2)), ours.convert(Calling(helper))):
+        for _ in range(2):
+            assert kernels(model, small) == ["avg_pool"] * (place == "cpu")
+            assert kernels(model, large) == ["avg_pool"]
+        assert kernels(model, small.clone().requires_grad_(), grad=True) == []
+        assert kernels(model, large.clone().requires_grad_(), grad=True) == ["avg_pool"]
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.AvgPool2d(3, 1, 1), (2, 3, 6, 6)),
+        (nn.AdaptiveAvgPool2d(4), (2, 3, 6, 6)),
+        (nn.AdaptiveMaxPool1d(2), (2, 3, 6)),
+        (nn.MaxPool3d(2), (2, 3, 4, 4, 4)),
+        (nn.AvgPool3d(2, 1), (2, 3, 4, 4, 4)),
+    ],
+)
+def test_small_gradients_are_right_and_allowed_where_they_must_repeat(place, layer, shape):
+    x = channels_last(cells(*shape))
+    wanted = outcome(layer, x)
+    torch.use_deterministic_algorithms(True)
+    try:
+        actual = outcome(ours.convert(copy.deepcopy(layer)), x.to(place))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert_close(actual, wanted, check_device=False)
 
 
 def test_gradients_of_changing_form(always_ours):

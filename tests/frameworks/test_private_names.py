@@ -37,6 +37,11 @@ def results(place):
     def pool(x):
         return ours.max_pool2d(x, 2) + pw.lp_pool(x, 2, layout="NCHW")
 
+    class Model(torch.nn.MaxPool2d):
+        def forward(self, x):
+            return torch.nn.functional.max_pool2d(super().forward(x), 2)
+
+    model = ours.convert(torch.nn.Sequential(torch.nn.MaxPool2d(1), Model(1)))
     x = torch.randn(2, 3, 4, 6, generator=torch.Generator().manual_seed(0)).to(place)
     tracked, large = x.clone().requires_grad_(), torch.ones(1, 1, 520, 520, device=place)
     codes = torch.quantize_per_tensor(
@@ -52,6 +57,7 @@ def results(place):
             ours.max_pool2d(torch._efficientzerotensor(x.shape, device=place), 2),
             tangent,
         ),
+        *(model(x), model(-x), *torch.autograd.grad(model(tracked).sum(), tracked)),
         *torch.autograd.grad(pool(tracked).sum(), tracked),
         *[ours.avg_pool2d(large * n, 1) for n in (1, 2)],
         *(ours.avg_pool2d(codes, 2).int_repr(), pw.mode_pool(x, 2, layout="NCHW")),
@@ -60,19 +66,19 @@ def results(place):
     ]
 
 
-def results_without(name, place):
-    """The name is hidden only from poolwright, since PyTorch itself still needs it."""
+def results_without(names, place):
+    """They are hidden only from poolwright, since PyTorch itself still needs them."""
     attrgetter, hidden = operator.attrgetter, []
 
     def getter(path, *more):
-        if path != name:
+        if path not in names:
             return attrgetter(path, *more)
         hidden.append(path)
         return attrgetter("dropped_in_this_release")
 
     with mock.patch.object(operator, "attrgetter", getter):
         from poolwright.arrays.torch_internals import PRIVATE_NAMES
-    assert hidden == ([name] if name else [])
+    assert hidden == names
     return PRIVATE_NAMES, [(y.tolist(), y.stride()) for y in results(place)]
 
 
@@ -108,7 +114,9 @@ if __name__ == "__main__":
     if sys.argv[1] == "cpu":
         make_fx(lambda t: torch.func.jvp(torch.sin, (t,), (t,)))(torch.ones(1))
     pw.col2im(pw.im2col(pw.lp_pool([[1.0, 2.0]], 1), 1), (1, 2), 1)
-    names, expected = in_a_child(results_without, None, sys.argv[1])
+    names, expected = in_a_child(results_without, [], sys.argv[1])
     assert len(names) > 10
-    for name in names:
-        assert in_a_child(results_without, name, sys.argv[1])[1] == expected, name
+    # Without this one every call takes the dispatcher, which would hide the loss of others.
+    names.remove(alone := "_C._len_torch_dispatch_stack")
+    for lost in ([alone], *[names[first::11] for first in range(11)]):
+        assert in_a_child(results_without, lost, sys.argv[1])[1] == expected, lost

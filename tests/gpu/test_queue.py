@@ -10,8 +10,8 @@ from poolwright.devices import accelerator, cuda
 
 
 @pytest.mark.unemulated
-@pytest.mark.parametrize("status", [0, 700])
-def test_each_grid_is_launched_in_the_gpus_context_until_one_fails(monkeypatch, status):
+@pytest.mark.parametrize(("status", "current"), [(0, 11), (0, 0), (700, 12)])
+def test_each_grid_is_launched_in_the_gpus_context_until_one_fails(monkeypatch, status, current):
     log = []
 
     def launch(function, x, y, z, threads, b, c, shared, stream, table, extra):
@@ -22,6 +22,9 @@ def test_each_grid_is_launched_in_the_gpus_context_until_one_fails(monkeypatch, 
 
     word = ctypes.CFUNCTYPE(c_int64, c_int64)
     driver = {
+        "cuCtxGetCurrent": word(
+            lambda at: setattr(c_int64.from_address(at), "value", current) or 0
+        ),
         "cuCtxPushCurrent": word(lambda context: log.append(context) or 0),
         "cuCtxPopCurrent": word(lambda _: log.append("pop") or 0),
         "cuLaunchKernel": ctypes.CFUNCTYPE(*[c_int64] * 12)(launch),
@@ -33,6 +36,6 @@ def test_each_grid_is_launched_in_the_gpus_context_until_one_fails(monkeypatch, 
     queue = cuda.Queue(SimpleNamespace(context=11, prepare=lambda _: 3), [stage])
     assert queue.run(2, 4096, 1 << 47) == status
     grids = [(3, most, 64, 2, 0, -7, 4096, 1 << 47), (3, 5, 64, 2, most, -7, 4096, 1 << 47)]
-    assert log == [11, *grids[: 1 if status else 2], "pop"]
+    assert log == (grids if current == 11 else [11, *grids[: 1 if status else 2], "pop"])
     with pytest.raises(TypeError):
         queue.run(2, None)

@@ -46,6 +46,9 @@ class Machine:
         self.kept.append(kind(lambda *arguments: method(*arguments) or 0))
         return ctypes.cast(self.kept[-1], ctypes.c_void_p).value
 
+    def cuCtxGetCurrent(self, _):
+        self.log.append("ask")
+
     def cuCtxPushCurrent(self, context):
         self.log.append(("push", context))
 

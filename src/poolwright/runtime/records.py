@@ -55,6 +55,7 @@ PYTHON_FUNCTIONS = (
 NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
 SYSTEM_FUNCTIONS = ("madvise", "memmove", "sched_yield")
 CUDA_FUNCTIONS = (
+    "cuCtxGetCurrent",
     "cuCtxPushCurrent",
     "cuCtxPopCurrent",
     "cuLaunchKernel",

@@ -1,10 +1,12 @@
 """Whether a converted model's call is ours or PyTorch's.
 
-The answer depends on the call alone, and not on threads or timings, so results repeat.
+Our kernels are the quicker ones, but Python launches them. So a call is ours if they save more than
+that costs. The answer depends on the call alone, and not on threads or timings, so results repeat.
 """
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,11 +14,28 @@ from torch import Tensor
 from poolwright.autodiff.step import Request
 from poolwright.core.arguments import as_sequence
 
-# Nanoseconds that our backward pass costs the host beyond PyTorch's, which runs no Python.
-_TRAINING_COST = {"cpu": 25_000, "cuda": 100_000}
-# Nanoseconds that our kernels save for each tap, forward and backward, at the least. PyTorch's
-# loops on a CPU are scalar unless the channels come last.
-_SCALAR_SAVING, _VECTOR_SAVING, _CUDA_SAVING = 0.4, 0.06, 0.002
+# All times are in nanoseconds. This is what a call costs the host beyond PyTorch's, without and
+# with a backward pass, amid a model: there our code is in no cache, and a GPU may wait for it.
+_HOST_COST = {"cpu": (0, 25_000), "cuda": (35_000, 60_000)}
+# What a CPU saves for each tap in training. PyTorch has vectors only if the channels come last.
+_SCALAR_TAP, _VECTOR_TAP = 0.4, 0.06
+# What a GPU saves for each tap, and for each cell of a gradient.
+_GPU_TAP, _GPU_GRADIENT_CELL, _GPU_GLOBAL_MEAN_CELL = 0.0013, 0.007, 0.002
+# PyTorch gives a window to one thread, and launches a kernel for each image that it unfolds.
+_GPU_SERIAL_TAP, _GPU_LAUNCH = 40, 4_000
+# A module with fewer cells than this on a GPU has little in it that could pay.
+_LEAST_GPU_INPUT = 1 << 21
+
+_WINDOW_AT = {"max_pool": 3, "avg_pool": 4, "lp_pool": 3}  # in a request
+
+
+class _Call(NamedTuple):
+    kind: str
+    rank: int
+    window: int  # its taps
+    taps: int
+    is_global_mean: bool
+    is_last: bool
 
 
 def prefers_ours(request: Request, x: Tensor, shape: Sequence[int], tracked: bool) -> bool:
@@ -24,59 +43,66 @@ def prefers_ours(request: Request, x: Tensor, shape: Sequence[int], tracked: boo
     kind: str = request[0]
     if not x.is_floating_point():  # PyTorch rounds a quantised mean, and folds, in its own way
         return kind == "max_pool" if x.is_quantized else kind != "fold"
-    if x.is_cuda and _adds_atomically(request, x, shape, tracked):
+    call, cost = _described(request, x, shape), _HOST_COST[x.device.type][tracked]
+    if x.is_cpu:
+        return _cpu_saving(call) >= cost
+    if "unpool" in kind:  # ours waits for the GPU, to report a bad index
+        return torch.are_deterministic_algorithms_enabled()
+    if tracked and "pool" in kind and _has_unsound_gradient(call, request, x, shape):
         return True
-    if x.is_cuda and tracked and _has_wrong_gradient(request, x):
-        return True
-    if x.is_cuda and "unpool" in kind:  # ours waits for the GPU, to report a bad index
-        return False
-    if not tracked:
-        return True
-    return _saving(request, x, shape) > _TRAINING_COST[x.device.type]
+    return _gpu_saving(call, x, tracked) >= cost
 
 
-def _saving(request: Request, x: Tensor, shape: Sequence[int]) -> float:
-    kind, taps = request[0], _taps(request, x, shape)
-    if x.is_cuda:
-        return 0 if _is_global_mean(request, shape) else taps * _CUDA_SAVING
-    if kind == "lp_pool" or _is_global_mean(request, shape):  # several operators to PyTorch
+def is_too_small(x: Any) -> bool:
+    """Whether looking at the calls in a module with this input would cost more than it gains."""
+    is_small = type(x) is Tensor and x.is_cuda and x.numel() < _LEAST_GPU_INPUT
+    return is_small and not torch.are_deterministic_algorithms_enabled()
+
+
+def _described(request: Request, x: Tensor, shape: Sequence[int]) -> _Call:
+    kind = request[0]
+    rank, results, window = request[1] if "pool" in kind else 0, math.prod(shape), 1
+    if kind in _WINDOW_AT:
+        window = math.prod(_each(request[_WINDOW_AT[kind]], rank))
+    elif kind.startswith("adaptive"):
+        window = max(1, x.numel() // results)
+    is_global_mean = kind == "adaptive_avg_pool" and math.prod(shape[-rank:]) == 1
+    is_last = x.ndim == rank + 2 and rank > 0 and x.stride(1) < x.stride(-1)
+    return _Call(kind, rank, window, max(x.numel(), results * window), is_global_mean, is_last)
+
+
+def _cpu_saving(call: _Call) -> float:
+    if call.kind == "lp_pool" or call.is_global_mean:  # to PyTorch these are several operators
         return math.inf
-    rank = request[1] if "pool" in kind else 0
-    is_vector = x.ndim == rank + 2 and x.stride(1) == 1 and (rank < 3 or kind == "max_pool")
-    if is_vector and kind == "adaptive_max_pool":
-        return 0
-    return taps * (_VECTOR_SAVING if is_vector else _SCALAR_SAVING)
+    if not call.is_last or (call.rank == 3 and call.kind != "max_pool"):
+        return call.taps * _SCALAR_TAP
+    return 0 if call.kind == "adaptive_max_pool" else call.taps * _VECTOR_TAP
 
 
-def _taps(request: Request, x: Tensor, shape: Sequence[int]) -> int:
-    kernel = {"max_pool": 3, "avg_pool": 4, "lp_pool": 3}.get(request[0])
-    sizes = [1] if kernel is None else as_sequence(request[kernel]) or [request[kernel]]
-    window = 1 if kernel is None else int(math.prod(sizes)) ** (request[1] // len(sizes))
-    return int(max(x.numel(), math.prod(shape) * window))
+def _gpu_saving(call: _Call, x: Tensor, tracked: bool) -> float:
+    if call.is_global_mean:
+        return tracked * x.numel() * _GPU_GLOBAL_MEAN_CELL
+    launches = {"lp_pool": 6, "unfold": len(x) if x.ndim == 4 else 1}.get(call.kind, 1)
+    forward = max(call.taps * _GPU_TAP, call.window * _GPU_SERIAL_TAP, launches * _GPU_LAUNCH)
+    return forward + tracked * x.numel() * _GPU_GRADIENT_CELL
 
 
-def _is_global_mean(request: Request, shape: Sequence[int]) -> bool:
-    return request[0] == "adaptive_avg_pool" and math.prod(shape[-request[1] :]) == 1
+def _has_unsound_gradient(call: _Call, request: Request, x: Tensor, shape: Sequence[int]) -> bool:
+    """Whether PyTorch's on CUDA is wrong, could have other bits on another run, or is refused."""
+    must_repeat, rank = torch.are_deterministic_algorithms_enabled(), call.rank
+    if call.kind.startswith("adaptive"):
+        overlaps = any(map(int.__mod__, x.shape[-rank:], shape[-rank:]))
+        return not call.is_global_mean and (must_repeat or overlaps)
+    kernel, stride, padding = (_each(v, rank) for v in request[_WINDOW_AT[call.kind] :][:3])
+    if rank == 3:
+        return must_repeat or any(map(int.__lt__, stride, kernel))
+    # Its kernel for a channels-last mean overlooked the padding.
+    return call.kind == "avg_pool" and call.is_last and any(padding) and torch.__version__ < "2.14"
 
 
-def _has_wrong_gradient(request: Request, x: Tensor) -> bool:
-    """Before 2.14, PyTorch's CUDA kernel for a channels-last mean overlooks the padding."""
-    if request[0] != "avg_pool" or request[1] == 3 or torch.__version__ >= "2.14":
-        return False
-    is_last = x.ndim == request[1] + 2 and x.stride(1) < x.stride(-1)
-    return is_last and any(as_sequence(request[6]) or [request[6]])
-
-
-def _adds_atomically(request: Request, x: Tensor, shape: Sequence[int], tracked: bool) -> bool:
-    """Whether PyTorch's CUDA kernels could give other bits on another run, or refuse to run."""
-    kind, must_repeat = request[0], torch.are_deterministic_algorithms_enabled()
-    if "unpool" in kind:
-        return must_repeat
-    if not tracked or "fold" in kind or _is_global_mean(request, shape):
-        return False
-    rank = request[1]
-    if kind.startswith("adaptive"):
-        sizes = zip(x.shape[-rank:], shape[-rank:], strict=True)
-        return must_repeat or any(size % count for size, count in sizes)
-    kernel, stride = request[4:6] if kind == "avg_pool" else request[3:5]
-    return rank == 3 and (must_repeat or bool(stride and stride != kernel))
+def _each(value: Any, rank: int) -> list[int]:
+    """Nothing for a default, or for one of our own spellings of padding."""
+    entries = as_sequence(value)
+    entries = (value,) if entries is None else entries
+    numbers = [int(entry) for entry in entries if hasattr(entry, "__index__")]
+    return numbers * rank if len(numbers) == 1 else numbers

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from poolwright.arrays.tensors import is_bare
 from poolwright.arrays.torch_internals import (
     MODULE_CALL,
     MODULE_REPLICA,
@@ -16,10 +17,12 @@ from poolwright.arrays.torch_internals import (
     has_hooks,
     hide_from_dynamo,
     is_jit_tracing,
+    matcher,
     may_have_modes,
 )
 from poolwright.core.arguments import refusal
 from poolwright.torch import modules, scope
+from poolwright.torch.choice import is_too_small
 from poolwright.torch.mentions import calls_pooling
 from poolwright.torch.substitutes import Call, substitute
 
@@ -94,6 +97,10 @@ def _is_converted(module: nn.Module) -> bool:
     return isinstance(getattr(vars(module).get(MODULE_CALL), "__self__", None), _Converted)
 
 
+def _never(_: Any) -> bool:
+    return False
+
+
 def _remade(make: Callable[..., nn.Module], arguments: tuple[Any, ...]) -> nn.Module:
     """Saved models name this function."""
     return _adopt(make(*arguments))
@@ -116,6 +123,8 @@ class _Converted:
 
     def __init__(self, module: nn.Module) -> None:
         self._module: Callable[[], Any] = weakref.ref(module)
+        # A GPU waits for every microsecond of a small call, so a layer remembers the latest.
+        self._was_declined: Callable[[Any], bool] = _never
 
     def __reduce__(self) -> Any:
         """For a class whose `__deepcopy__` copies the attributes by itself."""
@@ -123,20 +132,28 @@ class _Converted:
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         module = self._module()
-        kind = type(module)
-        if _is_compiling() or frame_compiler() is not None or is_jit_tracing() or may_have_modes():
-            return getattr(kind, MODULE_CALL)(module, *args, **kwargs)
+        kind, x = type(module), args[0] if args else None
+        theirs = getattr(kind, MODULE_CALL)
+        if _is_compiling() or self._was_declined(x):
+            return theirs(module, *args, **kwargs)
+        if frame_compiler() is not None or is_jit_tracing() or may_have_modes():
+            return theirs(module, *args, **kwargs)
+        if (call_of := _LAYERS.get(kind)) is None:
+            if is_too_small(x):
+                return theirs(module, *args, **kwargs)
         # A plain layer needs neither the scope nor PyTorch's Python, which pays for our own.
-        if (
-            (call_of := _LAYERS.get(kind))
-            and len(args) == 1
+        elif (
+            len(args) == 1
             and not (kwargs or has_hooks(module) or _is_overridden(args))
             and "forward" not in module.__dict__
             and (call := call_of(module))
         ):
-            result = substitute(call, args[0])
-            return scope.outside(module.forward, args[0]) if result is None else result
-        return scope.inside(getattr(kind, MODULE_CALL), module, *args, **kwargs)
+            if (result := substitute(call, args[0])) is not None:
+                return result
+            if type(x) is torch.Tensor and x.is_cuda and not x.requires_grad and is_bare(x):
+                self._was_declined = matcher(x)
+            return scope.outside(module.forward, x)
+        return scope.inside(theirs, module, *args, **kwargs)
 
     def replica(self) -> nn.Module:
         module = self._module()
@@ -156,7 +173,8 @@ class _Converted:
         return ", ".join(filter(None, [type(module).extra_repr(module), "kernels=poolwright"]))
 
 
-hide_from_dynamo(_Converted.call.__code__, with_callees=False)
+for _function in (_Converted.call, _never):
+    hide_from_dynamo(_function.__code__, with_callees=False)
 
 
 def _layer_calls(rank: int) -> dict[type, Callable[[Any], Call | None]]:

@@ -22,11 +22,16 @@ def queue(k: NativeBuilder, holder: Value, arguments: Value, count: Value) -> Va
         words[number] = k.api("PyLong_AsVoidPtr", Words(arguments)[number])
     k.return_if(k.api("PyErr_Occurred").differs(0), 0)
     thread = k.api("PyEval_SaveThread")
-    # Autograd's threads have no context, and the caller's may be another GPU's.
-    status = k.variable(k.call(record.cuCtxPushCurrent, record.context))
+    current, status = Words(k.local(WORD)), k.variable(k.value(0, I64))
+    # A new thread has no context, and the caller's may be another GPU's.
+    is_foreign = is_true(k.call(record.cuCtxGetCurrent, current.address))
+    is_foreign |= current[0].differs(record.context)
+    with k.when(is_foreign):
+        status.set(k.call(record.cuCtxPushCurrent, record.context))
     with k.when(~is_true(status.get())):
         status.set(k.call(launch_grids, record.address, words[0], words.address + WORD))
-        k.call(record.cuCtxPopCurrent, k.local(WORD))
+        with k.when(is_foreign):
+            k.call(record.cuCtxPopCurrent, current.address)
     k.api("PyEval_RestoreThread", thread)
     return k.api("PyLong_FromLongLong", status.get().to(I32).to(I64))
 
