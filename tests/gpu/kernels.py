@@ -197,6 +197,7 @@ WIDE = {
 SUMMARISED = {
     "signal": Case("max_pool", [700], "float32", 121, TRAILING | {"return_indices": True}),
     "image": Case("avg_pool", [50, 60], "float32", [61, 67], SAME | {"nodata": 1}),
+    "photo": Case("max_pool", [1, 30, 41, 2], "int16", [50, 45], last(**MIRRORED)),
     "columns": Case("min_pool", [130, 16], "int16", [90, 1], MIRRORED),
 }
 RANKED = {

@@ -11,6 +11,7 @@ from poolwright.kernels import selector, tuning
 from poolwright.kernels.reduce.gpu import passes, shared
 from poolwright.kernels.reduce.gpu.passes import Passes, Step
 from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.statistics.reducer import Bounds
 from poolwright.kernels.windows.problem import once
 
 HANDLES = {"borders", "cell_weights"}
@@ -29,8 +30,11 @@ def cost(problem: ReduceProblem, target: Target) -> float:
 
 
 def plan(problem: ReduceProblem, target: Target) -> Program:
-    each = Passes(problem, target)
-    each.add(_best(problem, target)[1], passes.whole_bounds(problem), ends=True)
+    each, (*steps, last) = Passes(problem, target), _best(problem, target)[1]
+    earlier: ReduceProblem | Bounds = passes.whole_bounds(problem)
+    for step in steps:
+        earlier = each.run(each.after(earlier, step))
+    each.run(each.after(earlier, last, ends=True))
     return each.program(", then ".join(each.names))
 
 
@@ -57,8 +61,9 @@ def _best(problem: ReduceProblem, target: Target) -> tuple[float, list[Step]]:
     whole = replace(problem, whole=problem.bounds())
 
     def cycles(steps: list[Step]) -> float:
-        total, read = 0.0, problem.source_bytes
-        for each in passes.problems(whole, steps, ends=True):
+        total, read, each = 0.0, problem.source_bytes, whole
+        for step in steps:
+            each = passes.pass_over(each if each is whole else passes.left_by(each), step)
             moving = (read + each.outputs * state_bytes) / tuning.bytes_per_cycle(target)
             least = min(selector.costs(each, passes.kernels(), target).values())
             total, read = total + math.hypot(least, moving), each.outputs * state_bytes

@@ -1,7 +1,6 @@
 """A problem in several passes, which leave unfinished states in the workspace."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -33,19 +32,20 @@ def kernels() -> Sequence[selector.Kernel]:
     return thread_tiles, staged_tiles, team_loops, separable_tiles
 
 
-def problems(problem: ReduceProblem, steps: Sequence[Step], ends: bool) -> Iterator[ReduceProblem]:
-    """One for each step, without its operands. If it `ends`, the last gives `problem`'s outputs."""
-    axes = problem.axes
-    for step in steps:
-        windows = [step.get(i, AxisWindow(axis.size, axis.size)) for i, axis in enumerate(axes)]
-        results: Sequence[int] = dense_strides([w.count for w in windows])
-        if ends and step is steps[-1]:
-            results = [axis.result for axis in problem.axes]
-        axes = tuple(a.but(w, result=r) for a, w, r in zip(axes, windows, results, strict=True))
-        yield replace(problem, axes=axes)
-        axes = tuple(
-            replace(a, border=None).but(AxisWindow(a.count, a.count), source=a.result) for a in axes
-        )
+def pass_over(problem: ReduceProblem, step: Step) -> ReduceProblem:
+    """It leaves dense outputs, but has no operands of its own yet."""
+    windows = [step.get(i, AxisWindow(axis.size, axis.size)) for i, axis in enumerate(problem.axes)]
+    each = zip(problem.axes, windows, dense_strides([w.count for w in windows]), strict=True)
+    return replace(problem, axes=tuple(axis.but(w, result=stride) for axis, w, stride in each))
+
+
+def left_by(earlier: ReduceProblem) -> ReduceProblem:
+    """What the next pass is over."""
+    axes = (
+        replace(a, border=None).but(AxisWindow(a.count, a.count), source=a.result)
+        for a in earlier.axes
+    )
+    return replace(earlier, axes=tuple(axes))
 
 
 class Passes:
@@ -57,22 +57,31 @@ class Passes:
         self.stages: list[Stage] = []
         self.names: list[str] = []
 
-    def add(self, steps: Sequence[Step], bounds: Bounds, ends: bool) -> ReduceProblem:
-        """Gives the last pass."""
-        whole = replace(self.problem, whole=bounds)
-        reducer, reads = shared.sketch(whole, self.target), inputs(whole.operands)
-        for number, each in enumerate(problems(whole, steps, ends), 1):
-            writes, place = outputs(whole.operands), self.place
-            if number < len(steps) or not ends:
-                length = math.prod(axis.count for axis in each.axes)
-                writes, taken = replace(each, place=place).states(reducer, length, place.taken)
-                place = place._replace(whole_axes=(), taken=taken)
-            each = replace(each, operands=reads + writes, place=place)
-            program = selector.choose(each, kernels(), self.target)
-            self.stages += program.stages
-            self.names.append(program.name)
-            self.place = self.place._replace(taken=max(place.taken, program.shared_bytes))
-            reads = read_back(writes)
+    def after(
+        self, earlier: ReduceProblem | Bounds, step: Step, ends: bool = False
+    ) -> ReduceProblem:
+        """A pass, with room for its states unless it `ends` the problem. The first has bounds."""
+        if isinstance(earlier, Bounds):
+            each, reads = replace(self.problem, whole=earlier), inputs(self.problem.operands)
+        else:
+            each, reads = left_by(earlier), read_back(outputs(earlier.operands))
+        each = replace(pass_over(each, step), place=self.place)
+        if ends:
+            pairs = zip(each.axes, self.problem.axes, strict=True)
+            axes = tuple(replace(axis, result=whole.result) for axis, whole in pairs)
+            return replace(each, axes=axes, operands=reads + outputs(self.problem.operands))
+        writes, taken = each.states(
+            shared.sketch(each, self.target), each.outputs, self.place.taken
+        )
+        self.place = self.place._replace(taken=taken)
+        return replace(each, operands=reads + writes, place=self.place._replace(whole_axes=()))
+
+    def run(self, each: ReduceProblem) -> ReduceProblem:
+        """With its cheapest kernel. It must be the last that was given room."""
+        program = selector.choose(each, kernels(), self.target)
+        self.stages += program.stages
+        self.names.append(program.name)
+        self.place = self.place._replace(taken=max(self.place.taken, program.shared_bytes))
         return each
 
     def program(self, explanation: str, *last: Stage) -> Program:

@@ -16,6 +16,14 @@ from poolwright.kernels.windows.operands import Operand
 
 
 @dataclass(frozen=True)
+class Summaries:
+    """States in the workspace, with one for each run along some axis."""
+
+    operands: tuple[Operand, ...]
+    strides: tuple[Int, ...]
+
+
+@dataclass(frozen=True)
 class Run:
     """Its `windows` lie `phases` apart, so that under dilation too they have taps in common.
 
@@ -32,8 +40,7 @@ class Run:
     turn: int = 0  # taps in a turn of that loop
     summarised: bool = False
     whole: AxisWindow | None = None  # if it is the axis's only run; its taps are then the cells
-    summaries: tuple[Operand, ...] = ()
-    strides: tuple[Int, ...] = ()  # of those
+    summaries: Summaries | None = None
 
     @classmethod
     def of(cls, number: int, axis: Axis[int], windows: int) -> "Run":
@@ -72,7 +79,7 @@ class Run:
         """Two passes whose window `n + 1` is the middle of run `n`. The first takes heads."""
         runs, blocks = int(self.count(axis)), self.middle // self.head
         skipped, before = divmod(axis.before, self.head)
-        count = max(1, min(runs + blocks - skipped, -(-(axis.size + before) // self.head)))
+        count = -(-(axis.size + before) // self.head)
         heads = AxisWindow(axis.size, count, self.head, self.head, before=before)
         return heads, AxisWindow(count, runs + 1, blocks, before=skipped)
 

@@ -70,7 +70,8 @@ class Shape:
         """Enough for the runs down in one turn: a loop would keep every tap's offset alive."""
         if self.down is None:
             return tilings.threads_for(self.items[1])
-        return min(2 * tuning.LARGEST_GROUP, -(-max(self.items) // tuning.WARP) * tuning.WARP)
+        items = self.items[0] if self.row and self.row.windows == 1 else max(self.items)
+        return min(2 * tuning.LARGEST_GROUP, -(-items // tuning.WARP) * tuning.WARP)
 
     def counts(self, axes: Sequence[Axis[int]]) -> list[int]:
         """Of the groups along each axis, or without a tile of the threads."""
@@ -118,7 +119,7 @@ def shapes(problem: ReduceProblem, target: Target, reducer: Reducer) -> Iterator
         for down, row in itertools.product(downs, runs(numbers[-1], lanes, tuning.RUNS_WIDE)):
             for channels in _channels(problem, row, lanes):
                 empty = Shape(down, row, lanes, (*[1] * (len(axes) - 1), channels))
-                yield from itertools.islice(_tiles(problem, target, reducer, empty), 3)
+                yield from itertools.islice(tiles_of(problem, target, reducer, empty), 3)
 
 
 def _lanes(problem: ReduceProblem, reducer: Reducer) -> set[int]:
@@ -142,14 +143,14 @@ def _channels(problem: ReduceProblem, row: Run, lanes: int) -> set[int]:
     return {size if size < 2 * wide else wide for wide in (line, 2 * line)}
 
 
-def _tiles(
+def tiles_of(
     problem: ReduceProblem, target: Target, reducer: Reducer, shape: Shape
 ) -> Iterator[Shape]:
     """Those that fit, from the largest down."""
     axes, down, row, tile = problem.axes, shape.down, shape.row, list(shape.tile)
     assert row is not None
     axis, channels, first, seen = axes[row.number], tile[-1], (down or row).number, None
-    copies = channels * outputs(problem.operands)[0].type.size < tuning.SECTOR
+    copies = row.windows > 1 and channels * outputs(problem.operands)[0].type.size < tuning.SECTOR
     runs, each = int(row.count(axis)), row.windows * axis.stride
     takes_planes = first > 0 and (row.number == len(axes) - 1 or channels == axes[-1].size)
     for items in (1 << bits for bits in range(9 if down else 13, 4, -1)):
@@ -218,7 +219,7 @@ def cycles(problem: ReduceProblem, target: Target, reducer: Reducer, shape: Shap
     total = math.hypot(total, moving * (0 if row is None else 0.7 if is_small else 0.4))
     earlier = [run for run in (down, row) if run and run.summarised]
     if earlier:  # they cannot overlap with it, and the selector adds the moving only once
-        summaries = sum(1.1 * size + 6 * reducer.state_bytes / run.head for run in earlier) / speed
+        summaries = (1.1 * size + sum(6 * reducer.state_bytes / r.head for r in earlier)) / speed
         summaries += 25 * PRICES.issue * (row in earlier)
         total = (
             math.hypot(total, moving) + problem.cells * summaries + 3 * PRICES.launch * len(earlier)

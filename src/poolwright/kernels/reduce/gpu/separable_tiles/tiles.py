@@ -12,7 +12,7 @@ from poolwright.codegen.groups import item, unravel, widened
 from poolwright.codegen.values import Int, Truth, dot, minimum, negated, select
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.ends import Pooling
-from poolwright.kernels.reduce.gpu.runs import Run
+from poolwright.kernels.reduce.gpu.runs import Run, Summaries
 from poolwright.kernels.reduce.gpu.separable_tiles.shape import Shape
 from poolwright.kernels.statistics.reducer import State
 from poolwright.kernels.windows.axis import Axis, nearest
@@ -35,6 +35,7 @@ class Tiles:
     axes: tuple[Axis[Int], ...]
     whole_axes: tuple[Axis[Int], ...]  # see `Pass`
     shape: Shape
+    totals: Summaries | None  # of whole columns, if they are wanted too
     states: Layout | None = None
     results: Layout | None = None
     weave: tuple[Int, Int] | None = None  # see `_woven`
@@ -85,7 +86,7 @@ def emit(k: GpuKernel, d: Tiles) -> None:
             states.store(dot(own, strides) + i * strides[(down or row).number], state)
 
     ends = {down.number: (top, top + (down.windows - 1) * down.phases)} if down else {}
-    at_once = max(1, tuning.LOADS_AT_ONCE // (down.loads if down else 1))
+    at_once = 1 if d.totals else max(1, tuning.LOADS_AT_ONCE // (down.loads if down else 1))
     for some in _turns(k, shape.sides(1, shape.columns), lanes, at_once):
         found = list(map(cells_of, some))
         if at_once > 1:  # nothing branches between the loads
@@ -96,7 +97,11 @@ def emit(k: GpuKernel, d: Tiles) -> None:
         ((cells, outside),) = found
         with k.when(outside >= 0):
             for inside in work.inside_or_not(ends):
-                keep(some[0], work.column(cells, inside))
+                keep(some[0], column := work.column(cells, inside))
+                if d.totals:
+                    work.summaries(d.totals, cells).store(
+                        0, reducer.hand_over(reducer.reduce(column))
+                    )
         with k.when(outside < 0):
             keep(some[0], [reducer.unit(k, lanes)] * shape.rows)
     k.barrier()
@@ -232,9 +237,12 @@ class _Work:
 
     def summary(self, run: Run, cells: Sequence[Int]) -> State:
         own = minimum(cells[run.number] + 1, run.count(self.d.axes[run.number]))
-        arrays = widened(self.k, opened(self.k, run.summaries), self.lanes)
-        offset = dot(_with(cells, run, own), run.strides)
-        return States(tuple(arrays.values())).read(offset, self.lanes)
+        assert run.summaries is not None
+        return self.summaries(run.summaries, _with(cells, run, own)).read(0, self.lanes)
+
+    def summaries(self, each: Summaries, cells: Sequence[Int]) -> States:
+        arrays = widened(self.k, opened(self.k, each.operands), self.lanes)
+        return States(tuple(arrays.values())) + dot(cells, each.strides)
 
     def finish(
         self,
