@@ -60,10 +60,13 @@ test-on-%: build/arm/.ready
 	QEMU_CPU=$* $(<D)/run -m pytest $(ELSEWHERE) $(call LATER,0) --emulated $* \
 	    --thin 0.03 --sample 0.03 $(KERNEL_TESTS) tests/runtime tests/exports $(ARGS)
 
-# Needs Wine.
+# Needs Wine, where a crash may end with status 0: but it leaves no report.
+IN_WINE = rm -f $(<D)/report.xml && \
+    $(<D)/run -m pytest $(ELSEWHERE) $(call LATER,0) --junitxml $(<D)/report.xml $(1) $(ARGS) && \
+    test -f $(<D)/report.xml
 test-windows: build/windows/.ready
-	$(<D)/run -m pytest $(ELSEWHERE) $(call LATER,0) tests/runtime $(ARGS)
-	$(<D)/run -m pytest $(ELSEWHERE) $(call LATER,0) --thin 0.1 $(KERNEL_TESTS) tests/cli $(ARGS)
+	$(call IN_WINE,tests/runtime)
+	$(call IN_WINE,--thin 0.1 $(KERNEL_TESTS) tests/cli)
 
 test-install: $(VENV)/.ready
 	.ci/check-install $(BIN)/python

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from poolwright.cli.main import main
@@ -15,6 +17,8 @@ class Command:
             status = main([*line.split(), *map(str, more)])
         except SystemExit as stop:
             status = stop.code
+        # Windows would keep a scratch file that is still open or mapped.
+        assert "resume" in line or not list(Path().glob(".poolwright-*"))
         return status, self.capsys.readouterr()
 
     def __call__(self, line, *more):

@@ -23,6 +23,7 @@ DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode
 @pytest.fixture(scope="module")
 def cases():
     """Importing an operator's module makes its cases; `collect_testcases` would make them all."""
+    pytest.importorskip("onnx", "1.24")  # older ones have fewer cases
     for operator in backend.new_ops:
         if not operator.op_domain:
             importlib.import_module(f"{node_cases.__name__}.{operator.__name__.lower()}")

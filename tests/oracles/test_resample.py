@@ -53,7 +53,7 @@ def test_means_are_gdals(library, rng, nodata):
     grids = {"src_transform": scale(30, -30), "dst_transform": scale(100, -100)}
     grids |= {"src_crs": "EPSG:3857", "dst_crs": "EPSG:3857", "src_nodata": nodata}
     expected, _ = warp.reproject(x, np.zeros((15, 21)), resampling=warp.Resampling.average, **grids)
-    assert_allclose(library.resample(x, (15, 21), nodata=nodata), expected, rtol=1e-9)
+    assert_allclose(library.resample(x, (15, 21), nodata=nodata), expected.squeeze(), rtol=1e-9)
 
 
 def test_too_many_parts_are_refused():
