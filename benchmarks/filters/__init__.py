@@ -1,11 +1,11 @@
 """The `filters` suite: the sliding windows and block statistics of images and signals."""
 
-from benchmarks.filters import areas, boxes, drop_ins, medians, moments, rolling, stencils
+from benchmarks.filters import areas, boxes, cliffs, drop_ins, medians, moments, rolling, stencils
 from poolwright.bench.harness import OURS, Run, Suite
 
 JOBS = {
     job.id: job
-    for module in (drop_ins, medians, moments, areas, boxes, rolling, stencils)
+    for module in (drop_ins, medians, moments, areas, boxes, rolling, stencils, cliffs)
     for job in module.jobs()
 }
 PEERS = sorted({peer for job in JOBS.values() for peer in job.peers})
@@ -22,7 +22,7 @@ def __getattr__(contender):
                 import cv2
 
                 cv2.setNumThreads(threads)
-            x = job.input()
+            x = job.made(job.input())
             yield Run(lambda: make(x))
 
     return runs

@@ -21,6 +21,7 @@ class Job:
     groups: tuple = ()
     tolerance: tuple = (1e-6, 0)  # relative, absolute
     absent: float = 0  # the share of cells that are NaN
+    made: Callable = np.asarray  # what the calls get, from the input
 
     @property
     def id(self):

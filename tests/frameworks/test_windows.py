@@ -32,6 +32,9 @@ CALLS = {
     "blocks": partial(pw.avg_pool, weights=TILTED, ceil_mode=True, layout="CHW"),
     "strided": partial(pw.avg_pool, weights=np.arange(6), stride=2, padding=2, divisor=3, axes=2),
     "areas": partial(pw.avg_pool, kernel=2, cell_weights=AREAS, ceil_mode=True, layout="CHW"),
+    "counted areas": partial(
+        pw.avg_pool, kernel=3, cell_weights=AREAS, count_include_pad=True, **SAME
+    ),
     "both": partial(pw.avg_pool, weights=TILTED, cell_weights=AREAS, pad_mode="wrap", **SAME),
     "adaptive": partial(pw.adaptive_avg_pool, size=(4, 3), axes=(2, 1), cell_weights=AREAS),
     "l2": partial(pw.lp_pool, footprint=HOOK, mean=True, pad_mode="constant", pad_value=2, **SAME),

@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import poolwright as pw
 from poolwright.core.geometry import PAD_MODES
-from tests.support.compare import assert_same
+from tests.support.compare import assert_same, check
 
 SAME = {"stride": 1, "padding": "same"}
 SCIPY_MODES = {
@@ -210,3 +210,9 @@ def test_a_weighted_mean_of_the_largest_floats(device):
     x = np.array([1.5e308, 1e308])
     for keywords in ({"kernel": 2, "cell_weights": [3, 1]}, {"weights": [3, 1], "nodata": 0}):
         np.testing.assert_allclose(pw.avg_pool(x, device=device, **keywords), [1.375e308])
+
+
+def test_counted_padding_weighs_what_the_nearest_cell_does(device):
+    options = {"stride": 1, "padding": 1, "count_include_pad": True, "device": device}
+    y = check("avg_pool", np.float32([6, 12, 3]), 3, cell_weights=np.float32([1, 2, 4]), **options)
+    np.testing.assert_allclose(y, [30 / 4, 42 / 7, 36 / 10], 1e-6)

@@ -96,10 +96,8 @@ def with_padding_counted(placing: Placed, reduction: Reduction) -> tuple[Placed,
         return placing, reduction
     zero = reduction.quant.zero_point if reduction.quant else 0
     is_other = reduction.pad_value != zero and any(w.mode == "constant" for w in placing.windows)
-    if reduction.skips or reduction.cell_weights is not None or is_other:
-        rule = (
-            "beside these absent cells, cell weights or pad_value it is unclear what padding weighs"
-        )
+    if reduction.skips or is_other:
+        rule = "beside these absent cells or this pad_value it is unclear what padding weighs"
         raise refusal("count_include_pad", True, f"{rule}; use pad_mode='constant'")
     windows = tuple(
         replace(w, mode=w.mode or "constant") if w.before or w.after else w for w in placing.windows

@@ -54,6 +54,7 @@ class Cells:
             areas = windows.gather(np.broadcast_to(np.asarray(cell_weights, float), self.shape))
             self.weights = areas * (1 if self.weights is None else self.weights)
         if self.weights is not None:
+            self.padding_weights = np.where(windows.padding, self.weights, 0)
             self.present = self.present & (self.weights != 0)
             self.weights = np.where(self.present, self.weights, 0)
         self.count = self.present.sum(-1)
@@ -236,7 +237,7 @@ class Cells:
             return np.full(self.count.shape, divisor)
         if self.weights is None:
             return np.asarray(self.count + self.windows.padding.sum(-1) * count_include_pad)
-        padding = self.windows.padding * self.windows.weights if count_include_pad else 0
+        padding = self.padding_weights if count_include_pad else 0
         return np.asarray((self.weights + padding).sum(-1))
 
     def _sum_over(self, divisor: Array, result: DType, rounding: str) -> Array:
