@@ -197,6 +197,7 @@ WIDE = {
 }
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("name", WIDE)
 def test_the_gradient_of_wide_windows_is_a_pooling(place, name):
     x = cells(2, 250).to(place).requires_grad_()

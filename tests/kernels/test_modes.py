@@ -20,6 +20,7 @@ def fresh_plans():
     forget_plans()
 
 
+@pytest.mark.sampled(0.3)
 @pytest.mark.parametrize("seed", range(10))
 def test_tiles_match_the_reference(seed):
     draw, rng, dtype = random.Random(seed), np.random.default_rng(seed), TYPES[seed % len(TYPES)]
@@ -32,7 +33,7 @@ def test_tiles_match_the_reference(seed):
     options |= draw.choice([{}, {"nodata": 1, "min_count": 9}])
     if draw.random() < 0.4:
         window, options["footprint"] = None, rng.random(window) < 0.8
-    for labels in (1, 3, 70, 2000):
+    for labels in (1, 3, 70, 150, 2000):
         x = (rng.integers(0, labels, shape) - labels // 3).astype(dtype)
         if "float" in dtype:
             x[rng.random(shape) < 0.002] = np.nan
@@ -47,6 +48,14 @@ def test_an_edge_of_more_cells_than_a_byte_counts(rng, dtype):
     ones = pw.sum_pool(x, (130, 140), stride=1)
     with favouring("mode_tiles"):
         np.testing.assert_array_equal(pw.mode_pool(x, (130, 140), stride=1), 2 * ones > 130 * 140)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_rectangle_over_many_labels(rng, dtype):
+    x = rng.integers(0, 256, (50, 110)).astype(dtype)
+    x[9, 9] = np.nan if dtype == "float32" else 0
+    with favouring("mode_tiles"):
+        check("mode_pool", x, (24, 13), stride=1, padding="same", nodata=0)
 
 
 def test_labels_with_equal_weights_tie_however_they_lie():

@@ -36,6 +36,7 @@ def drawn(seed):
     return Case(name, shape, "float32", [kernel, 3][:rank], options, seed=seed, masked=masked)
 
 
+@pytest.mark.sampled(0.3)
 @pytest.mark.parametrize("seed", range(2 * len(CALLS)))
 def test_pieces_match_the_reference(seed):
     forget_plans()

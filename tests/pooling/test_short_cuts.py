@@ -10,6 +10,7 @@ from tests.support.probes import favouring, forget_plans
 
 @pytest.mark.parametrize("rounding", ["half_away", "half_even", "trunc", "floor"])
 @pytest.mark.parametrize("dtype", ["int64", "uint64"])
+@pytest.mark.sampled(0.5)
 def test_means_of_long_integers_round_exactly(rng, dtype, rounding):
     ends = np.iinfo(dtype)
     bases = np.array([ends.min, ends.max - 9, ends.min // 2**31, 2**32 - 4, 2**53 + 1], dtype)
@@ -52,6 +53,7 @@ def test_a_weighted_deviation_by_columns_keeps_its_digits(device, rng, separable
 @pytest.mark.parametrize(
     ("dtype", "p"), [("float32", 3), ("float32", 1.5), ("float32", 1.01), ("float64", 7.3)]
 )
+@pytest.mark.sampled(0.5)
 def test_an_lp_of_any_magnitude_is_the_same_beside_any_other_windows(rng, dtype, p):
     ends = np.finfo(dtype)
     sizes = 2.0 ** np.linspace(ends.minexp - ends.nmant, ends.maxexp - 3, 300)

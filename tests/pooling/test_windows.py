@@ -212,6 +212,11 @@ def test_a_weighted_mean_of_the_largest_floats(device):
         np.testing.assert_allclose(pw.avg_pool(x, device=device, **keywords), [1.375e308])
 
 
+def test_a_border_leaves_no_padding_to_count():
+    options = {"padding": 1, "pad_mode": "edge", "nodata": 1, "count_include_pad": True}
+    check("avg_pool", np.arange(20, dtype="float32").reshape(4, 5), footprint=HOOK, **options)
+
+
 def test_counted_padding_weighs_what_the_nearest_cell_does(device):
     options = {"stride": 1, "padding": 1, "count_include_pad": True, "device": device}
     y = check("avg_pool", np.float32([6, 12, 3]), 3, cell_weights=np.float32([1, 2, 4]), **options)

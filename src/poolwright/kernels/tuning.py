@@ -157,7 +157,9 @@ SEARCHED_CELLS = 1 << 17  # of a window that is copied only once
 # Sliding modes.
 MODE_WINDOWS = 4096  # of a tile, at least; a small one has few labels
 USUAL_LABELS = 8  # in a tile, to plan by
-LABEL_BYTES = 3.5  # for each byte of a vector, so many labels are counted sooner than cell by cell
+LABEL_BYTES = 3.5  # for each byte of a vector, so many labels are counted sooner than cell by cell,
+LABEL_EDGES = 10  # and so many, times the cells of a window's edge, sooner than by its columns
+COLUMN_LABELS = 11  # for each cell of a column, with which its histogram still pays
 
 # Pyramids.
 LEVEL_TAPS = 64  # of one level, which are unrolled

@@ -94,6 +94,8 @@ def with_padding_counted(placing: Placed, reduction: Reduction) -> tuple[Placed,
         reduction.count_include_pad and reduction.divides and (placing.weights or reduction.weighs)
     ):
         return placing, reduction
+    if all(w.mode or not (w.before or w.after) for w in placing.windows):
+        return placing, replace(reduction, count_include_pad=False)
     zero = reduction.quant.zero_point if reduction.quant else 0
     is_other = reduction.pad_value != zero and any(w.mode == "constant" for w in placing.windows)
     if reduction.skips or is_other:

@@ -1,19 +1,20 @@
 """The mode of large windows that slide: a tile's labels are numbered, and their counts kept up.
 
 A step counts only the cells that leave a window and those that enter it. If the tile has few
-labels, a vector of windows moves down it for each. Otherwise one window winds through it with
-the counts of them all.
+labels, a vector of windows moves down it for each. With more, a rectangle adds and takes off the
+histograms of its columns. Otherwise one window winds through the tile, cell by cell.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from poolwright.codegen.cpu import CpuKernel
+from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I8, I32, I64, U8, U32, Type
-from poolwright.codegen.values import Int, Truth, Value, maximum, minimum, negated, select
+from poolwright.codegen.values import Int, Value, is_number, maximum, minimum, select
 from poolwright.core.dtypes import is_float
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import shared
@@ -29,7 +30,7 @@ from poolwright.kernels.windows.problem import once
 
 HANDLES = {"borders", "footprint", "scans"}
 _ABSENT, _NAN, _FIRST = range(3)  # the numbers of those cells, and of the smallest label
-_COLUMNS = 3  # the counts of those two, and the highest score
+_FOUND = 3  # the counts of those two, and the highest score
 _MOST_STEPS = 127  # that a byte can count
 _TOGETHER = 4  # labels that share the loads of their cells
 _SPARE = 256  # elements that whole vectors may reach past an array's end
@@ -43,6 +44,7 @@ class ModeTiles:
     table: HashTable
     score: Type
     bits: int
+    histogram: Int  # the room for a column's counts, or 0 unless the window is a plain rectangle
 
     @property
     def down(self) -> Move | None:
@@ -62,9 +64,10 @@ class ModeTiles:
             "taken": (U32, cells),
             "labels": (key, cells),
             "scores": (self.score, cells),
-            "columns": (
+            "histograms": (U8, (self.winding.patch.pitch + 1) * self.histogram),
+            "found": (
                 I32,
-                self.down.windows * _COLUMNS * target.vector_bytes if self.down else 0,
+                self.down.windows * _FOUND * target.vector_bytes if self.down else 0,
             ),
         }
 
@@ -97,7 +100,11 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     labels = min(math.prod(tile.cells), 1 << reducer.source.bits) + _SPARE // 2
     is_short = labels < 1 << bits and problem.taps << bits < I32.highest
     walk = Winding.of(problem, tile, shared.register_lanes(reducer))
-    d = ModeTiles(walk, table, *((I32, bits) if is_short else (I64, 32)))
+    score, bits = (I32, bits) if is_short else (I64, 32)
+    d = ModeTiles(walk, table, score, bits, 0)
+    if d.down and _is_rectangle(problem, d.down):
+        worth = min(labels, tuning.COLUMN_LABELS * problem.rows_last[d.down.axis].most)
+        d = replace(d, histogram=Dynamic((worth // 64 | 1) * 64))
     arrays = d.arrays(reducer.identity[0][0], target).values()
     room = sum(int(array_bytes(*array)) for array in arrays) + sorter_bytes(int(walk.length))
     return keys.program(
@@ -105,17 +112,28 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     )
 
 
+def _is_rectangle(problem: ReduceProblem, down: Move) -> bool:
+    sides = problem.rows_last[down.axis], problem.rows_last[-1]
+    is_whole = problem.stencil is None or bool(problem.stencil.all())
+    is_plain = all(axis.stride == axis.dilation == 1 for axis in sides)
+    is_flat = problem.taps == sides[0].most * sides[1].most
+    return is_whole and is_plain and is_flat and sides[0].most <= _MOST_STEPS
+
+
 def emit(k: CpuKernel, d: ModeTiles, fast: bool) -> None:
     tile = _Tile(k, d)
     for starts, result in d.winding.tiles(k):
         end = tile.collect(starts)
-        are_few: Truth = False
+        most: Int = 0
         if d.down is not None:
-            most = min(tuning.LABEL_BYTES * k.target.vector_bytes / d.winding.patch.row.stride, 250)
-            are_few = end <= int(most)
-            with k.when(are_few):
+            most = int(tuning.LABEL_BYTES * k.target.vector_bytes / d.winding.patch.row.stride)
+            if not is_number(d.histogram, 0):
+                most = minimum(tuning.LABEL_EDGES * k.target.vector_bytes // d.down.edge, most)
+                with k.when((end > most) & (end <= d.histogram)):
+                    tile.by_column(d.down, end, result)
+            with k.when(end <= most):
                 tile.by_label(d.down, end, result)
-        with k.when(negated(are_few)):
+        with k.when(end > maximum(most, d.histogram)):
             tile.by_cell(end, result)
         tile.clear(end)
 
@@ -131,6 +149,7 @@ class _Tile:
             n: workspace.array(*a) for n, a in d.arrays(mode.order.type, k.target).items()
         }
         self.sorter = Sorter(k, workspace, d.winding.length, self._ordinal)
+        self.turn = tuning.TURN_VECTORS * k.target.vector_bytes // d.score.size  # of scores
         lacks = keys.may_lack(self.reducer)
         self.flaws = [_ABSENT] * lacks + [_NAN] * is_float(self.reducer.reduction.source)
         with k.loop(0, d.table.slots, 16) as slot:
@@ -192,16 +211,58 @@ class _Tile:
         state = (key, *(cells.to(type) for type, _ in self.reducer.identity[1:]))
         self.output.store(Slot(offset, 0, (cells,)), [Slot()], state)
 
-    def by_cell(self, end: Value, result: Int) -> None:
-        k, score, one = self.k, self.d.score, 1 << self.d.bits
-        lanes = tuning.TURN_VECTORS * k.target.vector_bytes // score.size
+    def _finish_scored(self, offset: Int, best: Value) -> None:
+        counts = (self._get("scores", n) - int(best.type.lowest) >> self.d.bits for n in self.flaws)
+        self._finish(offset, best, dict(zip(self.flaws, counts, strict=True)))
+
+    def _clear_scores(self, end: Value) -> None:
+        k, score = self.k, self.d.score
+        with k.loop(0, end, self.turn) as i:
+            numbers = k.value(i, score) + k.constant(range(self.turn), score)
+            self._put("scores", i, select(numbers < _FIRST, score.lowest, self.lowest - numbers))
+
+    def by_column(self, down: Move, end: Value, result: Int) -> None:
+        """After the histograms comes one that stays empty."""
+        k, cells, row = self.k, self.walk.patch.pitch, self.walk.patch.row
+        room, height = (end + (self.turn - 1)) & -self.turn, self.walk.axes[down.axis].kernel
         self._number("places")
-        with k.loop(0, end, lanes) as i:
-            self._put(
-                "scores", i, self.lowest - k.value(i, score) - k.constant(range(lanes), score)
-            )
-        for flaw in range(_FIRST):
-            self._put("scores", flaw, int(score.lowest))
+        with k.loop(0, (cells + 1) * room, self.turn) as i:
+            self._put("histograms", i, k.constant(0, U8, self.turn))
+
+        def count(line: Int, change: int) -> None:
+            with k.loop(0, cells) as x:
+                at = x * room + self._get("places", line * cells + x).to(I64)
+                self._put("histograms", at, (self._get("histograms", at).to(I8) + change).to(U8))
+
+        with k.loop(1 - height, down.windows) as line:
+            count(line + (height - 1), 1)
+            with k.when(k.value(line, I64) >= 0):
+                self._clear_scores(end)
+                with k.loop(0, cells) as x:
+                    window = k.value(x + 1 - row.kernel, I64)
+                    best = self._exchanged(
+                        x * room, select(window > 0, window - 1, cells) * room, end
+                    )
+                    with k.when(window >= 0):
+                        offset = line * self.walk.axes[down.axis].result + window * row.result
+                        self._finish_scored(result + offset, _highest_lane(best))
+                count(line, -1)
+
+    def _exchanged(self, entering: Int, leaving: Int, end: Value) -> Value:
+        """Moves the scores on by these two histograms, and gives the highest in some lane."""
+        k = self.k
+        highest = k.variable(k.constant(0, I32, self.turn))
+        with k.loop(0, end, self.turn) as i:
+            more, fewer = (self._get("histograms", at + i, self.turn) for at in (entering, leaving))
+            change = (more - fewer).to(I8).to(I32) << self.d.bits
+            self._put("scores", i, scores := self._get("scores", i, self.turn) + change)
+            highest.set(maximum(highest.get(), scores))
+        return highest.get()
+
+    def by_cell(self, end: Value, result: Int) -> None:
+        k, score, one, lanes = self.k, self.d.score, 1 << self.d.bits, self.turn
+        self._number("places")
+        self._clear_scores(end)
         # No score is higher, so if its label still has it, that is the winner.
         best = k.variable(k.constant(self.lowest - _FIRST, score))
 
@@ -220,8 +281,7 @@ class _Tile:
                 with k.loop(0, end, lanes) as i:
                     highest.set(maximum(highest.get(), self._get("scores", i, lanes)))
                 best.set(_highest_lane(highest.get()))
-            counts = (self._get("scores", n) - int(score.lowest) >> self.d.bits for n in self.flaws)
-            self._finish(offset, best.get(), dict(zip(self.flaws, counts, strict=True)))
+            self._finish_scored(offset, best.get())
 
     def by_label(self, down: Move, end: Value, result: Int) -> None:
         k, lanes, row = self.k, self.k.target.vector_bytes, self.walk.patch.row
@@ -233,19 +293,19 @@ class _Tile:
             corner = left * row.stride
             for line, counts in self._counts(down, corner, self.flaws) if self.flaws else ():
                 for flaw, count in zip(self.flaws, counts, strict=True):
-                    self._put("columns", (line * _COLUMNS + flaw) * lanes, count)
+                    self._put("found", (line * _FOUND + flaw) * lanes, count)
             with k.loop(_FIRST, end, _TOGETHER) as first:
                 numbers = [first + i for i in range(_TOGETHER)]
                 for line, counts in self._counts(down, corner, numbers):
-                    at = (line * _COLUMNS + _FIRST) * lanes
-                    best = self._get("columns", at, lanes) & -k.value(first > _FIRST, I32)
+                    at = (line * _FOUND + _FIRST) * lanes
+                    best = self._get("found", at, lanes) & -k.value(first > _FIRST, I32)
                     for number, count in zip(numbers, counts, strict=True):
                         score = count << self.d.bits | k.value(self.lowest - number, I32)
                         best = maximum(best, score)
-                    self._put("columns", at, best)
+                    self._put("found", at, best)
             with k.loop(0, down.windows) as line, k.loop(0, minimum(windows - left, step)) as i:
-                at = line * _COLUMNS * lanes + i * row.stride
-                found = {n: self._get("columns", at + n * lanes) for n in (*self.flaws, _FIRST)}
+                at = line * _FOUND * lanes + i * row.stride
+                found = {n: self._get("found", at + n * lanes) for n in (*self.flaws, _FIRST)}
                 offset = line * self.walk.axes[down.axis].result + (left + i) * row.result
                 self._finish(result + offset, found.pop(_FIRST), found)
 
