@@ -20,7 +20,7 @@ from poolwright.codegen.values import Given, Pointer, Value
 
 Description = TypeVar("Description")
 
-_PLAIN = frozenset([int, bool, str, type(None)])
+_PLAIN = frozenset([int, float, bool, str, range, Type, Given, type(None)])
 _WORDS = range(5)
 
 

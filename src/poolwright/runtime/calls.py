@@ -113,7 +113,7 @@ def _flatten(value: Any) -> object:
         return tuple([getattr(value, field.name) for field in dataclasses.fields(value)])
     if (isinstance(value, np.generic) or type(value) is np.ndarray) and not value.dtype.hasobject:
         cells = value.tobytes()
-        return value.dtype, value.shape, cells.hex() if len(cells) <= 64 else _digest(cells)
+        return value.dtype, value.shape, cells.hex() if len(cells) <= 256 else _digest(cells)
     return value.hex() if isinstance(value, float) else hex(value)  # or by `__index__`
 
 

@@ -53,10 +53,11 @@ class Blocks:
 
 def emit(k: CpuKernel, d: Blocks, fast: bool) -> None:
     reducer = d.pooling.reducer(k.target, fast)
+    is_long = d.is_long or (reducer.heavy and d.rows == 1)  # as an exact kernel may be
     for *outer, band, part in units(k, [*(axis.count for axis in d.outer), d.bands, d.segments]):
         start, stop = segment(band, d.bands, d.band, d.down.count)
         inside = is_inside(reducer, d.outer, outer)
-        if d.is_long or (
+        if is_long or (
             d.rows == 1
             and inside is True
             and (not d.down.clipped or clamping_is_exact(reducer, d.down))
