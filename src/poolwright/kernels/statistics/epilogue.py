@@ -46,10 +46,23 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
-class FloatScaling(Epilogue):
-    """One product in float32, rounded to even. The factors are the scales' bits."""
+class _Scaling(Epilogue):
+    """Gives codes."""
 
     zero_point: int = 0
+
+    def deferred(self, givens: Givens) -> Epilogue:
+        """A lower limit at the zero point, as a ReLU has, stays equal to it."""
+        low, high = deferred_limits(givens, self.limits, self.result)
+        zero = givens.add("out_zero", self.zero_point)
+        is_relu = self.limits[0] == self.zero_point
+        return replace(self, limits=(zero if is_relu else low, high), zero_point=zero)
+
+
+@dataclass(frozen=True)
+class FloatScaling(_Scaling):
+    """One product in float32, rounded to even. The factors are the scales' bits."""
+
     rows = 1
 
     def cells(self, sums: Value, factor: Callable[[int], Value]) -> Value:
@@ -60,24 +73,15 @@ class FloatScaling(Epilogue):
         codes = (steps + _UNIT_DIGIT).bitcast(I32) - offset
         return saturated_bytes(codes, storage(self.result), lambda short: short)
 
-    def deferred(self, givens: Givens) -> Epilogue:
-        return replace(
-            self,
-            limits=deferred_limits(givens, self.limits, self.result),
-            zero_point=givens.add("out_zero", self.zero_point),
-        )
-
 
 @dataclass(frozen=True)
-class FixedScaling(Epilogue):
+class FixedScaling(_Scaling):
     """A product with a 31-bit fraction, rounded up, and a shift that rounds away from zero.
 
     The factors are the fractions, and how far to shift right before the last, rounding, bit.
     """
 
-    zero_point: int = 0
     lifts: bool = False  # some scale is a half or more, so that its shift is to the left
-    signed: bool = True  # some result within the limits lies below the zero point
     rows = 2
 
     def cells(self, sums: Value, factor: Callable[[int], Value]) -> Value:
@@ -86,7 +90,7 @@ class FixedScaling(Epilogue):
             held = clamped(sums, -_BEYOND_CODES, _BEYOND_CODES) << maximum(-1 - shift, 0)
             sums = select(shift < 0, held, sums)
         product = halves = fraction_of(sums, factor(0))
-        if self.signed:  # else a negative result is cut off anyway
+        if self.limits[0] != self.zero_point:  # else a negative result is cut off anyway
             halves += product >> 31
         if self.lifts:
             halves = select(shift < 0, product * 2, halves >> maximum(shift, 0))
@@ -95,14 +99,6 @@ class FixedScaling(Epilogue):
         offset = 2 * sums.k.scalar(self.zero_point, I16) + 1
         codes = saturated_bytes(halves, type, lambda short: saturating_sum(short, offset) >> 1)
         return clamped(codes, *self.limits)
-
-    def deferred(self, givens: Givens) -> Epilogue:
-        return replace(
-            self,
-            limits=deferred_limits(givens, self.limits, self.result),
-            zero_point=givens.add("out_zero", self.zero_point),
-            signed=self.limits[0] < self.zero_point,
-        )
 
 
 @dataclass(frozen=True)
