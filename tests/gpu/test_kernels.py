@@ -117,17 +117,18 @@ def problems():
     return list(found)
 
 
-@pytest.mark.sampled(0.5)
+@pytest.mark.sampled(0.125)
+@pytest.mark.parametrize("part", range(4))
 @pytest.mark.parametrize("architecture", ["sm_50", "sm_90"])
-def test_every_kernel_becomes_ptx_that_calls_nothing(problems, architecture, tmp_path):
-    target, reached = ptx_target(architecture), set()
+def test_every_kernel_becomes_ptx_that_calls_nothing(problems, architecture, part):
+    target = ptx_target(architecture)
     programs = [registry.select(problem, target) for problem in problems]
     for name in {call.kernel for call in CALLS.values() if isinstance(call, Forced)}:
         with favouring(name):
             forced = (registry.select(problem, target) for problem in problems)
             programs.append(next(program for program in forced if program.name == name))
-    for program in programs:
-        reached.add(program.name)
+    reached = {program.name for program in programs}
+    for program in programs[part::4]:
         for stage in program.stages:
             ptx = llvm.assembly(stage.code.text(), target)
             assert ".entry kernel_main" in ptx

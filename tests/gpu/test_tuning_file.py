@@ -47,7 +47,7 @@ def test_saving_keeps_the_other_entries(tmp_path):
         (b"", "Expecting value"),
         (SAMPLE.read_bytes()[:-40], "line"),
         (b"\xff\xfe\x00", "decode"),
-        (b"[" * 100_000, "recursion"),
+        (b"[" * 100_000, "decoding a JSON array"),
         (b'{"name": "another program"}', "does not say"),
         (SAMPLE.read_bytes().replace(b'"version": 1', b'"version": 2'), "version is 2"),
         (b'{"format": "poolwright-tuning", "version": 1}', "no list"),
