@@ -184,6 +184,7 @@ class LeavesAMark:
         return os.mkdir, ("unpickled",)
 
 
+@pytest.mark.skipif(not hasattr(numcodecs, "Pickle"), reason="numcodecs has dropped it")
 def test_nothing_is_unpickled(command):
     np.save("objects.npy", np.array([[LeavesAMark()]]))
     Path("plain.npy").write_bytes(pickle.dumps(LeavesAMark()))
