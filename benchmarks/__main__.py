@@ -23,7 +23,6 @@ SUITES = {
     "patches": "benchmarks.patches",
     "conv": "benchmarks.convolutions",
     "torch": "benchmarks.pytorch",
-    "models": "benchmarks.models",
     "jax": "benchmarks.xla",
     "onnx": "benchmarks.onnx_backend",
 }

@@ -55,8 +55,6 @@ def moved(make):
             from benchmarks import pytorch_cuda
 
             return pytorch_cuda.suite()
-        if found.name == "models":  # it reads --device itself
-            return found
         if found.name == "filters":
             cases, racing = [_grown_job(job) for job in found.cases], FILTERS
         else:

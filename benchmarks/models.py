@@ -1,16 +1,21 @@
-"""The `models` suite: whole networks with random weights, before and after `convert`.
+"""Whole networks with random weights, before and after `convert`: milliseconds and their ratio.
 
-It needs the dependency group `models`. A case is named for what is timed: inference, or training
-(a step of SGD). On a GPU the convolutions are in TF32, as is PyTorch's default.
+It needs the dependency group `models`. The two take turns in one process, on the same weights:
+times differ more between processes than most networks gain. Training is a step of SGD.
 """
 
+import argparse
+import copy
+import itertools
 import os
-from dataclasses import dataclass
-from functools import partial
+import re
 from importlib import import_module
+from statistics import median
+from time import perf_counter
 
-from benchmarks.pytorch import KEEP_MEMORY
-from poolwright.bench.harness import OURS, Run, Suite
+import torch
+
+import poolwright.torch
 
 # The module and function that make it, the function's keywords, and the shape of one input.
 NETWORKS = {
@@ -33,67 +38,57 @@ NETWORKS = {
 }
 
 
-@dataclass(frozen=True)
-class Job:
-    network: str
-    training: bool
-    batch: int
-    last: bool
-    device: str
-
-    tolerance = (2e-2, 2e-2)
-
-    @property
-    def groups(self):
-        return (f"{'training' if self.training else 'inference'}/batch-{self.batch}",)
-
-    @property
-    def id(self):
-        return f"{self.groups[0]}/{self.network}/channels-{'last' if self.last else 'first'}"
+def step(model, x, optimiser):
+    with torch.set_grad_enabled(model.training):
+        y = model(x)
+        y = y["scores"] if isinstance(y, dict) else y[0] if isinstance(y, tuple) else y
+        if model.training:
+            optimiser.zero_grad()
+            y.square().mean().backward()
+            optimiser.step()
+    if x.is_cuda:
+        torch.cuda.synchronize()
+    return y
 
 
-def runs(job, threads, converted):
+def race(plain, x, options):
+    """Each one's median time, and the median of plain over converted, turn by turn."""
+    shared = {id(tensor): tensor for tensor in (*plain.parameters(), *plain.buffers())}
+    models = [plain, poolwright.torch.convert(copy.deepcopy(plain, shared))]
+    models = [*map(torch.compile, models)] if options.compile else models
+    optimiser = torch.optim.SGD(plain.parameters(), 0)
+    wanted, actual = (step(model, x, optimiser) for model in models)
+    torch.testing.assert_close(actual, wanted, rtol=0, atol=0.05 * wanted.abs().max().item())
+    times, end = ([], []), perf_counter() + options.seconds
+    while len(times[0]) < 4 or perf_counter() < end:
+        for which in (0, 1) if len(times[0]) % 2 else (1, 0):
+            start = perf_counter()
+            step(models[which], x, optimiser)
+            times[which].append(1e3 * (perf_counter() - start))
+    return *map(median, times), median(a / b for a, b in zip(*times, strict=True))
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.models", description=__doc__)
+    parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run, by name")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=2, help="for each case")
+    parser.add_argument("--compile", action="store_true", help="both, with torch.compile")
+    options = parser.parse_args()
     os.environ["YOLO_OFFLINE"] = "true"  # or importing it would look for a network
-    import torch
-
-    import poolwright.torch
-
-    torch.set_num_threads(threads)
-    library, name, keywords, shape = NETWORKS[job.network]
-    make = getattr(import_module(library), name)
-    torch.manual_seed(0)
-    last = torch.channels_last if len(shape) == 3 else torch.channels_last_3d
-    place = {"device": job.device, "memory_format": last if job.last else torch.contiguous_format}
-    model = make(**keywords).to(**place).train(job.training)
-    x = torch.randn(job.batch, *shape).to(**place)
-    optimiser = torch.optim.SGD(model.parameters(), 1e-6)
-    if converted:
-        poolwright.torch.convert(model)
-
-    def call():
-        with torch.set_grad_enabled(job.training):
-            y = model(x)
-            y = y["scores"] if isinstance(y, dict) else y[0] if isinstance(y, tuple) else y
-            if job.training:
-                optimiser.zero_grad()
-                y.square().mean().backward()
-                optimiser.step()
-        return y
-
-    wait = None if job.device == "cpu" else lambda _: torch.cuda.synchronize()
-    yield Run(call, lambda y: y.detach().cpu().numpy(), wait=wait)
+    torch.set_num_threads(options.threads)
+    for case in itertools.product(NETWORKS, ("inference", "training"), ("first", "last")):
+        if re.search(options.only, name := "{}/{}/channels-{}".format(*case)):
+            library, maker, keywords, shape = NETWORKS[case[0]]
+            last = torch.channels_last if len(shape) == 3 else torch.channels_last_3d
+            place = {"memory_format": last if case[2] == "last" else torch.contiguous_format}
+            model = getattr(import_module(library), maker)(**keywords).to(options.device, **place)
+            x = torch.randn(options.batch, *shape).to(options.device, **place)
+            figures = race(model.train(case[1] == "training"), x, options)
+            print("{:42}{:9.2f}{:9.2f}{:7.3f}".format(name, *figures), flush=True)
 
 
-ours, theirs = partial(runs, converted=True), partial(runs, converted=False)
-
-
-def suite(options):
-    jobs = [
-        Job(network, training, batch, last, options.device)
-        for batch in ((1,) if options.device == "cpu" else (1, 64))
-        for training in (False, True)
-        for network in NETWORKS
-        for last in (False, True)
-    ]
-    contenders = {OURS: f"{__name__}:ours", "torch": f"{__name__}:theirs"}
-    return Suite("models", jobs, contenders, KEEP_MEMORY)
+if __name__ == "__main__":
+    main()
