@@ -258,7 +258,7 @@ def test_pytorch_keeps_what_we_refuse_and_raises_its_own_errors():
 
 
 def test_small_calls_that_would_lose_are_pytorchs(place, kernels):
-    sides = 8, {"cpu": 256, "cuda": 4096}[place]
+    sides = 8, {"cpu": 256, "cuda": 8192}[place]
     small, large = (torch.ones(1, 2, n, n, device=place) for n in sides)
     for model in (ours.convert(nn.AvgPool2d(2)), ours.convert(Calling(helper))):
         for _ in range(2):

@@ -14,9 +14,10 @@ from torch import Tensor
 from poolwright.autodiff.step import Request
 from poolwright.core.arguments import as_sequence
 
-# All times are in nanoseconds. This is what a call costs the host beyond PyTorch's, without and
-# with a backward pass, amid a model: there our code is in no cache, and a GPU may wait for it.
-_HOST_COST = {"cpu": (0, 25_000), "cuda": (35_000, 60_000)}
+# All times are in nanoseconds. A call must save this much, without and with a backward pass.
+# Amid a model, where our code is in no cache, it costs the host 20 to 80 µs more than PyTorch's.
+# A GPU that is given short kernels waits for the host, and their saving is then worth nothing.
+_HOST_COST = {"cpu": (0, 25_000), "cuda": (80_000, 150_000)}
 # What a CPU saves for each tap in training. PyTorch has vectors only if the channels come last.
 _SCALAR_TAP, _VECTOR_TAP = 0.4, 0.06
 # What a GPU saves for each tap, and for each cell of a gradient.
@@ -24,7 +25,7 @@ _GPU_TAP, _GPU_GRADIENT_CELL, _GPU_GLOBAL_MEAN_CELL = 0.0013, 0.007, 0.002
 # PyTorch gives a window to one thread, and launches a kernel for each image that it unfolds.
 _GPU_SERIAL_TAP, _GPU_LAUNCH = 40, 4_000
 # A module with fewer cells than this on a GPU has little in it that could pay.
-_LEAST_GPU_INPUT = 1 << 21
+_LEAST_GPU_INPUT = 1 << 23
 
 _WINDOW_AT = {"max_pool": 3, "avg_pool": 4, "lp_pool": 3}  # in a request
 
