@@ -197,6 +197,7 @@ WIDE = {
 SUMMARISED = {
     "signal": Case("max_pool", [700], "float32", 121, TRAILING | {"return_indices": True}),
     "image": Case("avg_pool", [50, 60], "float32", [61, 67], SAME | {"nodata": 1}),
+    "ragged": Case("sum_pool", [31, 23], "int16", [40, 30], {"stride": 1, "padding": [20, 15]}),
     "photo": Case("max_pool", [1, 30, 41, 2], "int16", [50, 45], last(**MIRRORED)),
     "columns": Case("min_pool", [130, 16], "int16", [90, 1], MIRRORED),
 }

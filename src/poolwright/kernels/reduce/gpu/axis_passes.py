@@ -68,6 +68,6 @@ def _best(problem: ReduceProblem, target: Target) -> tuple[float, list[Step]]:
             least = min(selector.costs(each, passes.kernels(), target).values())
             total, read = total + math.hypot(least, moving), each.outputs * state_bytes
         # The estimates are for reading cells, which long states take more than.
-        return total * 0.85 * math.pow(max(1, state_bytes / 4), 0.3)
+        return total * 0.95 * math.pow(max(1, state_bytes / 4), 0.3)
 
     return min(((cycles(steps), steps) for steps in _ways(problem)), key=lambda pair: pair[0])

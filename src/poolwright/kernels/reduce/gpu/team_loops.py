@@ -160,6 +160,8 @@ def _shares(
     # Threads that stand side by side in a window read side by side in memory.
     inner = problem.axes[-1].window
     apart = min(turns[-1], inner.step // run if inner.count > 1 else turns[-1])
+    if inner.adaptive and turns[-1] <= unroll:  # each member would first have to find the window
+        apart = 0
     while members[-1] < min(tuning.WARP, largest) and 2 * members[-1] <= apart / 2:
         grow(members, -1)
     every = range(len(turns))

@@ -96,8 +96,8 @@ def _summarised(earlier: passes.Passes, bounds: Bounds, shape: Shape) -> Shape:
         blocks = earlier.after(bounds, {down.number: heads})
         if row and row.summarised:
             across = _both_blocks(earlier, bounds, shape, _summaries(blocks))
-            w, shift = others[down.number], heads.before
-            others[down.number] = replace(w, size=w.size + shift, before=w.before - shift)
+            w, rows = others[down.number], across.axes[down.number]
+            others[down.number] = replace(w, size=rows.count, before=w.before - rows.before)
         else:
             earlier.run(blocks)
         last = earlier.run(earlier.after(blocks, {down.number: middles}))
@@ -114,12 +114,12 @@ def _both_blocks(
     earlier: passes.Passes, bounds: Bounds, shape: Shape, totals: Summaries
 ) -> ReduceProblem:
     """The pass that takes the row's blocks. It leaves those down as `totals` on the way, so its
-    rows start where the first of them does."""
+    rows are all of theirs, padding included."""
     axes, down, row, target = earlier.problem.axes, shape.down, shape.row, earlier.target
     assert down is not None
     assert row is not None
-    size, shift = axes[down.number].size, down.blocks(axes[down.number])[0].before
-    rows, heads = AxisWindow(size, size + shift, before=shift), row.blocks(axes[row.number])[0]
+    bands, heads = (run.blocks(axes[run.number])[0] for run in (down, row))
+    rows = AxisWindow(bands.size, bands.count * down.head, before=bands.before)
     each = earlier.after(bounds, {down.number: rows, row.number: heads})
     runs = Run(down.number, down.head, 1), Run(row.number, 1, row.head, row.head)
     reducer = shared.sketch(each, target)

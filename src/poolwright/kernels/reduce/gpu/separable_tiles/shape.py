@@ -104,6 +104,7 @@ def shapes(problem: ReduceProblem, target: Target, reducer: Reducer) -> Iterator
 
     def runs(number: int, lanes: int, heads: Sequence[int]) -> list[Run]:
         most = tuning.RUN_STATE_BYTES // (lanes * reducer.state_bytes)
+        most = most if lanes * reducer.state_bytes <= 4 else min(most, tuning.MOST_ROWS)
         fitting = tuple(head for head in heads if head <= most)[-3:] or (heads[0],)
         taps = min(tuning.RUN_TAPS, max(tuning.MOST_ROWS, int(tuning.RUN_WORK / effort / lanes)))
         is_large = axes[number].kernel > (taps if problem.reads_cells else 4 * taps)
@@ -193,9 +194,8 @@ def cycles(problem: ReduceProblem, target: Target, reducer: Reducer, shape: Shap
         total = costs.launch(count, first + shape.rows * finish)
     else:
         first += 3 * parts * shape.rows
-        second = (
-            16 + 3 * max(parts, reducer.state_bytes / 6) * row.loads + 1.1 * effort * row.combines
-        )
+        second = 16 + 3 * parts * row.loads + 1.1 * effort * row.combines
+        second += 0 if row.summarised else row.middle * 0.2 * reducer.state_bytes**1.5
         second += row.windows * (finish + 17 * shape.copies)
         threads, (columns, runs) = shape.threads, shape.items
         work = sum(-(-n // tuning.WARP) * each for n, each in ((columns, first), (runs, second)))
@@ -213,14 +213,15 @@ def cycles(problem: ReduceProblem, target: Target, reducer: Reducer, shape: Shap
         is_narrow = shape.tile[-1] < problem.axes[-1].size and shape.tile[-1] * size < 128
         total *= 1.1 if is_narrow and row.number < len(shape.tile) - 1 else 1
     speed = tuning.bytes_per_cycle(target)
-    moving, is_small = problem.traffic / speed, problem.taps <= tuning.SHARED_TAPS
+    moving, is_regular = problem.traffic / speed, not any(a.adaptive for a in problem.axes)
+    is_small = is_regular and problem.taps <= tuning.SHARED_TAPS
     total *= {1: 1.05, 2: 0.95}.get(size, 0.8) * (1.8 if is_small else 1)
     # Barriers keep it from the full speed of memory.
     total = math.hypot(total, moving * (0 if row is None else 0.7 if is_small else 0.4))
     earlier = [run for run in (down, row) if run and run.summarised]
     if earlier:  # they cannot overlap with it, and the selector adds the moving only once
         summaries = (1.1 * size + sum(6 * reducer.state_bytes / r.head for r in earlier)) / speed
-        summaries += 25 * PRICES.issue * (row in earlier)
+        summaries += 25 * PRICES.issue * (earlier == [row])
         total = (
             math.hypot(total, moving) + problem.cells * summaries + 3 * PRICES.launch * len(earlier)
         )
