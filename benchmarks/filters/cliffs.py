@@ -15,6 +15,13 @@ BELL = np.hanning(27)[1:-1]
 # The function, the input's shape and type, the keywords, and those that make the feature.
 FEATURES = {
     "dilated-mean": ("avg", IMAGE, "float32", {"kernel": 101, **SAME}, {"dilation": 5}),
+    "dilated-border": (
+        "avg",
+        IMAGE,
+        "float32",
+        {"kernel": 101, "pad_mode": "reflect", **SAME},
+        {"dilation": 2},
+    ),
     "dilated-max": ("max", IMAGE, "float32", {"kernel": 31, **SAME}, {"dilation": 2}),
     "dilated-median": ("median", (100_000,), "float64", {"kernel": 501, **SAME}, {"dilation": 2}),
     "all-padding": ("sum", IMAGE, "float32", {"kernel": 31, **SAME}, {"padding": 40}),

@@ -1,5 +1,6 @@
 """Problems that are cut into plainer ones give what the whole would."""
 
+import dataclasses
 import math
 import random
 
@@ -42,5 +43,16 @@ def test_pieces_match_the_reference(seed):
     forget_plans()
     with favouring("plain_pieces"), kernels_selected() as selected:
         drawn(seed).check()
+    forget_plans()
+    assert set(selected.values()) == {"plain_pieces"}
+
+
+@pytest.mark.parametrize(("mode", "dtype"), [("reflect", "float16"), ("constant", "int16")])
+def test_a_border_along_a_dilated_axis(mode, dtype):
+    options = {"stride": 1, "dilation": [3, 1], "padding": "same", "pad_mode": [mode, None]}
+    case = Case("avg_pool", [50, 21], dtype, [10, 3], options | {"pad_value": 7, "nodata": 1})
+    forget_plans()
+    with favouring("plain_pieces"), kernels_selected() as selected:
+        dataclasses.replace(case, swapped=True).check()
     forget_plans()
     assert set(selected.values()) == {"plain_pieces"}

@@ -1,7 +1,7 @@
 """Dilated windows, and those wholly in the padding: a few plainer problems, one after the other.
 
 Windows a dilation apart have their taps on the same cells. Among those cells they are not dilated,
-and share work as any others do.
+and share work as any others do. A border mixes those cells up, so it is first written out.
 """
 
 import itertools
@@ -14,13 +14,16 @@ from poolwright.codegen.dynamic import Dynamic
 from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import I32
+from poolwright.core.dtypes import native
+from poolwright.core.strides import dense_strides
 from poolwright.core.window import AxisWindow
 from poolwright.kernels import selector, tuning
 from poolwright.kernels.reduce import cpu
 from poolwright.kernels.reduce.problem import ReduceProblem
+from poolwright.kernels.statistics.statistic import STATISTICS, Reduction
 from poolwright.kernels.windows.arrange import arrange
 from poolwright.kernels.windows.axis import Axis
-from poolwright.kernels.windows.operands import FLAG, Operand
+from poolwright.kernels.windows.operands import FLAG, Operand, in_workspace, inputs
 from poolwright.kernels.windows.problem import once
 
 HANDLES = {"borders", "footprint", "weights", "cell_weights", "scans"}
@@ -53,17 +56,51 @@ def plan(problem: ReduceProblem, target: Target) -> Program:
     programs = [selector.choose(p, cpu.kernels_for(p), target) for p in _problems(problem, target)]
     stages = tuple(stage for program in programs for stage in program.stages)
     text = f"{len(stages)} stages; {', '.join(program.name for program in programs)}"
-    return Program(stages, max(program.shared_bytes for program in programs), explanation=text)
+    room = max(program.shared_bytes for program in programs)
+    if _needs_padding(problem):
+        room = _padded(problem)[1]
+    return Program(stages, room, explanation=text)
 
 
 @once
 def _problems(problem: ReduceProblem, target: Target) -> list[ReduceProblem]:
     """Only the outermost awkward axis is cut. Each piece then finds out if more cuts pay."""
+    if _needs_padding(problem):
+        return _padded(problem)[0]
     for i, axis in enumerate(problem.axes):
         is_wide = axis.kernel > 1 and not (axis.adaptive or axis.border)
         if pieces := is_wide and (_without_empty_windows(axis) or _phases(axis)):
             return [_problem(problem, i, piece) for piece in pieces]
     return []
+
+
+def _needs_padding(problem: ReduceProblem) -> bool:
+    is_alone = len(inputs(problem.operands)) == 1 and problem.reduction.index is None
+    fits = is_alone and problem.reads_cells and problem.source_bytes <= tuning.MOST_WORKSPACE
+    return fits and any(axis.border and _phases(axis) for axis in problem.axes)
+
+
+def _padded(problem: ReduceProblem) -> tuple[list[ReduceProblem], int]:
+    """A copy with its borders, and the same windows over that; and the room for it."""
+    (cells, *others), reduction = problem.operands, problem.reduction
+    (copy,), room = in_workspace({"results": cells.type}, problem.cells, len(problem.operands))
+    copied, pooled, dtype = [], [], native(reduction.source)
+    for axis, step in zip(problem.axes, dense_strides([a.size for a in problem.axes]), strict=True):
+        each = AxisWindow(axis.size, axis.size)
+        if b := axis.border:
+            each = replace(
+                each, size=axis.in_memory.size, before=b.before, after=b.after, mode=b.mode
+            )
+        copied.append(Axis.of(each, source=axis.source, result=step))
+        pooled.append(replace(axis, source=step, border=None))
+    keeping = Reduction(STATISTICS["max"], reduction.source, dtype, pad_value=reduction.pad_value)
+    first = ReduceProblem(arrange(copied), (cells, copy), keeping)
+    operands = replace(copy, name=cells.name, written=False), *others
+    reduction = replace(reduction, source=dtype)
+    return [
+        first,
+        replace(problem, axes=arrange(pooled), operands=operands, reduction=reduction),
+    ], room
 
 
 def _problem(problem: ReduceProblem, number: int, piece: _Piece) -> ReduceProblem:
