@@ -160,14 +160,19 @@ class Writer:
         line = self.real(b.line, point, box.line)
         self._copy(point, Box(box.layers, rows, line))
         is_bordered = bool(b.outside.borders)
+        has_outer_rows = any(axis.clipped for i, axis in enumerate(self.axes) if i != b.line.axis)
         if self.axes[b.line.axis].clipped:
             for side in margins(self.k, box.line, line):
                 ends = Box(box.layers, box.rows if is_bordered else rows, side)
-                if b.outside.border(b.line.axis):
-                    self._repeat(point, ends, 1)
-                else:
+                if not b.outside.border(b.line.axis):
                     self._fill(point, ends, b.side_lanes)
-        if any(axis.clipped for i, axis in enumerate(self.axes) if i != b.line.axis):
+                elif has_outer_rows and b.rows and not b.rows.taps:  # most of which are real
+                    self._repeat(point, ends._replace(rows=rows), 1, real_rows=True)
+                    for outer in margins(self.k, box.rows, rows):
+                        self._repeat(point, ends._replace(rows=outer), 1)
+                else:
+                    self._repeat(point, ends, 1)
+        if has_outer_rows:
             for side in margins(self.k, box.rows, rows):
                 self.pad(point, Box(box.layers, side, line if is_bordered else box.line))
 
@@ -197,16 +202,17 @@ class Writer:
         target, extents = self.target(self._corner(point, box)), [s.length for s in box]
         self._sweep(target, extents, Sweep(lanes), lambda _, n: self.filler(n))
 
-    def _repeat(self, point: Point, box: Box, lanes: int) -> None:
+    def _repeat(self, point: Point, box: Box, lanes: int, real_rows: bool = False) -> None:
         corner, outside = self._corner(point, box), self.boxes.outside
         step = self.image_step(self.boxes.line)
 
         def cells(at: Sequence[Int], n: int) -> Value:
             turns = zip(self._loops, at, strict=True)
             here = {**corner, **{loop: corner[loop] + i for loop, i in turns if loop is not None}}
-            found = [outside.find(self.axes, i, self._cell(i, here)) for i in range(len(self.axes))]
-            if n > 1:  # they are real along the line
-                found[self.boxes.line.axis] = Found(self._cell(self.boxes.line.axis, here))
+            found = [Found(self._cell(i, here)) for i in range(len(self.axes))]
+            for i, (cell, *_) in enumerate(found):
+                if not (n > 1 if i == self.boxes.line.axis else real_rows):  # else it is real
+                    found[i] = outside.find(self.axes, i, cell)
             source = dot([each.cell for each in found], [axis.source for axis in self.axes])
             return outside.covered(self.load(source, [lane * step for lane in range(n)]), found)
 
