@@ -3,6 +3,7 @@
 A vector's lanes are channels. Where planes lie apart and have long rows, they are a row's windows.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from poolwright.codegen.program import Program
 from poolwright.codegen.target import Target
 from poolwright.codegen.types import F32, I16, I32, Type, storage
 from poolwright.codegen.units import offsets, pieces, stage, units
-from poolwright.codegen.values import Int, Pointer, Value, concatenate, times
+from poolwright.codegen.values import Int, Pointer, Value, concatenate, dot, times
 from poolwright.core.strides import dense_strides
 from poolwright.kernels import tuning
 from poolwright.kernels.reduce.cpu import boxes
@@ -299,7 +300,7 @@ class _Box:
             begin = begin + bias if d.numbers.zero_point else bias
         sums = [k.variable(k.value(begin, d.sums, width)) for _ in range(d.height)]
         others = [1 if i == self.along else kernel for i, kernel in enumerate(self.kernels)]
-        for offset, packed in offsets(k, others, [each.tap for each in d.sides], self.tap_steps):
+        for offset, packed in self._lines(others):
             for first, taps in pieces(k, self.kernels[self.along], d.shared_taps):
                 start, pitch = cells + (offset + first * side.tap), self.tap_steps[self.along]
                 filters = self.weights + (channel + packed + first * pitch)
@@ -318,6 +319,15 @@ class _Box:
                     for window, tap in pairs:
                         sums[window].set(accumulated(sums[window].get(), loaded, weights[tap]))
         return [total.get() for total in sums]
+
+    def _lines(self, taps: Sequence[int]) -> Iterator[Sequence[Int]]:
+        """Where each of these taps has its cells and weights. NEON has the registers to unroll."""
+        strides = [side.tap for side in self.d.sides], self.tap_steps
+        if self.k.target.is_x86 or math.prod(self.kernels) > tuning.FEW_TAPS:
+            return offsets(self.k, taps, *strides)
+        return (
+            [dot(tap, each) for each in strides] for tap in itertools.product(*map(range, taps))
+        )
 
     def _finished(self, sums: Sequence[Value], channel: Int) -> Iterator[Value]:
         """Narrow results pack best several vectors at a time."""
