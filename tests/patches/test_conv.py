@@ -282,7 +282,6 @@ def test_a_plan_holds_8_bit_weights_as_they_came_and_once_packed(side, rng):
     assert (sums == np.tensordot(windows, weights.astype(float), [(2, 3, 4), (1, 2, 3)])).all()
 
 
-@pytest.mark.unsampled
 @pytest.mark.parametrize(("dtype", "layout", "lowest"), [("int8", "HWC", 0), ("uint8", "CHW", 1)])
 def test_weights_at_either_end_with_a_zero_point(rng, dtype, layout, lowest, monkeypatch):
     """On Arm these take dot products, or pairs of products unless a weight is the lowest code."""

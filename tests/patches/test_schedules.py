@@ -69,7 +69,6 @@ def test_rows_of_consecutive_lengths(rng, form):
     assert name in kernels.values()
 
 
-@pytest.mark.unsampled
 @pytest.mark.parametrize(("dtype", "channels"), [("float32", 64), ("uint8", 343)])
 def test_long_runs_of_channels(rng, dtype, channels):
     forget_plans()
