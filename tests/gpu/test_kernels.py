@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import poolwright as pw
-from poolwright.devices import accelerator, tuner
+from poolwright.devices import accelerator, find_device, tuner
 from poolwright.kernels import registry, selector
 from poolwright.kernels.expand import gpu as expand
 from poolwright.kernels.reduce import gpu as reduce
@@ -74,7 +74,7 @@ def test_random_long_windows(gpu, seed):
         options["return_indices"] = draw([False, True, "window", "tensor"])
     elif name == "avg_pool":
         options["count_include_pad"] = draw([False, True])
-    window, flavour = [draw([17, 21]), draw([10, 11])], draw(FLAVOURS)
+    window, flavour = [draw([17, 21]), draw([10, 11, 21])], draw(FLAVOURS)
     options["pad_mode"] = draw([None, None, "reflect", "constant"])
     case = Case(name, shape, dtype, window, options, masked=seed % 4 == 3, flavour=flavour)
     with Forced(draw(["separable_tiles", "axis_passes"]), case, seed % 2).forcing():
@@ -138,7 +138,7 @@ def test_every_kernel_becomes_ptx_that_calls_nothing(problems, architecture, par
 
 
 def test_a_device_without_float64_takes_float32_and_refuses_float64(opencl, rng):
-    device = pw.Pool("max", 2).configure(pw.TensorSpec((4,), "int8"), device=opencl)._device
+    device = find_device(opencl)
     with (
         stages_changed(lambda stage: stage),
         mock.patch.object(device, "target", replace(device.target, float64=False)),
