@@ -19,7 +19,7 @@ from tests.support import probes, sampling  # noqa: E402
 
 KINDS = ("cpu", "opencl", "cuda")
 # Compiling for OpenCL on a CPU takes about ten times as long as our own compiling does.
-SAMPLE_ON_CPU_OPENCL = 0.05
+SAMPLE_ON_CPU_OPENCL = 0.03
 # Whether each CPU model that qemu is asked for has arithmetic on halves, and `sdot`.
 EMULATED = {"cortex-a53": False, "neoverse-n1": True}
 

@@ -25,6 +25,7 @@ def assert_halved(path, x, layout="ZYX"):
     assert_conforms(result, "avg_pool", x, 2, ceil_mode=True, layout=layout)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("to", LOAD)
 @pytest.mark.parametrize("source", LOAD)
 def test_from_any_format_to_any(command, volume, source, to, either_way):

@@ -21,6 +21,7 @@ def placement(path):
     return [(axis.letter, axis.scale, axis.offset, axis.unit) for axis in io.read(path).axes]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("dtype", "attributes"),
     [

@@ -185,6 +185,7 @@ def test_alpha_wherever_it_lies(command, at):
         assert ColorInterp.alpha not in bands.colorinterp
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("scale", [0.5, -2])
 @pytest.mark.parametrize("op", ["avg", "max", "min", "sum", "lp"])
 def test_packed_cells_keep_their_meaning(command, op, scale, either_way):

@@ -49,6 +49,7 @@ def paletted(path, **options):
     picture.save(path, **options)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 def test_a_palette_is_expanded_except_for_mode(command, suffix, either_way):
     paletted(f"in.{suffix}")

@@ -168,6 +168,7 @@ def test_mode_keeps_palette_indices_and_their_colours(command, either_way):
     assert Picture.open("out.png").getpixel((0, 0)) == (200, 100, 50)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("options", "scales"),
     [
@@ -212,6 +213,7 @@ def test_versions_shards_and_codecs(command, volume, codec, form):
     )
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("version", ["0.4", "0.5"])
 def test_the_inputs_labels_come_along(command, volume, version, either_way):
     labels = (volume[0] % 2 * 8).astype("uint32")

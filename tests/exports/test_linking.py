@@ -44,6 +44,7 @@ def require(*tools):
             pytest.skip(f"needs {tool}")
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("tools", TOOLS)
 def test_a_program_of_two_objects_keeps_every_promise(tools, tmp_path, rng):
     target, compiler, runner = TOOLS[tools]

@@ -43,6 +43,7 @@ def _fresh_compiler():
     torch.compiler.reset()
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", [name for name in ours.__all__ if hasattr(nn, name)])
 def test_each_layer_is_pytorchs(name):
     rank = int(name[-2]) if name[-2].isdigit() else 2

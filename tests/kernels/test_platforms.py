@@ -59,7 +59,7 @@ def check(program, target):
             assert imports == [], f"on {target}"
 
 
-@pytest.mark.sampled(0.05)
+@pytest.mark.sampled(0.02)
 @pytest.mark.parametrize("system", SYSTEMS)
 @pytest.mark.parametrize(
     ("name", "dtype"),

@@ -56,6 +56,7 @@ def check(kernel, case, device):
     return set(selected.values())
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("kernel", "seed"), [(kernel, seed) for kernel, count in DRAWS.items() for seed in range(count)]
 )

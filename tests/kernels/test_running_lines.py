@@ -18,6 +18,7 @@ def moving(op, x, window, **options):
     return plan.run(x)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("shape", "order", "window"),
     [

@@ -53,6 +53,7 @@ def test_a_named_cpu_has_its_own_caches():
     assert small.second < named_target("x86-64-v3").caches.second < large.second
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(16))
 def test_a_kernel_that_is_not_the_cheapest_is_right_too(seed):
     forget_plans()

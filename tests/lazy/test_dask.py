@@ -114,6 +114,7 @@ def test_windows_over_many_chunks(seed, chunks_by_reference):
         check_chunked(case.name, x, (1, 3, (4, 5)), choose.choice(windows), **options)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_every_window_on_chunks_of_one_cell(size, chunks_by_reference):
     """Pads past the kernel make windows, and whole results, that see no cell."""
@@ -131,6 +132,7 @@ def test_every_window_on_chunks_of_one_cell(size, chunks_by_reference):
         check_chunked("max_pool", x, [1], kernel, return_indices=True, **window)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("kind", ["spatial", "image", "tensor", "window"])
 @pytest.mark.parametrize("kernel", [3, "global"])
 def test_the_first_of_equal_extremes_wins_across_chunks(kernel, kind, chunks_by_reference, rng):

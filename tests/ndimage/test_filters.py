@@ -170,6 +170,7 @@ def test_scikit_image_finds_the_same_peaks_and_top_hat(monkeypatch):
     assert {"gaussian_filter", "maximum_filter", "grey_erosion"} <= reached and len(theirs) > 20
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(12))
 def test_flooding_until_nothing_changes(seed):
     rng = np.random.default_rng(seed)

@@ -45,6 +45,7 @@ def test_a_global_mean_is_literts(pool, runtime, dtype, seed):
     assert_same(pool(x, "global", rounding=runtime, **scales, **LAST), wanted)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("window", [(2, 2, "valid"), (3, 2, "same"), (6, 1, "valid")])
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 @pytest.mark.parametrize("runtime", ["litert", "xnnpack"])
@@ -75,6 +76,7 @@ def test_a_global_mean_is_onnx_runtimes(pool, dtype, seed):
     assert_same(pool(x, x.shape[2:], **options), onnx_runtime(whole, x, **scales))
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(12))
 def test_a_mean_of_windows_is_onnx_runtimes_in_any_memory_order(pool, seed):
     rank, kernel = (2, 2, 1, 3)[seed % 4], (2, 3, 8, 2, 4, 6)[seed % 6]

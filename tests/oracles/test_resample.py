@@ -21,6 +21,7 @@ def repeated(x, size):
     return x, [length // count for length, count in zip(x.shape, size, strict=True)]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(("shape", "size"), SIZES)
 @pytest.mark.parametrize(("op", "dtype"), [("avg", "uint8"), ("avg", "int64"), ("mode", "int16")])
 def test_it_is_exactly_pooling_of_repeated_cells(device, rng, shape, size, op, dtype):

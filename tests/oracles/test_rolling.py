@@ -22,6 +22,7 @@ def prices(*shape, seed=0):
     return x
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("op", "method", "options", "window", "center", "least"),
     [

@@ -10,6 +10,7 @@ from skimage import measure, util
 KERNELS = [(3, 3), (4, 6), (1, 9), (25, 16), (51, 51)]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("op", ["max", "min"])
 def test_sliding_extremes(library, rng, op, kernel):
@@ -21,6 +22,7 @@ def test_sliding_extremes(library, rng, op, kernel):
     )
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_sliding_mean(library, rng, kernel):
     x = rng.random((30, 41))

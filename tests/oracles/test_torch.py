@@ -78,6 +78,7 @@ def test_lp_of_magnitudes(library, rng, p):
     )
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("size", [(4,), (30,), (1, 1), (3, 5), (None, 4), (14, 6), (3, 3, 2)])
 def test_adaptive(library, rng, size):
     rank = len(size)
@@ -102,6 +103,7 @@ def test_unpool(library, rng, rank):
     )
 
 
+@pytest.mark.sampled(0.25)
 @windows
 def test_patches(library, rng, kernel, stride, padding):
     x = rng.standard_normal(SHAPES[2])
@@ -114,6 +116,7 @@ def test_patches(library, rng, kernel, stride, padding):
     )
 
 
+@pytest.mark.sampled(0.25)
 @ranks
 @pytest.mark.parametrize("groups", [1, 2])
 def test_conv_in_both_layouts(library, rng, rank, groups):

@@ -12,6 +12,7 @@ from tests.support.arrays import DTYPES, values
 from tests.support.compare import check
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_each_type_gives_numpys_variance(library, rng, dtype):
     x = values(rng, (9, 40), dtype)

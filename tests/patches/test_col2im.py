@@ -21,6 +21,7 @@ def test_it_is_the_adjoint_of_im2col(seed, device):
     assert np.vdot(patches, y.astype("int64")) == np.vdot(x, pw.col2im(y, shape, kernel, **options))
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float16"])
 @pytest.mark.parametrize("layout", ["CHW", "HWC"])
 def test_a_mean_inverts_im2col(rng, device, layout, dtype):

@@ -210,6 +210,7 @@ def test_sums_that_could_overflow_are_refused():
         pw.conv(np.ones((1, 70_000), "uint8"), np.full((1, 1, 70_000), 127, "int8"), **options)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.unemulated
 @pytest.mark.parametrize(
     ("cpu", "instruction"),

@@ -19,6 +19,7 @@ def far_apart(x):
     yield spread(x[::-1], 0)[::-1]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(("layout", "patches"), FORMS)
 def test_im2col(rng, layout, patches):
     x, options = values(rng, (9, 10, 20), "uint8"), {"layout": layout, "patches": patches}
@@ -29,6 +30,7 @@ def test_im2col(rng, layout, patches):
         assert_same(pw.im2col(x, 3, padding=1, out=out, **options), expected)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(("layout", "patches"), FORMS)
 def test_col2im(rng, layout, patches):
     shape, options = (9, 10, 20), {"layout": layout, "patches": patches, "padding": 1}

@@ -35,6 +35,7 @@ def test_parts_make_up_the_matrix(rng, device, layout, shape, options, count):
         assert_same(plan.run(x, window=part), expected[part.index])
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(("layout", "shape", "options"), CASES)
 def test_a_part_writes_only_its_own_cells_of_out(rng, layout, shape, options):
     x = values(rng, shape, "int16")

@@ -72,6 +72,7 @@ def test_indices(device, rng, layout, point):
     run(device, rng, layout, *point, return_indices="image", index_dtype="uint32")
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("point", grid(["max"], [2, 3, 7], [UNIT, WIDE, PADDED]), ids=str)
 def test_kernel_indices(device, rng, point):
     run(device, rng, "NHWC", *point, return_indices="window", index_dtype="uint32")

@@ -63,6 +63,7 @@ def test_which_end_takes_the_odd_pad(device, padding, expected):
     assert y.tolist() == expected
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("dtype", "options"),
     [

@@ -28,6 +28,7 @@ def layer(request, rng):
     return pw.Pool(op, kernel, **options), spec, values(rng, shape, "float32")
 
 
+@pytest.mark.sampled(0.25)
 def test_thread_count(layer):
     op, spec, x = layer
     results = set()

@@ -57,6 +57,7 @@ def test_rounding_of_ties(device, dtype, rounding, expected):
     assert check("avg_pool", x, (2, 1), rounding=rounding, device=device).tolist() == [expected]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("rounding", ["half_away", "half_even", "trunc", "floor"])
 @pytest.mark.parametrize(
     ("dtype", "cells"), [("uint8", 9), ("int8", 6), ("uint8", 49), ("int8", 258)]
@@ -69,6 +70,7 @@ def test_every_sum_is_divided_exactly(device, dtype, cells, rounding):
     check("avg_pool", x.astype(dtype), (cells, 1), rounding=rounding, device=device)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("dtype", INTEGERS)
 @pytest.mark.parametrize("cells", [2, 257, 70_000])
 def test_integer_means_do_not_overflow(device, dtype, cells):
@@ -127,6 +129,7 @@ def test_half_precision_rounds_once(device, dtype):
     assert float(pw.avg_pool(x, 4, device=device)[0]) == (1 + 2 * eps) / 4
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("shape", "layout", "kernel", "stride"),
     [

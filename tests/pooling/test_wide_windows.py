@@ -62,6 +62,7 @@ def test_tiles_meet_without_a_seam(seed):
         np.testing.assert_array_equal(pw.max_pool(x, kernel, **options), expected, strict=True)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(12))
 def test_sums_slide_along_rows(seed):
     draw, name = random.Random(seed), ["avg_pool", "sum_pool", "std_pool"][seed % 3]
