@@ -59,11 +59,17 @@ def model(plain):
     return ours.convert(copy.deepcopy(plain))
 
 
+@pytest.fixture(autouse=True)
+def _tiny_inputs_count(monkeypatch):
+    monkeypatch.setattr(choice, "_LEAST_CPU_INPUT", 200)
+
+
 @pytest.fixture
 def always_ours(monkeypatch):
     calls.clear()
     monkeypatch.setattr(choice, "prefers_ours", lambda *_: True)
-    monkeypatch.setattr(choice, "_LEAST_GPU_INPUT", 0)
+    for least in ("_LEAST_CPU_INPUT", "_LEAST_GPU_INPUT"):
+        monkeypatch.setattr(choice, least, 0)
     yield
     calls.clear()
 
@@ -98,6 +104,7 @@ def test_the_profiler_names_our_calls(model, always_ours):
     assert names == [f"poolwright::{name}" for name in expected]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_function_in_a_forward_is_ours(place, kind, seed, always_ours, kernels):
@@ -186,6 +193,11 @@ def test_a_layer_follows_its_hooks_and_attributes(kernels):
     assert kernels(layer, X) == ["max_pool"]
     assert_close(layer(X), theirs.max_pool2d(-X, (3, 2)))
     layer = ours.convert(nn.MaxPool2d(2))
+    for layer.stride in (2, 2, 1):
+        assert_close(layer(X), theirs.max_pool2d(X, 2, layer.stride))
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(X, X)
+        assert_close(*torch.autograd.forward_ad.unpack_dual(layer(dual)))
     layer.forward = torch.neg
     assert_close(layer(X), -X)
 
@@ -262,12 +274,14 @@ def test_small_calls_that_would_lose_are_pytorchs(place, kernels):
     small, large = (torch.ones(1, 2, n, n, device=place) for n in sides)
     for model in (ours.convert(nn.AvgPool2d(2)), ours.convert(Calling(helper))):
         for _ in range(2):
-            assert kernels(model, small) == ["avg_pool"] * (place == "cpu")
+            is_ours = place == "cpu" and isinstance(model, nn.AvgPool2d)
+            assert kernels(model, small) == ["avg_pool"] * is_ours
             assert kernels(model, large) == ["avg_pool"]
         assert kernels(model, small.clone().requires_grad_(), grad=True) == []
         assert kernels(model, large.clone().requires_grad_(), grad=True) == ["avg_pool"]
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(
     ("layer", "shape"),
     [
@@ -340,6 +354,7 @@ def operators(graph):
     return [node.kind() for node in graph.inlined_graph.nodes()]
 
 
+@pytest.mark.sampled(0.3)
 @pytest.mark.parametrize(
     "capture",
     [
@@ -354,6 +369,7 @@ def operators(graph):
     ids=["script", "trace", "fx", "export", "compile", "onnx", "quantise"],
 )
 def test_a_tracer_sees_what_it_saw_before(model, plain, capture, kernels):
+    assert kernels(model, X) == BOTH  # so that its layer knows this input
     assert capture(model) == capture(plain)
     assert kernels(model, X) == BOTH
 

@@ -37,6 +37,8 @@ def results(place):
     def pool(x):
         return ours.max_pool2d(x, 2) + pw.lp_pool(x, 2, layout="NCHW")
 
+    ours.choice._LEAST_CPU_INPUT = 0
+
     class Model(torch.nn.MaxPool2d):
         def forward(self, x):
             return torch.nn.functional.max_pool2d(super().forward(x), 2)

@@ -19,13 +19,13 @@ from poolwright.core.arguments import as_sequence
 # A GPU that is given short kernels waits for the host, and their saving is then worth nothing.
 _HOST_COST = {"cpu": (0, 25_000), "cuda": (80_000, 150_000)}
 # What a CPU saves for each tap in training. PyTorch has vectors only if the channels come last.
-_SCALAR_TAP, _VECTOR_TAP = 0.4, 0.06
+_SCALAR_TAP, _VECTOR_TAP = 0.8, 0.15
 # What a GPU saves for each tap, and for each cell of a gradient.
 _GPU_TAP, _GPU_GRADIENT_CELL, _GPU_GLOBAL_MEAN_CELL = 0.0013, 0.007, 0.002
 # PyTorch gives a window to one thread, and launches a kernel for each image that it unfolds.
 _GPU_SERIAL_TAP, _GPU_LAUNCH = 40, 4_000
-# A module with fewer cells than this on a GPU has little in it that could pay.
-_LEAST_GPU_INPUT = 1 << 23
+# A module with fewer cells than this has little in it that could pay.
+_LEAST_CPU_INPUT, _LEAST_GPU_INPUT = 1 << 13, 1 << 23
 
 _WINDOW_AT = {"max_pool": 3, "avg_pool": 4, "lp_pool": 3}  # in a request
 
@@ -56,8 +56,11 @@ def prefers_ours(request: Request, x: Tensor, shape: Sequence[int], tracked: boo
 
 def is_too_small(x: Any) -> bool:
     """Whether looking at the calls in a module with this input would cost more than it gains."""
-    is_small = type(x) is Tensor and x.is_cuda and x.numel() < _LEAST_GPU_INPUT
-    return is_small and not torch.are_deterministic_algorithms_enabled()
+    if type(x) is not Tensor:
+        return False
+    if not x.is_cuda:
+        return x.numel() < _LEAST_CPU_INPUT
+    return x.numel() < _LEAST_GPU_INPUT and not torch.are_deterministic_algorithms_enabled()
 
 
 def _described(request: Request, x: Tensor, shape: Sequence[int]) -> _Call:

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from poolwright.arrays.tensors import is_bare
 from poolwright.arrays.torch_internals import (
     MODULE_CALL,
     MODULE_REPLICA,
@@ -17,14 +16,13 @@ from poolwright.arrays.torch_internals import (
     has_hooks,
     hide_from_dynamo,
     is_jit_tracing,
-    matcher,
     may_have_modes,
 )
 from poolwright.core.arguments import refusal
 from poolwright.torch import modules, scope
 from poolwright.torch.choice import is_too_small
 from poolwright.torch.mentions import calls_pooling
-from poolwright.torch.substitutes import Call, substitute
+from poolwright.torch.substitutes import NO_WAY, Call, Way, attempt, find_way, modes_for
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -97,8 +95,12 @@ def _is_converted(module: nn.Module) -> bool:
     return isinstance(getattr(vars(module).get(MODULE_CALL), "__self__", None), _Converted)
 
 
-def _never(_: Any) -> bool:
-    return False
+def _is_constant(call: Call) -> bool:
+    try:
+        hash(call)
+    except TypeError:  # it has a list, which may change
+        return False
+    return True
 
 
 def _remade(make: Callable[..., nn.Module], arguments: tuple[Any, ...]) -> nn.Module:
@@ -123,8 +125,9 @@ class _Converted:
 
     def __init__(self, module: nn.Module) -> None:
         self._module: Callable[[], Any] = weakref.ref(module)
-        # A GPU waits for every microsecond of a small call, so a layer remembers the latest.
-        self._was_declined: Callable[[Any], bool] = _never
+        # A plain layer's latest way, and the call and modes that it was for. Amid a model each
+        # question to PyTorch takes microseconds, and the way's test answers most of them at once.
+        self._latest: tuple[Way, Any] = NO_WAY, None
 
     def __reduce__(self) -> Any:
         """For a class whose `__deepcopy__` copies the attributes by itself."""
@@ -132,28 +135,29 @@ class _Converted:
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         module = self._module()
-        kind, x = type(module), args[0] if args else None
-        theirs = getattr(kind, MODULE_CALL)
-        if _is_compiling() or self._was_declined(x):
+        kind, theirs = type(module), getattr(type(module), MODULE_CALL)
+        if _is_compiling() or frame_compiler() is not None:
             return theirs(module, *args, **kwargs)
-        if frame_compiler() is not None or is_jit_tracing() or may_have_modes():
-            return theirs(module, *args, **kwargs)
-        if (call_of := _LAYERS.get(kind)) is None:
-            if is_too_small(x):
-                return theirs(module, *args, **kwargs)
-        # A plain layer needs neither the scope nor PyTorch's Python, which pays for our own.
-        elif (
-            len(args) == 1
-            and not (kwargs or has_hooks(module) or _is_overridden(args))
-            and "forward" not in module.__dict__
-            and (call := call_of(module))
+        x: Any = args[0] if args else None
+        call: Any = kind in _LAYERS and _LAYERS[kind](module)
+        (matches, launch), latest = self._latest
+        is_known = matches(x) and latest == (call, modes_for(x))
+        if (
+            (is_known and launch is None)
+            or (not is_known and (is_jit_tracing() or may_have_modes()))
+            or (kind not in _LAYERS and is_too_small(x))
         ):
-            if (result := substitute(call, args[0])) is not None:
-                return result
-            if type(x) is torch.Tensor and x.is_cuda and not x.requires_grad and is_bare(x):
-                self._was_declined = matcher(x)
-            return scope.outside(module.forward, x)
-        return scope.inside(theirs, module, *args, **kwargs)
+            return theirs(module, *args, **kwargs)
+        is_plain = call and len(args) == 1 and not kwargs and "forward" not in module.__dict__
+        if not is_plain or has_hooks(module) or _is_overridden(args):
+            return scope.inside(theirs, module, *args, **kwargs)
+        # A plain layer needs neither the scope nor PyTorch's Python, which pays for our own.
+        if not is_known:
+            _, launch = way = find_way(call, x)
+            if way is not NO_WAY and _is_constant(call):
+                self._latest = way, (call, modes_for(x))
+        result = attempt(launch, x)
+        return scope.outside(module.forward, x) if result is None else result
 
     def replica(self) -> nn.Module:
         module = self._module()
@@ -173,8 +177,7 @@ class _Converted:
         return ", ".join(filter(None, [type(module).extra_repr(module), "kernels=poolwright"]))
 
 
-for _function in (_Converted.call, _never):
-    hide_from_dynamo(_function.__code__, with_callees=False)
+hide_from_dynamo(_Converted.call.__code__, with_callees=False)
 
 
 def _layer_calls(rank: int) -> dict[type, Callable[[Any], Call | None]]:

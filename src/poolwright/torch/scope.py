@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from poolwright.arrays.torch_internals import SpareKey, binding, hide_from_dynamo, saving_hooks
-from poolwright.torch.substitutes import OPERATORS, substitute
+from poolwright.torch.substitutes import OPERATORS, attempt, find_way
 
 
 class _Entry(threading.local):
@@ -45,12 +45,13 @@ def outside(function: Callable[..., Any], /, *args: Any) -> Any:
 
 
 def _kernel(name: str) -> Callable[..., Any]:
-    theirs, tensors = binding(name), 2 if "unpool" in name else 1
+    theirs, count = binding(name), 2 if "unpool" in name else 1
 
     def kernel(*args: Any) -> Any:
         # A checkpoint that began in the scope is run again outside, and must save the same tensors.
         if not torch.is_grad_enabled() or saving_hooks() == _entry.hooks:
-            result = substitute((name, *args[tensors:]), *args[:tensors])
+            tensors = args[:count]
+            result = attempt(find_way((name, *args[count:]), *tensors)[1], *tensors)
             if result is not None:
                 return result
         return outside(theirs, *args)

@@ -21,7 +21,10 @@ from poolwright.torch.namespace import Tensors
 
 # An operator's name, then its arguments other than tensors, in ATen's order.
 Call = tuple[Any, ...]
+# A test for the tensors that it serves, and our launch, or None for PyTorch's.
+Way = tuple[Callable[..., bool], Launch | None]
 
+NO_WAY: Way = (lambda *_: False, None)
 _MOST_FORMS = 8  # of one shape
 # Those that autocast runs in float32.
 _AUTOCAST = {
@@ -83,31 +86,35 @@ for _rank in (1, 2, 3):
     }
 
 
-def substitute(call: Call, *tensors: Tensor) -> Any:
-    """What the operator gives, or None if PyTorch is to run it. That has all errors to raise."""
+def find_way(call: Call, *tensors: Tensor) -> Way:
     x = tensors[0]
+    if type(x) is not Tensor or x.is_nested:
+        return NO_WAY
+    key = x.shape, call, modes_for(x), len(tensors) > 1 and _is_deterministic()
+    known: list[Way] = calls.find(key) or []
+    for way in known:
+        if way[0](*tensors):
+            return way
+    if dual_level() >= 0 or not all(map(is_bare, tensors)):
+        return NO_WAY
+    way = matcher(*tensors), _choose(call, tensors)
+    calls.keep([way, *known][:_MOST_FORMS], key)
+    return way
+
+
+def modes_for(x: Tensor) -> Any:
+    """What a way depends on besides the call and what its test knows."""
+    return x.requires_grad and (torch.is_grad_enabled(), _is_deterministic())
+
+
+def attempt(launch: Launch | None, *tensors: Tensor) -> Any:
+    """What the operator gives, or None if PyTorch is to run it. That has all errors to raise."""
+    if launch is None or dual_level() >= 0 or not tensors[0].data_ptr():  # a storage may be freed
+        return None
     try:
-        if type(x) is not Tensor or dual_level() >= 0:
-            return None
-        key = x.shape, call, torch.is_grad_enabled(), _is_deterministic()
-        known = calls.find(key)
-        for matches, launch in known or ():  # noqa: B007
-            if matches(*tensors):
-                break
-        else:
-            if not all(map(is_bare, tensors)):
-                return None
-            launch = _choose(call, tensors)
-            calls.keep([(matcher(*tensors), launch), *(known or ())][:_MOST_FORMS], key)
-        if launch is None or not x.data_ptr():  # it is empty, or its storage was freed
-            return None
         results = launch(*tensors)
     except (ValidationError, DeviceError):
         return None
-    except RuntimeError:
-        if x.is_nested:  # it has no shape
-            return None
-        raise
     return results if len(results) > 1 else results[0]
 
 
