@@ -8,6 +8,7 @@ import numpy as np
 
 from poolwright.codegen.program import Code, Hazard, Program, Stage
 from poolwright.codegen.target import Target
+from poolwright.core.lazy import cached_property
 from poolwright.runtime import bridge, hazards, loader
 from poolwright.runtime.layouts import layouts_hold
 from poolwright.runtime.llvm import Library
@@ -99,8 +100,12 @@ class Launch:
             raise TypeError("there must be one buffer for each operand")
         addresses = [b.ctypes.data if isinstance(b, np.ndarray) else b for b in buffers]
         table = (ctypes.c_int64 * MAX_BUFFERS)(*addresses)
-        execute = bridge.routine_address("execute")
-        _EXECUTE(execute)(ctypes.addressof(record), ctypes.addressof(table), first, last, threads)
+        self._execute(ctypes.addressof(record), ctypes.addressof(table), first, last, threads)
+
+    @cached_property
+    def _execute(self) -> Callable[..., int]:
+        """Finding it takes the lock that a thread holds while it compiles."""
+        return _EXECUTE(bridge.routine_address("execute"))
 
 
 class _LoadedStage:
