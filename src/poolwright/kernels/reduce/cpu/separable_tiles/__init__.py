@@ -31,6 +31,8 @@ def misfit(problem: ReduceProblem, target: Target) -> str | None:
     row, reducer = problem.with_channels[-2], shared.sketch(problem, target)
     if row.whole and not problem.recurs and (problem.is_fleeting or row.size > tuning.BAKED_RUN):
         return "the window is a whole long row"
+    if row.whole and problem.is_line and problem.with_channels[-1].size > tuning.LONG_RUN:
+        return "the window is a whole row of wide pixels"
     # A tile can shrink to one window, of a few vectors of channels. Sizing it takes long.
     is_large = math.prod(axis.spanned(2) for axis in problem.axes) > tuning.BAKED_RUN
     if is_large and size_tiles(problem, target).scratch_bytes(reducer) > tuning.MOST_WORKSPACE:
