@@ -198,6 +198,7 @@ def test_nothing_of_one_arrays_type_passes_to_the_results_of_another(name):
 
 
 def test_a_lazy_result_keeps_the_arguments_of_its_call(x):
+    x = np.round(100 * x)  # sums are then exact, whichever kernel a chunk gets
     chunked = pytest.importorskip("dask.array").from_array(x, 4)
     kernel, marker = [2, 2], np.array(x[0, 0])
     lazy = pw.avg_pool(chunked, kernel, nodata=marker)
