@@ -16,4 +16,5 @@ def jobs():
         yield Job(f"box-max-{size}", shape, dtype, ours, peers, ("boxes",))
         ours = call("poolwright.avg_pool", size, axes=(0, 1), **MIRRORED)
         peers = {"opencv": call("cv2.blur", (size, size))}
-        yield Job(f"box-mean-{size}", shape, dtype, ours, peers, ("boxes",), tolerance=(0, 1))
+        # On a GPU the peer is CuPy, which truncates after each axis.
+        yield Job(f"box-mean-{size}", shape, dtype, ours, peers, ("boxes",), tolerance=(0, 2))
