@@ -1,6 +1,6 @@
 """Public functions whose repeated calls go through the call cache."""
 
-import itertools
+import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -13,8 +13,6 @@ from poolwright.runtime.calls import calls
 # `run(function, x, arguments, options)` does a call that the cache does not know. `arguments` are
 # all but `x`, by name, and `options` are for `apply` to keep the call under, if it can be kept.
 Run: TypeAlias = Callable[[Callable[..., Any], Any, dict[str, Any], tuple[Any, ...] | None], Any]
-
-_preparations = itertools.count()
 
 
 def cached(run: Run) -> Callable[[Function], Function]:
@@ -60,7 +58,7 @@ def write_cached(
             _of_arrays,
             {},
             lambda _, x, own, options: run(function, x, arguments | own, options),
-            f"{name} {next(_preparations)}",
+            f"{name} {os.urandom(12).hex()}",  # unique even in a process that it is sent to
         )
 
     function.prepared = prepared  # type: ignore[attr-defined]
