@@ -24,6 +24,8 @@ def call_of(case: Case) -> tuple[str, dict[str, Any]]:
     for name in ("stride", "padding", "dilation", "ceil_mode", "count_include_pad"):
         if getattr(case, name) != getattr(defaults, name):
             options = {**options, name: getattr(case, name)}
+    if op == "im2col" and case.stride is None:  # its own default is 1, and a case's is the kernel
+        options = {**options, "stride": case.kernel}
     return op, options
 
 
