@@ -26,6 +26,8 @@ def cost(problem: ReduceProblem, target: Target) -> float:
     load += (1 < chunk < s.lanes and row.source != chunk * step) * costs.pieced(s.lanes, chunk)
     # The first unit fills in the tables of a row's windows.
     total = s.far * (0.7 + 1.3 * (chunks > 1)) + (8 + row.adaptive * width) * PRICES.row
+    if chunks > 1 and not s.far:  # pieces of pixels are not foreseen from the second cache either
+        total += problem.source_bytes / tuning.CACHE_LINE * PRICES.near_line
     for axis in z.pooled:
         method, band, taps = (
             method_of(axis, s.reducer),
