@@ -1,4 +1,4 @@
-"""Pooling and im2col on generated SIMD and GPU kernels.
+"""Pooling, filters, patches and convolution on generated SIMD and GPU kernels.
 
 >>> import numpy as np, poolwright as pw
 >>> pw.max_pool(np.zeros((1, 64, 112, 112), "float32"), 3, stride=2, padding=1, layout="NCHW").shape
