@@ -51,6 +51,7 @@ LAYERS = [
     ("HW", [20, 70], 17, {}),
     ("CW", [2, 900], 80, {"stride": 3}),
     ("W", [9000], 2000, SAME),
+    ("W", [40_000], 400, SAME),
     ("HW", [400, 70], [61, 1], {**SAME, "dilation": [3, 1]}),
     ("HW", [12, 70], 5, {**SAME, "footprint": "drawn", "pad_mode": "reflect"}),
 ]
